@@ -1,0 +1,47 @@
+"""Support vector machines and model evaluation in JAX, with a proof of optimality for each fit."""
+
+from jaxsvm import metrics
+from jaxsvm.fitting import fit
+from jaxsvm.margins import (
+    SupportVectors,
+    canonical,
+    functional_margin,
+    functional_margins,
+    geometric_margin,
+    geometric_margins,
+    slacks,
+    support_vectors,
+)
+from jaxsvm.model import Model
+from jaxsvm.selection.cross_validation import CrossValidation, cross_validate
+from jaxsvm.selection.scoring import UndefinedMetricWarning
+from jaxsvm.selection.search import Search, grid_search
+from jaxsvm.selection.splits import holdout, kfold, leave_one_out
+from jaxsvm.status import ConvergenceWarning, FitInfo, Status
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "CrossValidation",
+    "FitInfo",
+    "Model",
+    "Search",
+    "Status",
+    "SupportVectors",
+    "UndefinedMetricWarning",
+    "canonical",
+    "cross_validate",
+    "fit",
+    "functional_margin",
+    "functional_margins",
+    "geometric_margin",
+    "geometric_margins",
+    "grid_search",
+    "holdout",
+    "kfold",
+    "leave_one_out",
+    "metrics",
+    "slacks",
+    "support_vectors",
+]

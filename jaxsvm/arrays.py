@@ -1,0 +1,127 @@
+"""Small array helpers shared by every layer."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+T = TypeVar("T")
+
+# Anything that `numpy.asarray` or JAX takes: lists, NumPy and JAX arrays, tracers, DataFrames.
+ArrayLike = Any
+
+SUM_BLOCK = 256
+
+
+def einsum(subscripts: str, *operands: Array) -> Array:
+    """`jnp.einsum` at full precision: GPUs default to TF32 and TPUs to bfloat16."""
+    return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is a tracer, whose values cannot be inspected."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def on_host(*arrays: Any) -> bool:
+    """Whether NumPy can read every array without a transfer from an accelerator."""
+    return not any(
+        isinstance(array, jax.Array)
+        and (is_traced(array) or any(device.platform != "cpu" for device in array.devices()))
+        for array in arrays
+    )
+
+
+def namespace(*arrays: Any) -> ModuleType:
+    """NumPy for arrays on the host, where it spares a compilation; otherwise `jax.numpy`."""
+    return np if on_host(*arrays) else jnp
+
+
+def as_array(value: ArrayLike) -> Any:
+    """A NumPy array, never narrowed, if the value is on the host; otherwise a JAX array."""
+    if isinstance(value, list | tuple) and value and isinstance(value[0], jax.Array):
+        return jnp.asarray(value)
+    return np.asarray(value) if on_host(value) else value
+
+
+def float_dtype(*arrays: Any) -> np.dtype:
+    """The precision to compute in: float32, or float64 if it is enabled and given."""
+    dtypes = [array.dtype for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]
+    narrow = bool(dtypes) and all(dtype.itemsize <= 4 for dtype in dtypes)
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float32 if narrow else np.float64))
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros on a 64-byte boundary, which XLA's CPU runtime takes without a copy."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    buffer = np.zeros(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+def to_device(array: Any) -> Array:
+    """A result as a JAX array. Concrete values stay concrete, even inside a trace."""
+    if isinstance(array, jax.Array):
+        return array
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(array)
+
+
+def invert(order: Any) -> Any:
+    """The inverse of a permutation (n,)."""
+    ranks = np.arange(order.size, dtype=np.int32)
+    if namespace(order) is jnp:
+        return (
+            jnp.zeros(order.size, jnp.int32).at[order].set(jnp.arange(order.size, dtype=jnp.int32))
+        )
+    inverse = np.empty_like(ranks)
+    inverse[order] = ranks
+    return inverse
+
+
+def map_leading(function: Callable[[Any], T], vectors: Any) -> T:
+    """Apply a function of a pytree of vectors over their broadcast leading axes.
+
+    Work on a vector that lacks an axis is done once, and shared along it.
+    """
+    leaves, structure = jax.tree.flatten(vectors)
+    depth = max(leaf.ndim for leaf in leaves)
+    if depth == 1:
+        return function(vectors)
+    mapped = [leaf.ndim == depth and leaf.shape[0] > 1 for leaf in leaves]
+    leaves = [x[0] if x.ndim == depth and x.shape[0] == 1 else x for x in leaves]
+    return jax.vmap(
+        lambda *inner: map_leading(function, structure.unflatten(inner)),
+        in_axes=[0 if axis else None for axis in mapped],
+        axis_size=None if any(mapped) else 1,
+    )(*leaves)
+
+
+def select_lanes(take: Array, chosen: T, other: T) -> T:
+    """Choose between two pytrees, lane by lane. Every leaf leads with the lane axis."""
+
+    def select(a: Array, b: Array) -> Array:
+        return jnp.where(take.reshape(take.shape + (1,) * (a.ndim - take.ndim)), a, b)
+
+    return jax.tree.map(select, chosen, other)
+
+
+def in_blocks(values: Array, size: int) -> Array:
+    """Cut the last axis into blocks, (..., blocks, size), filling the last one with zeros."""
+    padding = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % size)]
+    return jnp.pad(values, padding).reshape(*values.shape[:-1], -1, size)
+
+
+def row_sum(values: Array) -> Array:
+    """Sum floats over the last axis, with an error that barely grows with its length.
+
+    Blocks are summed as a product with ones, which XLA's CPU backend runs up to 5x faster.
+    """
+    if values.shape[-1] <= SUM_BLOCK:
+        return values.sum(axis=-1)
+    ones = jnp.ones(SUM_BLOCK, values.dtype)
+    return row_sum(einsum("...n,n->...", in_blocks(values, SUM_BLOCK), ones))

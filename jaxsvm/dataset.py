@@ -1,0 +1,136 @@
+"""Training data in the form that the solvers take: centred, narrowed and padded."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsvm.arrays import ArrayLike, aligned_zeros, is_traced, namespace
+from jaxsvm.checks import as_numbers
+
+# Rows that place the origin and estimate each column's size. Odd, so that a median is a value of
+# the data, and subtracting it leaves integers exact and a column that is mostly zero unchanged.
+SAMPLE_ROWS = 127
+# Row counts are rounded up, to a power of two below SMALL_ROWS and by at most an eighth above it,
+# so that data sets of similar size share a compiled program.
+FEWEST_ROWS, SMALL_ROWS = 32, 1024
+
+
+class Dataset(NamedTuple):
+    """Rows past the user's have no weight.
+
+    Attributes:
+        X: (rows, d), relative to the origin.
+        y: (rows,), -1 or +1.
+        weight: (rows,).
+        sample: The indices of a few rows that have weight.
+    """
+
+    X: Array
+    y: Array
+    weight: Array
+    sample: Array
+
+
+def padded_rows(rows: int) -> int:
+    """The size of the bucket into which a row count falls."""
+    octave = 1 << (rows - 1).bit_length()
+    step = max(octave, FEWEST_ROWS) if rows <= SMALL_ROWS else max(octave // 16, 256)
+    return -(-rows // step) * step
+
+
+def as_matrix(X: ArrayLike) -> Any:
+    """X as an (n, d) array of numbers."""
+    X = as_numbers("X", X)
+    if X.ndim != 2:
+        hint = ": for a single feature, pass X.reshape(-1, 1)" if X.ndim == 1 else ""
+        raise ValueError(f"X must have shape (rows, features), not {X.shape}{hint}")
+    if X.shape[1] == 0:
+        raise ValueError("X has no features")
+    return X
+
+
+def require_finite(X: Any, dtype: np.dtype) -> None:
+    """Name the first entry of a concrete X that is no finite number in the working precision."""
+    if is_traced(X):
+        return
+    X = np.asarray(X)
+    bad = np.argwhere(~(np.abs(X) <= float(np.finfo(dtype).max) / 2))
+    if bad.size:
+        row, column = bad[0]
+        value = X[row, column]
+        cause = f"too large for {dtype}" if np.isfinite(value) else "not finite"
+        raise ValueError(f"X[{row}, {column}] is {value}, which is {cause}")
+
+
+@jax.custom_batching.custom_vmap
+def _shared_presence(first_row: Array, present: Array) -> Array:
+    """`present`, or its union under a vmap that shares X, so that X is centred only once."""
+    return present
+
+
+@_shared_presence.def_vmap
+def _shared_presence_rule(
+    size: int, batched: list[bool], first_row: Array, present: Array
+) -> tuple[Array, bool]:
+    if batched[0] or not batched[1]:
+        return present, batched[1]
+    return _shared_presence(first_row, present.any(axis=0)), False
+
+
+def _sample_rows(X: Any, weight: Any) -> Any:
+    spacing = (np.arange(SAMPLE_ROWS) + 0.5) / SAMPLE_ROWS
+    if weight is None:
+        return (spacing * X.shape[0]).astype(np.int32)
+    present = weight > 0
+    if is_traced(present):
+        present = _shared_presence(jax.lax.stop_gradient(X[0]), present)
+    xp = namespace(present)
+    count = xp.cumsum(present)
+    rows = xp.searchsorted(count, (spacing * count[-1]).astype(np.int32), side="right")
+    return xp.minimum(rows, X.shape[0] - 1).astype(np.int32)
+
+
+def _find_origin(sample: Any, dtype: np.dtype) -> Any:
+    """Each column's median as (2, d): a head, and the tail that `dtype` cannot hold with it."""
+    xp = namespace(sample)
+    median = xp.sort(sample, axis=0)[SAMPLE_ROWS // 2]
+    median = median.astype(xp.result_type(median.dtype, dtype))
+    with np.errstate(over="ignore", invalid="ignore"):
+        head = median.astype(dtype)
+        return xp.stack([head, (median - head).astype(dtype)])
+
+
+def centre(X: Any, origin: Any) -> Any:
+    """X relative to the origin, in the origin's precision, with rows of zeros up to its bucket.
+
+    On the host this is a single pass, which subtracts before it narrows.
+    """
+    rows, features = X.shape
+    if namespace(X, origin) is jnp:
+        centred = jnp.asarray(X).astype(origin.dtype) - origin[0] - origin[1]
+        return jnp.pad(centred, ((0, padded_rows(rows) - rows), (0, 0)))
+    head, tail = np.asarray(origin)
+    centred = aligned_zeros((padded_rows(rows), features), head.dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        whole = head.astype(np.float64) + tail if tail.any() else head
+        np.subtract(X, whole, out=centred[:rows], casting="unsafe")
+    return centred
+
+
+def pad_rows(values: Any, dtype: np.dtype) -> Any:
+    """A value for each row, followed by zeros up to the bucket's size."""
+    xp = namespace(values)
+    padding = xp.zeros(padded_rows(values.size) - values.size, dtype)
+    return xp.concatenate([values.astype(dtype), padding])
+
+
+def make_dataset(X: Any, y: Any, weight: Any, dtype: np.dtype) -> tuple[Dataset, Any]:
+    """Checked arrays as a data set, and the origin that was subtracted from X."""
+    sample = _sample_rows(X, weight)
+    sampled = X[sample] if not is_traced(sample) else jnp.asarray(X)[sample]
+    origin = _find_origin(sampled, dtype)
+    weight = np.ones(X.shape[0], dtype) if weight is None else weight
+    return Dataset(centre(X, origin), pad_rows(y, dtype), pad_rows(weight, dtype), sample), origin

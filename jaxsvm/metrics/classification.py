@@ -1,0 +1,185 @@
+"""Metrics of predicted labels."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsvm.arrays import ArrayLike, float_dtype, map_leading
+from jaxsvm.checks import Validity, as_scalar, blank_unless, choose, require
+from jaxsvm.metrics import counts
+from jaxsvm.metrics.inputs import check_labels, class_indices, positive_masks, resolve_classes
+from jaxsvm.metrics.sums import bin_sums, mean
+
+
+class _Table(NamedTuple):
+    matrix: Array
+    valid: Validity
+
+
+@partial(jax.jit, static_argnums=0)
+def _tabulate(size: int, truth: Array, predicted: Array, weight: Array | None) -> Array:
+    def tabulate(vectors: tuple[Array, Array | None]) -> Array:
+        return bin_sums(*vectors, size * size).reshape(size, size)
+
+    return map_leading(tabulate, (truth.astype(jnp.int32) * size + predicted, weight))
+
+
+def _table(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike,
+    classes: ArrayLike = None,
+    pos_label: Any = None,
+    *,
+    binary: bool = False,
+) -> _Table:
+    arrays, weights = check_labels(sample_weight, y=y, predicted=predicted)
+    if pos_label is not None and classes is not None:
+        raise ValueError("Pass classes or pos_label, not both: the second class is the positive")
+    if classes is not None or not (binary or pos_label is not None):
+        found = resolve_classes(classes, arrays, weights)
+        text = found is not None and found.dtype.kind == "U"
+        classes = (
+            found if classes is not None or text or (found is not None and found.size > 2) else None
+        )
+    if classes is None:
+        indices, valid = positive_masks(arrays, weights, pos_label)
+    else:
+        indices, valid = class_indices(arrays, weights, classes)
+    size = 2 if classes is None else classes.size
+    if binary and size != 2:
+        raise ValueError(f"There are {size} classes: choose an average other than 'binary'")
+    return _Table(_tabulate(size, indices[0], indices[1], weights.values), weights.valid & valid)
+
+
+def confusion_matrix(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    classes: ArrayLike = None,
+    pos_label: Any = None,
+) -> Array:
+    """The weight of each true class (row) and predicted class (column): [[TN, FP], [FN, TP]].
+
+    `classes` is a list of labels, or a number k for 0 to k - 1. It defaults to the labels seen,
+    and under a trace, where they cannot be counted, to two.
+
+    Example:
+        >>> confusion_matrix(["ham", "spam", "spam"], ["ham", "ham", "spam"]).tolist()
+        [[1, 0], [1, 1]]
+    """
+    matrix, valid = _table(y, predicted, sample_weight, classes, pos_label)
+    return blank_unless(valid, matrix)
+
+
+@jax.jit
+def _share(correct: Array, weight: Array | None) -> Array:
+    return mean(correct.astype(float_dtype() if weight is None else weight.dtype), weight)
+
+
+def accuracy(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
+    """The share of rows predicted right, for any number of classes."""
+    (y, predicted), weights = check_labels(sample_weight, y=y, predicted=predicted)
+    return blank_unless(weights.valid, _share(y == predicted, weights.values))
+
+
+_averaged = jax.jit(counts.averaged, static_argnums=(0, 1))
+_balanced_accuracy = jax.jit(counts.balanced_accuracy)
+_mcc = jax.jit(counts.mcc)
+
+
+def balanced_accuracy(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    classes: ArrayLike = None,
+) -> Array:
+    """The mean recall of the classes in y."""
+    matrix, valid = _table(y, predicted, sample_weight, classes)
+    return blank_unless(valid, _balanced_accuracy(matrix))
+
+
+def mcc(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    classes: ArrayLike = None,
+) -> Array:
+    """Matthews' correlation coefficient. It is NaN if y or the prediction has one class."""
+    matrix, valid = _table(y, predicted, sample_weight, classes)
+    return blank_unless(valid, _mcc(matrix))
+
+
+class Rate(Protocol):
+    """The signature of a rate.
+
+    `average` is "binary" for the positive class, None for each class, "macro" for their mean,
+    "weighted" for their mean by weight in y, or "micro" to pool the counts.
+    """
+
+    def __call__(
+        self,
+        y: ArrayLike,
+        predicted: ArrayLike,
+        sample_weight: ArrayLike = None,
+        *,
+        average: str | None = "binary",
+        classes: ArrayLike = None,
+        pos_label: Any = None,
+    ) -> Array:
+        """The rate, or NaN where its denominator is zero."""
+
+
+def _rate(formula: Callable[[counts.Counts], Array]) -> Rate:
+    def rate(
+        y: ArrayLike,
+        predicted: ArrayLike,
+        sample_weight: ArrayLike = None,
+        *,
+        average: str | None = "binary",
+        classes: ArrayLike = None,
+        pos_label: Any = None,
+    ) -> Array:
+        choose("average", average, counts.AVERAGES)
+        table = _table(y, predicted, sample_weight, classes, pos_label, binary=average == "binary")
+        return blank_unless(table.valid, _averaged(formula, average, table.matrix))
+
+    rate.__name__ = rate.__qualname__ = formula.__name__
+    rate.__doc__ = f"{formula.__doc__} See `Rate` for the arguments."
+    return rate
+
+
+precision = _rate(counts.precision)
+recall = true_positive_rate = sensitivity = _rate(counts.recall)
+false_positive_rate = _rate(counts.false_positive_rate)
+specificity = _rate(counts.specificity)
+
+
+def check_beta(beta: ArrayLike) -> tuple[Any, Validity]:
+    """The F score's beta, as one float."""
+    beta = as_scalar("beta", beta)
+    return beta.astype(float_dtype(beta)), require(beta >= 0, "beta must not be negative")
+
+
+def f_score(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    beta: ArrayLike = 1.0,
+    average: str | None = "binary",
+    classes: ArrayLike = None,
+    pos_label: Any = None,
+) -> Array:
+    """(1 + beta²) TP / ((1 + beta²) TP + beta² FN + FP). See `Rate` for the other arguments."""
+    choose("average", average, counts.AVERAGES)
+    beta, valid = check_beta(beta)
+    table = _table(y, predicted, sample_weight, classes, pos_label, binary=average == "binary")
+    return blank_unless(table.valid & valid, _averaged(counts.f_score, average, table.matrix, beta))

@@ -1,0 +1,153 @@
+"""Sort rows by score, from the highest down, and find the ties.
+
+Only equal numbers tie. Scores are compared as integers at the precision in which they came, so
+float64 input keeps its order. Arrays on the host are sorted by NumPy, which does it ten times
+faster than XLA's CPU backend.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsvm.arrays import namespace
+from jaxsvm.bitsets import WORD_BITS, pack_bits
+
+
+class Order(NamedTuple):
+    """Scores reduced to their order, which any number of weightings can then share.
+
+    Attributes:
+        rows: (..., n), the row at each rank. None if the other arrays are already in order.
+        ends_tie: (..., n), whether the next rank has a lower score.
+    """
+
+    rows: Any
+    ends_tie: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the scores."""
+        return self.ends_tie.shape
+
+
+def _keys(score: Any) -> Any:
+    """Signed integers that fall as the score rises, with no gap around zero."""
+    xp = namespace(score)
+    size = max(score.dtype.itemsize, 4)
+    signed, unsigned = np.dtype(f"i{size}"), np.dtype(f"u{size}")
+    if score.dtype == unsigned:
+        return score.view(signed) ^ np.iinfo(signed).max
+    if not jnp.issubdtype(score.dtype, jnp.floating):
+        return ~score.astype(signed)
+    bits = xp.asarray(score, f"f{size}").view(signed)
+    magnitude = bits & np.iinfo(signed).max
+    magnitude -= 1
+    # As unsigned integers, the zeros are now the largest, and drop out of the minimum.
+    magnitude -= xp.maximum(magnitude.view(unsigned).min().astype(signed), 0) - 1
+    magnitude = xp.maximum(magnitude, 0)
+    sign = bits >> (8 * size - 1)
+    magnitude ^= sign
+    return sign - magnitude
+
+
+def _ends_tie(ordered: Any) -> Any:
+    xp = namespace(ordered)
+    last = xp.ones((*ordered.shape[:-1], 1), bool)
+    return xp.concatenate([ordered[..., :-1] != ordered[..., 1:], last], axis=-1)
+
+
+def _order_keys(keys: Any) -> Order:
+    if namespace(keys) is jnp:
+        rows = lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1)
+        keys, rows = lax.sort((keys, rows), num_keys=1)
+        return Order(rows, _ends_tie(keys))
+    if keys.dtype.itemsize == 8:
+        rows = np.argsort(keys)
+        return Order(rows.astype(np.int32), _ends_tie(np.take_along_axis(keys, rows, -1)))
+    # Sorting each key with its row in one integer is three times faster than argsort.
+    packed = keys.astype(np.int64)
+    packed <<= 32
+    packed |= np.arange(keys.shape[-1], dtype=np.int32)
+    packed.sort()
+    rows = packed.astype(np.int32)
+    packed >>= 32
+    return Order(rows, _ends_tie(packed))
+
+
+def order_by(score: Any) -> Order:
+    """The order of scores along their last axis."""
+    return _order_keys(_keys(score))
+
+
+def _pack_labels(positive: Any, keys: Any) -> tuple[Any, Any]:
+    """Each key with its label as the lowest bit, and whether the keys had that bit to spare."""
+    low, high = keys.min(), keys.max()
+    middle = (low >> 1) + (high >> 1)
+    fits = (high >> 1) - (low >> 1) < np.iinfo(keys.dtype).max // 2 - 2
+    packed = keys - middle
+    packed <<= 1
+    return packed | positive, fits
+
+
+def _unpack_labels(packed: Any) -> tuple[Any, Any]:
+    return (packed.astype(np.int8) & 1).astype(bool), _ends_tie(packed >> 1)
+
+
+def _gather_labels(positive: Any, keys: Any) -> tuple[Any, Any]:
+    xp = namespace(positive, keys)
+    positive, keys = xp.broadcast_arrays(positive, keys)
+    order = _order_keys(keys)
+    return xp.take_along_axis(positive, order.rows, -1), order.ends_tie
+
+
+@jax.jit
+def _sort_labels_on_device(positive: Array, score: Array) -> tuple[Array, Array]:
+    keys = _keys(score)
+    packed, fits = _pack_labels(positive, keys)
+    quick = _unpack_labels(lax.sort(packed))
+    # A loop of at most one pass, because under vmap a cond would always run its slow branch.
+    return lax.while_loop(
+        lambda state: ~state[0], lambda _: (True, _gather_labels(positive, keys)), (fits, quick)
+    )[1]
+
+
+def sort_labels(positive: Any, score: Any) -> tuple[Any, Order]:
+    """Labels in the order of their scores: a sort of bare keys, far faster than `order_by`."""
+    if namespace(score) is jnp or (namespace(positive) is jnp and score.dtype.itemsize <= 4):
+        labels, ends_tie = _sort_labels_on_device(positive, score)
+    elif namespace(positive) is jnp:
+        return positive, order_by(score)
+    else:
+        keys = _keys(score)
+        packed, fits = _pack_labels(positive, keys)
+        if fits:
+            packed.sort()
+        labels, ends_tie = _unpack_labels(packed) if fits else _gather_labels(positive, keys)
+    return labels, Order(None, ends_tie)
+
+
+def tie_ends(ends_tie: Array) -> Array:
+    """For each rank of a vector, the last rank that ties with it.
+
+    Bit tricks find it within a word, which leaves a scan of only n / 32 words.
+    """
+
+    def lowest_bit(word: Array) -> Array:
+        return lax.population_count(~word & (word - 1)).astype(jnp.int32)
+
+    words = pack_bits(ends_tie)
+    starts = jnp.arange(words.size, dtype=jnp.int32) * WORD_BITS
+    first = jnp.where(words != 0, starts + lowest_bit(words), ends_tie.size - 1)
+    in_later_word = jnp.roll(lax.cummin(first, reverse=True), -1)
+    bit = jnp.arange(WORD_BITS, dtype=jnp.uint32)
+    ahead = words[:, None] >> bit << bit
+    end = jnp.where(ahead != 0, starts[:, None] + lowest_bit(ahead), in_later_word[:, None])
+    return end.ravel()[: ends_tie.size]
+
+
+def tie_starts(ends_tie: Array) -> Array:
+    """For each rank of a vector, the first rank that ties with it."""
+    return (ends_tie.size - 1 - tie_ends(jnp.roll(ends_tie, 1)[::-1]))[::-1]

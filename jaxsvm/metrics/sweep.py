@@ -1,0 +1,89 @@
+"""Lower a threshold through the scores, and count the rows above it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsvm.arrays import ArrayLike, map_leading
+from jaxsvm.checks import Validity, as_numbers, blank_unless
+from jaxsvm.metrics.inputs import Weights, check_labels, check_not_nan, check_shapes, positive_masks
+from jaxsvm.metrics.ordering import Order, order_by, sort_labels, tie_ends
+from jaxsvm.metrics.sums import prefix_sum, to_unit_scale
+
+T = TypeVar("T")
+
+
+class Ranked(NamedTuple):
+    """Labels and weights (..., n), with the order of their scores."""
+
+    positive: Any
+    weight: Any
+    order: Order
+
+    def in_order(self) -> "Ranked":
+        """Vectors gathered into the order of their scores."""
+        rows = self.order.rows
+        if rows is None:
+            return self
+        weight = None if self.weight is None else self.weight[rows]
+        return Ranked(self.positive[rows], weight, self.order._replace(rows=None))
+
+
+class Sweep(NamedTuple):
+    """The weight of each class that scores at least as high as each rank, (n,).
+
+    Tied ranks repeat one point. Without weights, the entries are exact integers.
+    """
+
+    true_positives: Array
+    false_positives: Array
+
+    @classmethod
+    def of(cls, ranked: Ranked) -> "Sweep":
+        """Sweep one vector."""
+        positive, weight, order = ranked.in_order()
+        end = tie_ends(order.ends_tie)
+        if weight is None:
+            true_positives = prefix_sum(positive)[end]
+            return cls(true_positives, end + 1 - true_positives)
+        weight, _ = to_unit_scale(weight)
+        return cls(*(prefix_sum(jnp.where(rows, weight, 0))[end] for rows in (positive, ~positive)))
+
+
+def check_scores(
+    y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike, pos_label: Any
+) -> tuple[Any, Any, Weights]:
+    """Check the arguments of a ranking metric. Returns which rows are positive, and the scores."""
+    (labels,), weights = check_labels(sample_weight, y=y)
+    score = score if isinstance(score, Order) else as_numbers("score", score)
+    shapes = {} if weights.values is None else {"sample_weight": weights.values.shape}
+    check_shapes(y=labels.shape, score=score.shape, **shapes)
+    (positive,), valid = positive_masks([labels], weights, pos_label)
+    if not isinstance(score, Order):
+        valid &= check_not_nan("score", score, weights)
+    return positive, score, weights._replace(valid=weights.valid & valid)
+
+
+def rank(positive: Any, score: Any, weight: Any) -> Ranked:
+    """Order checked arguments by the quickest route."""
+    if isinstance(score, Order):
+        return Ranked(positive, weight, score)
+    # Many labellings of one set of scores share a single sort.
+    if weight is None and positive.size <= score.size:
+        positive, order = sort_labels(positive, score)
+        return Ranked(positive, None, order)
+    return Ranked(positive, weight, order_by(score))
+
+
+@partial(jax.jit, static_argnums=0)
+def _summarise(summary: Callable[..., T], ranked: Ranked, *settings: Any) -> T:
+    return map_leading(lambda vectors: summary(vectors, *settings), ranked)
+
+
+def summarise(summary: Callable[..., T], ranked: Ranked, valid: Validity, *settings: Any) -> T:
+    """Apply a function of one ranked vector over the leading axes."""
+    return blank_unless(valid, _summarise(summary, ranked, *settings))

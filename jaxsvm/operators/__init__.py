@@ -1,0 +1,1 @@
+"""Products with the data matrix, which every lane shares."""

@@ -1,0 +1,1 @@
+"""The driver, and one file for each method that it can run."""

@@ -1,0 +1,67 @@
+"""What the driver and a solver pass to each other. Every array leads with the lane axis."""
+
+from typing import Any, NamedTuple, Protocol
+
+from jax import Array
+
+from jaxsvm.certificate import Anchor
+from jaxsvm.problem import Problem
+
+
+class Iterate(NamedTuple):
+    """The state that every solver has.
+
+    Attributes:
+        params: (lanes, d + 1), w and then b.
+        residual: (lanes, n), y - f.
+        multiplier: (lanes, n), the dual point from which the next ascent step starts.
+        step_size: (lanes,), the length of that step.
+        memory: Whatever else the solver keeps.
+    """
+
+    params: Array
+    residual: Array
+    multiplier: Array
+    step_size: Array
+    memory: Any
+
+
+class Request(NamedTuple):
+    """The driver's terms for one block of steps.
+
+    Attributes:
+        steps_left: (lanes,), zero for a lane that has finished.
+        aim: The gap at which a solver may end the block early.
+        anchor: The last dual point checked.
+    """
+
+    steps_left: Array
+    aim: Array
+    anchor: Anchor
+
+    def gradient(self, problem: Problem, params: Array, dual: Array) -> Array:
+        """The gradient of the Lagrangian in (w, b): penalty·w - Xᵀβ, and -Σβ."""
+        at_anchor = problem.penalty * params - self.anchor.pull
+        return at_anchor - problem.features.pull(dual - self.anchor.dual)
+
+
+class Proposal(NamedTuple):
+    """The outcome of a block: the new state, a point of the dual's box, and the steps taken."""
+
+    iterate: Iterate
+    dual: Array
+    steps: Array
+
+
+class Solver(Protocol):
+    """A method that improves an iterate. It is hashable, and knows nothing of stopping."""
+
+    @property
+    def default_max_steps(self) -> int:
+        """Several times what the hardest problems that converge need."""
+
+    def init(self, problem: Problem) -> Any:
+        """The memory for a cold start."""
+
+    def advance(self, problem: Problem, iterate: Iterate, request: Request) -> Proposal:
+        """Take one block of steps."""

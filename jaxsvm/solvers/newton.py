@@ -1,0 +1,91 @@
+"""Semismooth Newton steps on the smoothed primal."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm.arrays import row_sum
+from jaxsvm.problem import Problem
+from jaxsvm.solvers import smoothing
+from jaxsvm.solvers.curvature import unwhiten, whiten
+from jaxsvm.solvers.interface import Iterate, Proposal, Request
+
+# A certificate costs about one step, so it is asked for only when the solver's own estimate of
+# the gap is met, or after this many steps.
+BLOCK_STEPS = 12
+# The block's last steps leave the multiplier alone, so that the dual point checked is a settled one.
+SETTLING_STEPS = 2
+# The share of the aim that the smoothing may take up. The rest is for the gradient.
+SMOOTHING_SHARE = 0.7
+
+
+class _Block(NamedTuple):
+    iterate: Iterate
+    dual: Array
+    gradient: Array
+    ready: Array
+    steps: Array
+
+
+def _smoothing_gap(problem: Problem, iterate: Iterate, dual: Array) -> tuple[Array, Array]:
+    """Estimates of the gap that would remain at a zero gradient, and of the objective."""
+    norm = problem.squared_norm(iterate.params)
+    loss = row_sum(problem.row_loss(problem.y * iterate.residual))
+    linear = row_sum(dual * iterate.residual - problem.row_ridge(dual))
+    # Stretching (w, b) removes a small slack at a price of Σα, which may be far below C.
+    cost = jnp.minimum(problem.price(loss), (norm + linear) * loss ** (1 / problem.power))
+    return jnp.abs(cost - linear), norm / 2 + cost
+
+
+def _gradient_gap(problem: Problem, iterate: Iterate, gradient: Array) -> Array:
+    """An estimate of what the gradient adds to the gap, once the free rows have balanced Σβ."""
+    totals = iterate.memory.margin.gram[:, -1]
+    free_weight = jnp.maximum(totals[:, -1], problem.eps)
+    shift = gradient[:, -1] / free_weight
+    imbalance = gradient[:, -1] * shift / smoothing.curvature_scale(problem, iterate)
+    return problem.dual_squared_norm(gradient - shift[:, None] * totals) / 2 + imbalance
+
+
+@dataclass(frozen=True)
+class Newton:
+    """Two products with X and one Cholesky factorisation a step, and few steps."""
+
+    default_max_steps: int = 1000
+
+    def init(self, problem: Problem) -> smoothing.Memory:
+        """The memory for a cold start."""
+        return smoothing.init_memory(problem)
+
+    def advance(self, problem: Problem, iterate: Iterate, request: Request) -> Proposal:
+        """Step until every lane looks optimal, or the block ends."""
+        limit = jnp.minimum(request.steps_left, BLOCK_STEPS)
+
+        def is_active(block: _Block) -> Array:
+            return ~block.ready & (block.steps < limit)
+
+        def step(block: _Block) -> _Block:
+            active = is_active(block)
+            iterate, factor = smoothing.factor_hessian(problem, block.iterate, block.dual, active)
+            direction = -unwhiten(factor, whiten(factor, block.gradient))
+            descent = smoothing.descend(
+                problem, iterate, block.dual, block.gradient, direction, active
+            )
+            dual = smoothing.slope(problem, descent.iterate)
+            gap, objective = _smoothing_gap(problem, descent.iterate, dual)
+            too_smooth = gap > SMOOTHING_SHARE * request.aim * objective
+            wanted = active & too_smooth & (block.steps + SETTLING_STEPS < limit)
+            iterate, updated = smoothing.update_multiplier(problem, descent, dual, wanted)
+
+            dual = smoothing.slope(problem, iterate)
+            gradient = request.gradient(problem, iterate.params, dual)
+            gap += _gradient_gap(problem, iterate, gradient)
+            ready = jnp.where(active, ~updated & (gap <= request.aim * objective), block.ready)
+            return _Block(iterate, dual, gradient, ready, block.steps + active)
+
+        dual = smoothing.slope(problem, iterate)
+        gradient = request.gradient(problem, iterate.params, dual)
+        start = _Block(iterate, dual, gradient, jnp.zeros_like(limit, bool), jnp.zeros_like(limit))
+        end = lax.while_loop(lambda block: is_active(block).any(), step, start)
+        return Proposal(end.iterate, end.dual, end.steps)

@@ -1,0 +1,76 @@
+"""How a fit ended, and what to do about it."""
+
+import enum
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxsvm.arrays import as_array, is_traced
+
+
+class Status(enum.IntEnum):
+    """The values of `info.status`."""
+
+    CONVERGED = 0
+    STEP_LIMIT = 1
+    PRECISION_LIMIT = 2
+    NOT_SEPARABLE = 3
+    INVALID_INPUT = 4
+
+    @property
+    def label(self) -> str:
+        """The status in words."""
+        return self.name.lower().replace("_", " ")
+
+
+REMEDIES = {
+    Status.STEP_LIMIT: "raise max_steps, or use solver='auto'",
+    Status.PRECISION_LIMIT: "use scale='standard', a smaller C, a larger tol or float64",
+    Status.NOT_SEPARABLE: "no hyperplane separates the classes, so use a finite C",
+    Status.INVALID_INPUT: "each training part needs finite values and weight in both classes",
+}
+
+
+class FitInfo(NamedTuple):
+    """The proof of a fit. Every field has one entry per lane.
+
+    Attributes:
+        objective: The primal objective of the returned model.
+        gap: (primal - dual) / primal, a bound on the objective's relative error.
+        converged: Whether `gap <= tol`.
+        status: A `Status`, as an integer.
+        steps: The solver steps taken.
+    """
+
+    objective: Array
+    gap: Array
+    converged: Array
+    status: Array
+    steps: Array
+
+
+def has_model(info: FitInfo) -> Any:
+    """Which lanes ended with a model that is worth scoring, converged or not."""
+    status = as_array(info.status)
+    return (status != Status.INVALID_INPUT) & (status != Status.NOT_SEPARABLE)
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit on concrete arrays ended without a certificate of optimality."""
+
+
+def warn_unless_converged(info: FitInfo) -> None:
+    """Warn once for each way in which lanes failed. Traced results carry only their status."""
+    if is_traced(info):
+        return
+    status, gap = np.asarray(info.status), np.asarray(info.gap)
+    for failure, remedy in REMEDIES.items():
+        failed = status == failure
+        if not failed.any():
+            continue
+        fits = "The fit" if status.size == 1 else f"{failed.sum()} of {status.size} fits"
+        limit = failure in (Status.STEP_LIMIT, Status.PRECISION_LIMIT)
+        cause = failure.label + (f", gap {gap[failed].max():.2g}" if limit else "")
+        warnings.warn(f"{fits} did not converge ({cause}): {remedy}.", ConvergenceWarning, 3)
