@@ -22,7 +22,7 @@ class Dataset(NamedTuple):
     """Rows past the user's have no weight.
 
     Attributes:
-        X: (rows, d), relative to the origin.
+        X: (rows, d + 1), relative to the origin, and then a column of ones.
         y: (rows,), -1 or +1.
         weight: (rows,).
         sample: The indices of a few rows that have weight.
@@ -104,19 +104,21 @@ def _find_origin(sample: Any, dtype: np.dtype) -> Any:
 
 
 def centre(X: Any, origin: Any) -> Any:
-    """X relative to the origin, in the origin's precision, with rows of zeros up to its bucket.
+    """[X - origin, 1] in the origin's precision, with more rows up to its bucket.
 
     On the host this is a single pass, which subtracts before it narrows.
     """
     rows, features = X.shape
     if namespace(X, origin) is jnp:
         centred = jnp.asarray(X).astype(origin.dtype) - origin[0] - origin[1]
-        return jnp.pad(centred, ((0, padded_rows(rows) - rows), (0, 0)))
+        centred = jnp.pad(centred, ((0, padded_rows(rows) - rows), (0, 0)))
+        return jnp.pad(centred, ((0, 0), (0, 1)), constant_values=1)
     head, tail = np.asarray(origin)
-    centred = aligned_zeros((padded_rows(rows), features), head.dtype)
+    centred = aligned_zeros((padded_rows(rows), features + 1), head.dtype)
+    centred[:, -1] = 1
     with np.errstate(over="ignore", invalid="ignore"):
         whole = head.astype(np.float64) + tail if tail.any() else head
-        np.subtract(X, whole, out=centred[:rows], casting="unsafe")
+        np.subtract(X, whole, out=centred[:rows, :-1], casting="unsafe")
     return centred
 
 

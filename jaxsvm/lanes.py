@@ -70,19 +70,15 @@ def _most_lanes(X: Array) -> int:
     return max(BATCH_BYTES // (floats * X.dtype.itemsize), 1)
 
 
-def _features(X: Array, sample: Array) -> DenseFeatures:
-    return DenseFeatures(X, jnp.append(jnp.square(X[sample]).mean(axis=0), 1))
-
-
 def _row_space(X: Array, penalty: Array, sample: Array) -> tuple[DenseFeatures, Array]:
     """Wide data as n features with the same Gram matrix, and the basis that maps w back."""
     unit = jnp.sqrt(penalty[:-1])
-    basis, triangle = jnp.linalg.qr((X / unit).T)
-    return _features(triangle.T, sample), basis / unit[:, None]
+    basis, triangle = jnp.linalg.qr((X[:, :-1] / unit).T)
+    return DenseFeatures.of(jnp.column_stack([triangle.T, X[:, -1]]), sample), basis / unit[:, None]
 
 
 def _training_weights(inputs: Inputs, weight: Array, balanced: bool) -> tuple[Array, Array, Array]:
-    """Apply class weights. Returns weights that average 1, their unit, and which parts can train."""
+    """Apply class weights. Returns weights of mean 1, their unit, and which parts can train."""
     positive = inputs.data.y > 0
     totals = jnp.stack([(weight * ~positive).sum(axis=-1), (weight * positive).sum(axis=-1)], -1)
     factors = totals.mean(axis=-1, keepdims=True) / totals if balanced else inputs.class_factors
@@ -107,12 +103,12 @@ def solve_grid(
     unit = jnp.ones(width, X.dtype)
     if settings.scale:
         X, unit = to_unit_range(X, sample_weight > 0)
-    features = _features(X, sample)
-    unit_penalty = jnp.ones(width + 1, X.dtype).at[-1].set(0)
-    probe = jnp.full((1, width + 1), 1 / width, X.dtype)
+    features = DenseFeatures.of(X, sample)
+    unit_penalty = jnp.ones(width, X.dtype).at[-1].set(0)
+    probe = jnp.full((1, width), 1 / width, X.dtype)
     valid_data = inputs.valid & jnp.isfinite(features.scores(probe)).all()
 
-    wide = width > rows
+    wide = width - 1 > rows
     shared_space = _row_space(X, unit_penalty, sample) if wide and not settings.scale else None
     on_cpu = jax.default_backend() == "cpu"
     most_lanes = min(_most_lanes(X), MOST_CPU_LANES) if on_cpu else _most_lanes(X)
@@ -132,7 +128,7 @@ def solve_grid(
         penalty = jnp.tile(unit_penalty, (group_size, 1))
         if settings.scale:
             squares = lax.map(lambda w: scale_penalty(str(settings.scale), X, w), weight)
-            penalty = penalty.at[:, :-1].set(squares)
+            penalty = squares.at[:, -1].set(0)
         weight, weight_unit, trainable = _training_weights(inputs, weight, settings.balanced)
         weight, penalty, weight_unit, usable, left_out = (
             jnp.concatenate([values] * stretches)
@@ -158,7 +154,7 @@ def solve_grid(
                 solution = recertify(replace(original, C=C), lifted, inputs.stopping.tol)
             scores = features.scores(solution.params)
             scores = jnp.take_along_axis(scores, left_out, axis=1, mode="clip")
-            params = solution.params / jnp.append(unit, 1)
+            params = solution.params / unit
             return trail, keep(Outcome(solution._replace(params=params), scores))
 
         return lax.scan(solve_next, cold_trail(problem, settings.solver), path)[1]

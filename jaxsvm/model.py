@@ -17,7 +17,7 @@ from jaxsvm.status import FitInfo
 
 @jax.jit
 def _linear_scores(X: Array, coef: Array, bias: Array) -> Array:
-    return einsum("...d,nd->...n", coef, X) + bias[..., None]
+    return einsum("...d,nd->...n", jnp.append(coef, bias[..., None], axis=-1), X)
 
 
 @jax.jit

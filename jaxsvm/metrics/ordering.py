@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.arrays import namespace
-from jaxsvm.bitsets import WORD_BITS, pack_bits
+from jaxsvm.arrays import in_blocks, namespace
+
+WORD_BITS = 32
 
 
 class Order(NamedTuple):
@@ -138,11 +139,11 @@ def tie_ends(ends_tie: Array) -> Array:
     def lowest_bit(word: Array) -> Array:
         return lax.population_count(~word & (word - 1)).astype(jnp.int32)
 
-    words = pack_bits(ends_tie)
+    bit = jnp.arange(WORD_BITS, dtype=jnp.uint32)
+    words = (in_blocks(ends_tie, WORD_BITS).astype(jnp.uint32) << bit).sum(axis=1, dtype=jnp.uint32)
     starts = jnp.arange(words.size, dtype=jnp.int32) * WORD_BITS
     first = jnp.where(words != 0, starts + lowest_bit(words), ends_tie.size - 1)
     in_later_word = jnp.roll(lax.cummin(first, reverse=True), -1)
-    bit = jnp.arange(WORD_BITS, dtype=jnp.uint32)
     ahead = words[:, None] >> bit << bit
     end = jnp.where(ahead != 0, starts[:, None] + lowest_bit(ahead), in_later_word[:, None])
     return end.ravel()[: ends_tie.size]

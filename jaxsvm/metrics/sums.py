@@ -3,9 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import einsum, in_blocks, row_sum
+from jaxsvm.arrays import row_sum
 
-PREFIX_BLOCK = 32
 # Up to this many bins, one masked sum for each beats a scatter.
 FEW_BINS = 4
 
@@ -29,19 +28,6 @@ def mean(values: Array, weight: Array | None) -> Array:
         return row_sum(values) / values.shape[-1]
     weight, _ = to_unit_scale(weight)
     return row_sum(jnp.where(weight > 0, values, 0) * weight) / row_sum(weight)
-
-
-def prefix_sum(values: Array) -> Array:
-    """The running total of a vector. That of a mask is an exact integer.
-
-    A product with a triangle of ones does each block, three times faster than `cumsum` on a CPU.
-    """
-    dtype = jnp.float32 if values.dtype == bool else values.dtype
-    triangle = jnp.triu(jnp.ones((PREFIX_BLOCK, PREFIX_BLOCK), dtype))
-    within = einsum("bi,ij->bj", in_blocks(values.astype(dtype), PREFIX_BLOCK), triangle)
-    within = within.astype(jnp.int32) if values.dtype == bool else within
-    before = jnp.pad(jnp.cumsum(within[:-1, -1]), (1, 0))
-    return (within + before[:, None]).ravel()[: values.size]
 
 
 def bin_sums(index: Array, weight: Array | None, bins: int) -> Array:

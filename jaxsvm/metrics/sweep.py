@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm.arrays import ArrayLike, map_leading
+from jaxsvm.arrays import ArrayLike, map_leading, prefix_sum
 from jaxsvm.checks import Validity, as_numbers, blank_unless
 from jaxsvm.metrics.inputs import Weights, check_labels, check_not_nan, check_shapes, positive_masks
 from jaxsvm.metrics.ordering import Order, order_by, sort_labels, tie_ends
-from jaxsvm.metrics.sums import prefix_sum, to_unit_scale
+from jaxsvm.metrics.sums import to_unit_scale
 
 T = TypeVar("T")
 

@@ -2,7 +2,6 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -28,7 +27,7 @@ def _add(a: Pair, b: Pair) -> Pair:
 
 
 def compensated_pull(X: Array, dual: Array, needed: Array) -> Pair:
-    """Sum the rows of [X, 1] times `dual` (lanes, n), if `needed`; otherwise give zeros.
+    """Sum the rows of X times `dual` (lanes, n), if `needed`; otherwise give zeros.
 
     Returns the sums, and each column's largest magnitude over the rows that enter them.
     """
@@ -37,20 +36,19 @@ def compensated_pull(X: Array, dual: Array, needed: Array) -> Pair:
     def add_block(block: Array, state: tuple[Pair, Array]) -> tuple[Pair, Array]:
         total, reach = state
         x = lax.dynamic_slice_in_dim(X, block * rows, rows)
-        x = jnp.pad(x, ((0, 0), (0, 1)), constant_values=1)
         beta = lax.dynamic_slice_in_dim(dual, block * rows, rows, axis=1)[..., None]
         (x_head, x_tail), (beta_head, beta_tail) = _split(x), _split(beta)
         product = x_head * beta_head, x_head * beta_tail + x_tail * beta
         return _add(total, product), jnp.maximum(reach, jnp.where(beta != 0, jnp.abs(x), 0))
 
     def accumulate() -> Pair:
-        zeros = jnp.zeros((dual.shape[0], rows, X.shape[1] + 1), X.dtype)
+        zeros = jnp.zeros((dual.shape[0], rows, X.shape[1]), X.dtype)
         # Under vmap both branches of a cond run, so the trip count has to skip the work too.
         blocks = jnp.where(needed, X.shape[0] // rows, 0)
         total, reach = lax.fori_loop(0, blocks, add_block, ((zeros, zeros), zeros))
         zero = X.dtype.type(0)
-        value, error = jax.lax.reduce(total, (zero, zero), _add, (1,))
+        value, error = lax.reduce(total, (zero, zero), _add, (1,))
         return value + error, reach.max(axis=1)
 
-    skipped = jnp.zeros((dual.shape[0], X.shape[1] + 1), X.dtype)
+    skipped = jnp.zeros((dual.shape[0], X.shape[1]), X.dtype)
     return lax.cond(needed, accumulate, lambda: (skipped, skipped))

@@ -1,37 +1,48 @@
-"""A dense data matrix, with the intercept as an implicit last column of ones."""
+"""A dense data matrix."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import einsum, row_sum
-from jaxsvm.bitsets import RowSet
+from jaxsvm.arrays import einsum, prefix_sum
 from jaxsvm.operators.compensated import compensated_pull
 
 # Rows gathered for one update of a Gram matrix. Fewer leave the product short of its peak
 # speed, and more are wasted on the late Newton steps, in which few rows change.
 GRAM_BLOCK_ROWS = 256
+# Xᵀβ is summed in blocks, which is more accurate, and lets threads share out rows, not columns.
+PULL_BLOCK_ROWS = 256
+# Up to this many columns, reading every row is quicker than listing those that count.
+FEW_COLUMNS = 8
 
 
 class DenseFeatures(NamedTuple):
-    """The matrix [X, 1].
+    """The rows that every lane shares.
 
     Attributes:
-        X: (n, d), roughly centred.
+        X: (n, d + 1), roughly centred, with a last column of ones for the intercept.
         mean_square: (d + 1,), an estimate for each column. It sets scales, never results.
     """
 
     X: Array
     mean_square: Array
 
+    @classmethod
+    def of(cls, X: Array, sample: Array) -> "DenseFeatures":
+        """Estimate the columns' sizes from the rows listed in `sample`."""
+        return cls(X, jnp.square(X[sample]).mean(axis=0))
+
     def scores(self, params: Array) -> Array:
         """Xw + b as (lanes, n), for `params` (lanes, d + 1) that hold w and then b."""
-        return einsum("ld,nd->ln", params[:, :-1], self.X) + params[:, -1:]
+        return einsum("ld,nd->ln", params, self.X)
 
     def pull(self, dual: Array) -> Array:
         """Xᵀβ and then Σβ, as (lanes, d + 1), for `dual` (lanes, n)."""
-        return jnp.column_stack([einsum("ln,nd->ld", dual, self.X), row_sum(dual)])
+        rows = math.gcd(self.X.shape[0], PULL_BLOCK_ROWS)
+        blocks = dual.reshape(dual.shape[0], -1, rows), self.X.reshape(-1, rows, self.X.shape[1])
+        return einsum("lbn,bnd->bld", *blocks).sum(axis=0)
 
     def exact_pull(self, dual: Array, needed: Array) -> tuple[Array, Array]:
         """`pull` in twice the precision, and each column's reach. See `compensated_pull`."""
@@ -39,14 +50,24 @@ class DenseFeatures(NamedTuple):
 
     def add_gram(self, gram: Array, row_weight: Array) -> Array:
         """Add Σ weight·xxᵀ to one lane's `gram`, reading only the rows of non-zero weight."""
-        chosen = RowSet.from_mask(row_weight != 0)
-        size = min(GRAM_BLOCK_ROWS, self.X.shape[0])
+        n, columns = self.X.shape
+        size = min(GRAM_BLOCK_ROWS, n)
+        if columns <= FEW_COLUMNS or size == n:
+            return gram + einsum("in,nj->ij", self.X.T * row_weight, self.X)
+        chosen = row_weight != 0
+        rank = prefix_sum(chosen)
+        every_row = jnp.arange(n, dtype=jnp.int32)
+        listed = (
+            jnp.zeros(n + 1, jnp.int32)
+            .at[jnp.where(chosen, rank - 1, n)]
+            .set(every_row, mode="promise_in_bounds")
+        )
 
         def add_block(block: Array, gram: Array) -> Array:
             ranks = block * size + jnp.arange(size, dtype=jnp.int32)
-            rows = chosen.rows(ranks)
-            weight = jnp.where(ranks < chosen.size, row_weight[rows], 0)
-            x = jnp.pad(self.X[rows], ((0, 0), (0, 1)), constant_values=1)
+            rows = listed[jnp.minimum(ranks, rank[-1] - 1)]
+            weight = jnp.where(ranks < rank[-1], row_weight[rows], 0)
+            x = self.X[rows]
             return gram + einsum("ni,nj->ij", x * weight[:, None], x)
 
-        return lax.fori_loop(0, -(-chosen.size // size), add_block, gram)
+        return lax.fori_loop(0, -(-rank[-1] // size), add_block, gram)

@@ -15,13 +15,10 @@ from jaxsvm.certificate import (
     relative_gap,
 )
 from jaxsvm.problem import Problem
+from jaxsvm.solvers.aim import Aim
 from jaxsvm.solvers.interface import Iterate, Request, Solver
 from jaxsvm.status import FitInfo, Status
 
-# On few rows one changed prediction moves a score visibly, and steps are cheap. So below
-# FULL_SIZE_ROWS the aim falls under `tol` with the square of the rows, as far as rounding allows.
-FULL_SIZE_ROWS = 16_000
-FINEST_AIM = 5e-6
 # Blocks that a lane may spend on its aim once it has met `tol`.
 POLISHING_BLOCKS = 3
 # A block makes progress if it narrows the gap, or raises Σα towards a large C, by this share.
@@ -105,11 +102,6 @@ def _start(problem: Problem, solver: Solver, trail: Trail) -> tuple[Iterate, Anc
     return select_lanes(usable, (warm, trail.anchor), (cold.iterate, cold.anchor))
 
 
-def _aim(problem: Problem, tol: Array) -> Array:
-    rows = (problem.weight > 0).sum(axis=-1).astype(tol.dtype)
-    return jnp.minimum(tol, jnp.maximum(tol * (rows / FULL_SIZE_ROWS) ** 2, FINEST_AIM))
-
-
 def _solution_from(
     above: PrimalBound, below: DualBound, status: Array, steps: Array, tol: Array
 ) -> Solution:
@@ -129,7 +121,7 @@ def solve(
     problem: Problem, solver: Solver, stopping: Stopping, valid: Array, trail: Trail
 ) -> tuple[Solution, Trail]:
     """Alternate blocks of steps with certificates until every `valid` lane has a status."""
-    aim = _aim(problem, stopping.tol)
+    aim = Aim.of(problem, stopping.tol)
 
     def block(run: _Run) -> _Run:
         steps_left = jnp.where(run.running, stopping.max_steps - run.steps, 0)
@@ -138,8 +130,9 @@ def solve(
         )
         iterate = iterate._replace(residual=problem.y - problem.features.scores(iterate.params))
         above = bound_from_above(problem, iterate.params, iterate.residual, dual)
+        goal = aim.at(jnp.fmin(above.value, run.above.value))
         check = bound_from_below(
-            problem, dual, run.anchor, aim=aim, insist=run.idle_blocks > 1, active=run.running
+            problem, dual, run.anchor, aim=goal, insist=run.idle_blocks > 1, active=run.running
         )
         above = select_lanes(run.running & (above.value <= run.above.value), above, run.above)
         improved = run.running & (check.bound.value > run.below.value)
@@ -158,7 +151,7 @@ def solve(
         inseparable = jnp.isinf(problem.C) & jnp.isinf(above.value) & check.hulls_touch
         status = jnp.where(stuck, jnp.int32(Status.PRECISION_LIMIT), run.status)
         status = jnp.where(inseparable, jnp.int32(Status.NOT_SEPARABLE), status)
-        finished = (gap <= aim) | (polishing_blocks > POLISHING_BLOCKS) | stuck | inseparable
+        finished = (gap <= goal) | (polishing_blocks > POLISHING_BLOCKS) | stuck | inseparable
         return _Run(
             iterate,
             check.anchor,

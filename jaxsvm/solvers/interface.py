@@ -6,6 +6,7 @@ from jax import Array
 
 from jaxsvm.certificate import Anchor
 from jaxsvm.problem import Problem
+from jaxsvm.solvers.aim import Aim
 
 
 class Iterate(NamedTuple):
@@ -36,7 +37,7 @@ class Request(NamedTuple):
     """
 
     steps_left: Array
-    aim: Array
+    aim: Aim
     anchor: Anchor
 
     def gradient(self, problem: Problem, params: Array, dual: Array) -> Array:

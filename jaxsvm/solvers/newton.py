@@ -15,7 +15,7 @@ from jaxsvm.solvers.interface import Iterate, Proposal, Request
 # A certificate costs about one step, so it is asked for only when the solver's own estimate of
 # the gap is met, or after this many steps.
 BLOCK_STEPS = 12
-# The block's last steps leave the multiplier alone, so that the dual point checked is a settled one.
+# A block's last steps leave the multiplier alone, so that the dual point checked has settled.
 SETTLING_STEPS = 2
 # The share of the aim that the smoothing may take up. The rest is for the gradient.
 SMOOTHING_SHARE = 0.7
@@ -74,14 +74,15 @@ class Newton:
             )
             dual = smoothing.slope(problem, descent.iterate)
             gap, objective = _smoothing_gap(problem, descent.iterate, dual)
-            too_smooth = gap > SMOOTHING_SHARE * request.aim * objective
+            allowed = request.aim.at(objective) * objective
+            too_smooth = gap > SMOOTHING_SHARE * allowed
             wanted = active & too_smooth & (block.steps + SETTLING_STEPS < limit)
             iterate, updated = smoothing.update_multiplier(problem, descent, dual, wanted)
 
             dual = smoothing.slope(problem, iterate)
             gradient = request.gradient(problem, iterate.params, dual)
             gap += _gradient_gap(problem, iterate, gradient)
-            ready = jnp.where(active, ~updated & (gap <= request.aim * objective), block.ready)
+            ready = jnp.where(active, ~updated & (gap <= allowed), block.ready)
             return _Block(iterate, dual, gradient, ready, block.steps + active)
 
         dual = smoothing.slope(problem, iterate)

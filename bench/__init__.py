@@ -1,0 +1,1 @@
+"""Side-by-side benchmarks. See docs/benchmarks.md for the method."""

@@ -1,0 +1,178 @@
+"""Read a labelled data set from a LIBSVM-format or delimited text file, plain or gzip."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsvm.checks import list_values
+
+# X is held dense, so a sparse file is refused if that would take more than this many numbers.
+MOST_CELLS = 10**9
+# A label, then index:value pairs. One such line among the first marks the LIBSVM format.
+LIBSVM_ROW = re.compile(r"\s*[-+.\d][^\s,;:]*(\s+qid:\S+)?\s+\d+:[^\s:,;]+(\s+\S+:\S*)*\s*(#.*)?$")
+LINES_TO_INSPECT = 1000
+
+
+class Table(NamedTuple):
+    """What a file holds.
+
+    Attributes:
+        X: (n, d).
+        y: (n,).
+        label: The name of the label column, or None if the format has only one place for it.
+        two_valued: Other columns with two distinct values, in case the label is the wrong one.
+    """
+
+    X: np.ndarray
+    y: np.ndarray
+    label: str | None = None
+    two_valued: tuple[str, ...] = ()
+
+
+def _read_text(path: Path) -> str:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            return str(file.read())
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text (a gzip file's name must end in .gz)") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"it is not a whole gzip file: {error}") from None
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+
+
+def _read_libsvm(text: str) -> Table:
+    from sklearn.datasets import load_svmlight_file
+
+    try:
+        X, y = load_svmlight_file(io.BytesIO(text.encode()))
+    except OverflowError:
+        raise ValueError("a feature index is too large") from None
+    except ValueError as error:
+        raise ValueError(f"it is not valid LIBSVM format: {error}") from None
+    if X.shape[0] * X.shape[1] > MOST_CELLS:
+        raise ValueError(
+            f"{X.shape[0]:,} rows of {X.shape[1]:,} features pass the limit of {MOST_CELLS:,} cells"
+        )
+    for what, values in (("a label", y), ("a feature", X.data)):
+        if not np.isfinite(values).all():
+            raise ValueError(f"{what} is {list_values(values[~np.isfinite(values)])}")
+    return Table(X.toarray(), _whole_if_possible(y))
+
+
+def _whole_if_possible(y: np.ndarray) -> np.ndarray:
+    whole = y.dtype.kind == "f" and (y == np.rint(y)).all() and np.abs(y).max() < 2**53
+    return y.astype(np.int64) if whole else y
+
+
+def _read_columns(text: str) -> dict[str, np.ma.MaskedArray]:
+    """The columns of a delimited file, with empty cells masked."""
+    import tempfile
+
+    import duckdb
+
+    with tempfile.TemporaryDirectory() as folder:
+        # DuckDB would take the user's own file name for a pattern, or for a remote address.
+        copy = Path(folder, "table.csv")
+        copy.write_text(text, encoding="utf-8")
+        try:
+            with duckdb.connect() as connection:
+                table = connection.read_csv(
+                    str(copy), sample_size=-1, auto_type_candidates=["BIGINT", "DOUBLE", "VARCHAR"]
+                )
+                columns = table.fetchnumpy()
+        except duckdb.Error as error:
+            detail = " ".join(str(error).replace(str(copy), "").splitlines()[:3])
+            raise ValueError(f"it is not a regular table: {detail}") from None
+    return {name: np.ma.asarray(values) for name, values in columns.items()}
+
+
+def _find_column(names: list[str], wanted: str) -> str:
+    """A column by its name, or by its position from 1, or from -1 at the end."""
+    if wanted in names:
+        return wanted
+    if re.fullmatch(r"-?\d+", wanted) and 0 < abs(int(wanted)) <= len(names):
+        return names[int(wanted) - (int(wanted) > 0)]
+    raise ValueError(
+        f"it has no column {wanted!r}: its {len(names)} columns are {', '.join(names[:12])}"
+    )
+
+
+def _numbers(name: str, values: np.ndarray) -> np.ndarray:
+    try:
+        numbers = values.astype(np.float64)
+    except ValueError as error:
+        cell = str(error).partition(": ")[2]
+        raise ValueError(
+            f"column {name} holds {cell}, which is no number: --drop leaves a column out"
+        ) from None
+    if not np.isfinite(numbers).all():
+        row = np.flatnonzero(~np.isfinite(numbers))[0]
+        raise ValueError(f"data row {row + 1}, column {name} is {numbers[row]}")
+    return numbers
+
+
+def _read_table(text: str, label: str | None, drop: Sequence[str]) -> Table:
+    lines = [line for line in text.split("\n") if line.strip(" \t,;|")]
+    columns = _read_columns("\n".join(lines))
+    names = list(columns)
+    if len(names) < 2:
+        raise ValueError(
+            "it has one column, or rows of unequal length, and is not in LIBSVM format"
+        )
+    rows = len(columns[names[0]])
+    if not rows:
+        raise ValueError("it has no data rows")
+    if len(lines) - rows > 1:
+        raise ValueError(
+            f"only its last {rows} of {len(lines)} lines form a table: remove any title, and give "
+            "every row the same number of cells"
+        )
+
+    dropped = {_find_column(names, column) for column in drop}
+    kept = [name for name in names if name not in dropped]
+    if len(kept) < 2:
+        raise ValueError("--drop leaves no features")
+    label = kept[-1] if label is None else _find_column(names, label)
+    features = [name for name in kept if name != label]
+    for name in (*features, label):
+        if np.ma.is_masked(columns[name]):
+            row = np.flatnonzero(columns[name].mask)[0]
+            raise ValueError(f"data row {row + 1}, column {name} is empty")
+
+    X = np.column_stack([_numbers(name, columns[name].data) for name in features])
+    y = columns[label].data
+    y = np.char.strip(y.astype(str)) if y.dtype == object else _whole_if_possible(y)
+    two_valued = ((X.min(axis=0) == X) != (X.max(axis=0) == X)).all(axis=0)
+    return Table(X, y, label, tuple(np.array(features)[two_valued].tolist()))
+
+
+def read_file(path: Path, label: str | None = None, drop: Sequence[str] = ()) -> Table:
+    """Read a file of either format. In a table the label is the last column unless named."""
+    try:
+        text = _read_text(path)
+        if not text.strip():
+            raise ValueError("it is empty")
+        if not any(map(LIBSVM_ROW.match, islice(io.StringIO(text), LINES_TO_INSPECT))):
+            return _read_table(text, label, drop)
+        if label is not None or drop:
+            raise ValueError("it is in LIBSVM format, and --label and --drop are for tables")
+        return _read_libsvm(text)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def read_example() -> Table:
+    """The Wisconsin diagnostic breast cancer data that scikit-learn ships."""
+    from sklearn.datasets import load_breast_cancer
+
+    data = load_breast_cancer()
+    return Table(data.data, data.target_names[data.target], "diagnosis")
