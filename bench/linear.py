@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,13 +17,13 @@ from bench.report import Row, Verdict, speed_verdict
 
 GRID, SINGLES, FOLDS = np.logspace(-3, 2, 10), np.array([0.01, 1, 100]), 5
 MODULES = {
-    "LinearSVC": "sklearn",
     "rehline": "rehline",
+    "LinearSVC": "sklearn",
     "snapml": "snapml",
     "liblinear-multicore": "liblinear",
 }
 # A single fit gets this share of the cap on a grid.
-SINGLE_SHARE = 0.1
+SINGLE_SHARE = 0.05
 WARM, COLD, DEFAULTS, SINGLE = "grid, warm", "grid, cold", "grid, peer's defaults", "one fit, warm"
 
 
@@ -36,11 +36,9 @@ class Finish(NamedTuple):
     note: str
 
 
-def _finish(peer: str, messages: Iterator[Any], cap: float, any_error: bool = False) -> Finish:
-    last = list(messages)[-1]
+def _finish(peer: str, last: Attempt | TimeLimit, cap: float, any_error: bool = False) -> Finish:
     if isinstance(last, TimeLimit):
         return Finish(cap, False, peer, "stopped")
-    assert isinstance(last, Attempt)
     setting = "" if last.tol is None else f" at tol {last.tol:g}"
     matched = any_error or last.error <= ACCURACY
     # A peer that fails at its tightest setting is out, however quickly it fails.
@@ -48,13 +46,28 @@ def _finish(peer: str, messages: Iterator[Any], cap: float, any_error: bool = Fa
     return Finish(seconds, matched, peer, f"peer's error {max(last.error, 0):.0e}{setting}")
 
 
-def _race(peers: list[str], cap: float, run: Callable[[str, float], Iterator[Any]]) -> Finish:
-    """The fastest peer. Each is stopped once it has taken longer than the best so far."""
-    best = Finish(cap, False, "all", "stopped")
+def _faster(best: Finish, finish: Finish) -> Finish:
+    print(f"  {finish.peer}: {finish.seconds:.3g} s, {finish.note}", file=sys.stderr, flush=True)
+    return finish if finish.matched and finish.seconds < best.seconds else best
+
+
+def _run_grid(peer: str, file: Path, optima: np.ndarray, cap: float, defaults: bool) -> Finish:
+    *_, last = in_child("bench.linear_peers.run_grid", peer, file, GRID, optima, cap, defaults)
+    return _finish(peer, last, cap, any_error=defaults)
+
+
+def _race_fits(peers: list[str], file: Path, optima: np.ndarray, cap: float) -> list[Finish]:
+    """The fastest peer at each C. Each is stopped once it has taken longer than the best so far."""
+    best = [Finish(cap, False, "all", "stopped")] * len(SINGLES)
     for peer in peers:
-        finish = _finish(peer, run(peer, best.seconds), best.seconds)
-        print(f"  {finish}", file=sys.stderr, flush=True)
-        best = finish if finish.matched and finish.seconds < best.seconds else best
+        done = 0
+        while done < len(SINGLES):
+            caps = [finish.seconds for finish in best]
+            arguments = peer, file, SINGLES[done:], optima[done:], caps[done:]
+            messages = list(in_child("bench.linear_peers.run_fits", *arguments))
+            for last in [m for m in messages[:-1] if isinstance(m, Attempt)] + messages[-1:]:
+                best[done] = _faster(best[done], _finish(peer, last, caps[done]))
+                done += 1
     return best
 
 
@@ -65,34 +78,21 @@ def _compare(name: str, file: Path, own: dict[str, Any], cap: float) -> Iterator
     def row(work: str, data: str, seconds: float, finish: Finish, note: str) -> Row:
         return Row(work, data, seconds, finish.peer, finish.seconds, not finish.matched, note)
 
-    def grid(peer: str, limit: float, defaults: bool = False) -> Iterator[Any]:
-        return in_child("bench.linear_peers.run_grid", peer, file, GRID, cells, limit, defaults)
-
+    best = Finish(cap, False, "all", "stopped")
     # With a fit on each core, LIBLINEAR's threads have nothing to add to LinearSVC.
-    best = _race([peer for peer in peers if peer != "liblinear-multicore"], cap, grid)
+    for peer in (peer for peer in peers if peer != "liblinear-multicore"):
+        best = _faster(best, _run_grid(peer, file, cells, best.seconds, defaults=False))
     yield row(WARM, name, own["warm"], best, f"error {own['error']:.0e}; {best.note}")
-    memory = (
-        f"peak {own['peak_bytes'] / 1e6:,.0f} MB, of which the call {own['call_bytes'] / 1e6:,.0f}"
-    )
-    yield row(COLD, name, own["cold"], best, f"{memory}; allowed {own['allowed_bytes'] / 1e6:,.0f}")
-    default = _finish("LinearSVC", grid("LinearSVC", cap, True), cap, any_error=True)
+    peak, call, allowed = (own[f"{part}_bytes"] / 1e6 for part in ("peak", "call", "allowed"))
+    memory = f"peak {peak:,.0f} MB, of which the call {call:,.0f}; allowed {allowed:,.0f}"
+    yield row(COLD, name, own["cold"], best, memory)
+    default = _run_grid("LinearSVC", file, cells, cap, defaults=True)
     yield row(DEFAULTS, name, own["warm"], default, default.note)
 
-    for C, optimum in zip(SINGLES, singles, strict=True):
-
-        def single(
-            peer: str, limit: float, C: float = C, optimum: float = optimum
-        ) -> Iterator[Any]:
-            return in_child("bench.linear_peers.run_fit", peer, file, C, optimum, limit)
-
-        best, fit = _race(peers, cap * SINGLE_SHARE, single), own["fits"][C]
-        yield row(
-            SINGLE,
-            f"{name}, C={C:g}",
-            fit["seconds"],
-            best,
-            f"error {fit['error']:.0e}; {best.note}",
-        )
+    for C, best in zip(SINGLES, _race_fits(peers, file, singles, cap * SINGLE_SHARE), strict=True):
+        fit = own["fits"][C]
+        note = f"error {fit['error']:.0e}; {best.note}"
+        yield row(SINGLE, f"{name}, C={C:g}", fit["seconds"], best, note)
 
 
 def run(

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +16,13 @@ import scipy.sparse
 from sklearn.metrics import accuracy_score, roc_auc_score
 from threadpoolctl import threadpool_limits
 
-from bench.measure import TimeLimit, best_time
+from bench.measure import REPEAT_SECONDS, TimeLimit, best_time, timed
 
 ACCURACY = 1e-3
 TOLERANCES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
 UNLIMITED = 10**8
+# Allowed on top of a quick fit's time limit, for its repeats and for checking it.
+GRACE_SECONDS = 1.0
 # Below this share of non-zeros, peers that can are given a sparse matrix.
 SPARSE_DENSITY = 0.3
 CORES = os.cpu_count() or 1
@@ -92,6 +95,15 @@ def objective(X: Any, y: np.ndarray, C: float, params: np.ndarray) -> float:
     )
 
 
+def _attempt(run: Callable[[], Any], error: Callable[[Any], float], tol: float | None) -> Attempt:
+    """Time a setting, and if it is accurate and quick, keep the best of several runs."""
+    seconds, fits = timed(run)
+    worst = float(error(fits))
+    if worst <= ACCURACY and seconds < REPEAT_SECONDS:
+        seconds = min(seconds, best_time(run)[0])
+    return Attempt(seconds, worst, tol)
+
+
 # Set before the workers fork, so that no task pays for copying or splitting the data.
 _parts: list[tuple[Any, np.ndarray, Any, np.ndarray]] = []
 
@@ -128,20 +140,21 @@ def run_grid(
     with multiprocessing.get_context("fork").Pool(CORES) as pool:
 
         def attempt(cells: list[tuple[int, int]], tol: float | None) -> Attempt:
+            def error(fits: list[np.ndarray]) -> float:
+                return max(
+                    objective(*_parts[fold][:2], Cs[c], params) / optimum[c, fold] - 1
+                    for (c, fold), params in zip(cells, fits, strict=True)
+                )
+
             tasks = [(name, Cs[c], fold, tol) for c, fold in cells]
-            seconds, fits = best_time(lambda: pool.starmap(_fit_and_score, tasks, chunksize=1))
-            errors = [
-                objective(*_parts[fold][:2], Cs[c], params) / optimum[c, fold] - 1
-                for (c, fold), params in zip(cells, fits, strict=True)
-            ]
-            return Attempt(seconds, max(errors), tol)
+            return _attempt(lambda: pool.starmap(_fit_and_score, tasks, chunksize=1), error, tol)
 
         pool.starmap(_fit_and_score, [(name, Cs.min(), 0, TOLERANCES[0])] * CORES, chunksize=1)
         probing = not defaults
         for tol in [None] if defaults else TOLERANCES:
             yield TimeLimit(cap)
             if probing:
-                # The hardest cells alone rule out a tolerance at a fraction of the cost.
+                # One of the hardest cells on each core rules out a tolerance at less cost.
                 probe = attempt(cells[:CORES], tol)
                 if probe.error > ACCURACY and probe.seconds < cap / 4:
                     continue
@@ -151,20 +164,26 @@ def run_grid(
             yield result
             if result.error <= ACCURACY:
                 return
+        if probing:
+            yield probe
 
 
-def run_fit(
-    name: str, file: Path, C: float, optimum: float, cap: float
+def run_fits(
+    name: str, file: Path, Cs: np.ndarray, optima: np.ndarray, caps: list[float]
 ) -> Iterator[Attempt | TimeLimit]:
-    """One fit on all rows, tightening the tolerance until it is accurate."""
+    """One fit on all rows for each C, tightening the tolerance until it is accurate."""
     X, y, _ = _load(name, file)
     fit = PEERS[name].fit
     few = np.r_[np.flatnonzero(y > 0)[:50], np.flatnonzero(y < 0)[:50]]
     fit(X[few], y[few], 0.01, 1.0, CORES)
-    for tol in TOLERANCES:
-        yield TimeLimit(cap + 1)
-        seconds, params = best_time(lambda: fit(X, y, C, tol, CORES))  # noqa: B023
-        result = Attempt(seconds, objective(X, y, C, params) / optimum - 1, tol)
+    for C, optimum, cap in zip(Cs, optima, caps, strict=True):
+
+        def error(params: np.ndarray, C: float = C, optimum: float = optimum) -> float:
+            return objective(X, y, C, params) / optimum - 1
+
+        for tol in TOLERANCES:
+            yield TimeLimit(cap + GRACE_SECONDS)
+            result = _attempt(partial(fit, X, y, C, tol, CORES), error, tol)
+            if result.error <= ACCURACY or result.seconds > cap:
+                break
         yield result
-        if result.error <= ACCURACY or seconds > cap:
-            return

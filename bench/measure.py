@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 # Quick calls are repeated for about this long, and the best time counts.
-REPEAT_SECONDS, MOST_REPEATS = 0.5, 200
+REPEAT_SECONDS, MOST_REPEATS = 0.3, 200
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:
@@ -22,7 +22,7 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
 
 def best_time(function: Callable[[], Any]) -> tuple[float, Any]:
     """The least seconds over as many calls as fit in REPEAT_SECONDS, and the last result."""
-    times = []
+    times: list[float] = []
     while sum(times) < REPEAT_SECONDS and len(times) < MOST_REPEATS:
         seconds, result = timed(function)
         times.append(seconds)

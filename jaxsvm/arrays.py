@@ -22,6 +22,11 @@ def einsum(subscripts: str, *operands: Array) -> Array:
     return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
 
 
+def inner(a: Array, b: Array) -> Array:
+    """Σ a·b over the last axis. XLA compiles a product quicker than a multiply and a sum."""
+    return einsum("...d,...d->...", a, b)
+
+
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer, whose values cannot be inspected."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
@@ -121,10 +126,9 @@ def row_sum(values: Array) -> Array:
 
     Blocks are summed as a product with ones, which XLA's CPU backend runs up to 5x faster.
     """
-    if values.shape[-1] <= SUM_BLOCK:
-        return values.sum(axis=-1)
-    ones = jnp.ones(SUM_BLOCK, values.dtype)
-    return row_sum(einsum("...n,n->...", in_blocks(values, SUM_BLOCK), ones))
+    if values.shape[-1] > SUM_BLOCK:
+        return row_sum(row_sum(in_blocks(values, SUM_BLOCK)))
+    return einsum("...n,n->...", values, jnp.ones(values.shape[-1], values.dtype))
 
 
 def prefix_sum(values: Array) -> Array:

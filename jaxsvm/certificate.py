@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm.arrays import row_sum
+from jaxsvm.arrays import inner, row_sum
 from jaxsvm.problem import Problem
 
 # A plain Xᵀβ is taken to err by this many roundings of a typical term. Rows sorted by class
@@ -75,7 +75,7 @@ def bound_from_above(problem: Problem, params: Array, residual: Array, dual: Arr
     """
     shift = _centring_shift(problem, residual, dual)
     params = params.at[:, -1].add(shift)
-    size = jnp.sqrt((problem.features.mean_square * params * params).sum(axis=-1))
+    size = jnp.sqrt(inner(problem.features.mean_square * params, params))
     shortfall = problem.y * (residual - shift[:, None]) + (problem.eps * size)[:, None]
 
     lower, upper = problem.bounds()

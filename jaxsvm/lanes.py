@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import einsum
+from jaxsvm.arrays import einsum, row_sum
 from jaxsvm.dataset import Dataset
 from jaxsvm.operators.dense import DenseFeatures
 from jaxsvm.problem import Problem
@@ -80,10 +80,10 @@ def _row_space(X: Array, penalty: Array, sample: Array) -> tuple[DenseFeatures, 
 def _training_weights(inputs: Inputs, weight: Array, balanced: bool) -> tuple[Array, Array, Array]:
     """Apply class weights. Returns weights of mean 1, their unit, and which parts can train."""
     positive = inputs.data.y > 0
-    totals = jnp.stack([(weight * ~positive).sum(axis=-1), (weight * positive).sum(axis=-1)], -1)
+    totals = jnp.stack([row_sum(weight * ~positive), row_sum(weight * positive)], -1)
     factors = totals.mean(axis=-1, keepdims=True) / totals if balanced else inputs.class_factors
     weighted = weight * jnp.where(positive, factors[..., 1:], factors[..., :1])
-    unit = weighted.sum(axis=-1) / (weighted > 0).sum(axis=-1)
+    unit = row_sum(weighted) / row_sum(jnp.sign(weighted))
     valid = (totals * factors > 0).all(axis=-1) & jnp.isfinite(unit)
     return jnp.where(valid[:, None], weighted / unit[:, None], 0), unit, valid
 
@@ -105,8 +105,8 @@ def solve_grid(
         X, unit = to_unit_range(X, sample_weight > 0)
     features = DenseFeatures.of(X, sample)
     unit_penalty = jnp.ones(width, X.dtype).at[-1].set(0)
-    probe = jnp.full((1, width), 1 / width, X.dtype)
-    valid_data = inputs.valid & jnp.isfinite(features.scores(probe)).all()
+    probe = jnp.full((1, width), 1 / width / rows, X.dtype)
+    valid_data = inputs.valid & jnp.isfinite(row_sum(features.scores(probe))[0])
 
     wide = width - 1 > rows
     shared_space = _row_space(X, unit_penalty, sample) if wide and not settings.scale else None

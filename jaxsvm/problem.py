@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsvm.arrays import inner, row_sum
 from jaxsvm.operators.dense import DenseFeatures
 
 LOSS_POWERS = {"hinge": 1, "squared_hinge": 2}
@@ -59,11 +60,11 @@ class Problem:
 
     def squared_norm(self, params: Array) -> Array:
         """‖w‖² in the scaled features."""
-        return (self.penalty * params * params).sum(axis=-1)
+        return inner(self.penalty * params, params)
 
     def dual_squared_norm(self, pull: Array) -> Array:
         """‖Xᵀβ‖² in the scaled features."""
-        return (pull[..., :-1] * (pull[..., :-1] / self.penalty[:, :-1])).sum(axis=-1)
+        return row_sum(pull[..., :-1] * (pull[..., :-1] / self.penalty[:, :-1]))
 
     def row_loss(self, shortfall: Array) -> Array:
         """weight·slack^power, given 1 - y f."""

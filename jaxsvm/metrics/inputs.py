@@ -148,8 +148,8 @@ def positive_masks(
             weights.holds((array == low) | (array == high)),
             lambda: (
                 "This metric takes two classes, but the labels are "
-                f"{list_values(distinct_labels(*arrays))}. Check the order of the arguments, or for "
-                "many classes choose an average or one_vs_rest_auc"
+                f"{list_values(distinct_labels(*arrays))}. Check the order of the arguments, or "
+                "for many classes choose an average or one_vs_rest_auc"
             ),
         )
     if pos_label is None:

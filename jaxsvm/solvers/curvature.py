@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsvm.arrays import row_sum
 from jaxsvm.problem import Problem
 
 # The diagonal grows by this many roundings, and by RETRY_GROWTH more after each failure.
@@ -92,7 +93,7 @@ def factor_margin(
     diagonal = jnp.diagonal(held.gram, axis1=1, axis2=2) + problem.penalty / scale[:, None]
     worn = (held.peak > MOST_WEAR * diagonal).any(axis=-1)
     # Rebuilding reads the rows on the margin, and updating those that changed.
-    saving = jnp.where(held.rows, jnp.where(rows, 1, -1), 0).sum(axis=-1, dtype=jnp.int32)
+    saving = row_sum(jnp.where(held.rows, jnp.where(rows, 1, -1), 0).astype(scale.dtype))
     rebuild = active & (worn | (saving <= 0))
     kept = held.rows & ~rebuild[:, None]
     change = jnp.where(rows == kept, 0, jnp.where(rows, problem.weight, -problem.weight))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import select_lanes
+from jaxsvm.arrays import row_sum, select_lanes
 from jaxsvm.certificate import (
     Anchor,
     DualBound,
@@ -81,7 +81,7 @@ def cold_trail(problem: Problem, solver: Solver) -> Trail:
     # step, separable data would be fitted with no regard for the margin.
     curvature = problem.features.mean_square[:-1] / problem.penalty[:, :-1]
     varying = curvature > 0
-    typical = jnp.where(varying, jnp.log(curvature), 0).sum(axis=-1) / varying.sum(axis=-1)
+    typical = row_sum(jnp.where(varying, jnp.log(curvature), 0)) / row_sum(jnp.sign(curvature))
     step_size = jnp.minimum(problem.C / 2, jnp.exp(-jnp.nan_to_num(typical)))
     iterate = Iterate(params, rows + problem.y, rows, step_size, solver.init(problem))
     return Trail(iterate, Anchor(rows, params), problem.C * jnp.nan, jnp.zeros_like(problem.C))
@@ -146,7 +146,7 @@ def solve(
         steps += run.steps
 
         rounding_matters = check.ill_conditioned | (gap <= GAP_ROUNDINGS * problem.eps)
-        overflowed = ~jnp.isfinite(iterate.params).all(axis=-1)
+        overflowed = ~jnp.isfinite(problem.squared_norm(iterate.params))
         stuck = overflowed | (rounding_matters & (idle_blocks >= PATIENCE))
         inseparable = jnp.isinf(problem.C) & jnp.isinf(above.value) & check.hulls_touch
         status = jnp.where(stuck, jnp.int32(Status.PRECISION_LIMIT), run.status)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import row_sum
+from jaxsvm.arrays import inner, row_sum
 from jaxsvm.problem import Problem
 from jaxsvm.solvers.curvature import MarginGram, factor_margin
 from jaxsvm.solvers.interface import Iterate
@@ -109,7 +109,7 @@ def descend(
     active: Array,
 ) -> Descent:
     """Move the `active` lanes to the minimum of the smoothed primal along a line."""
-    decrement = -(gradient * direction).sum(axis=-1)
+    decrement = -inner(gradient, direction)
     moving = active & (jnp.abs(decrement) > 0) & jnp.isfinite(decrement)
     direction = jnp.where(moving[:, None], jnp.sign(decrement)[:, None] * direction, 0)
     decrement = jnp.abs(decrement)
