@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxsvm
 from bench import datasets
-from bench.linear_peers import ACCURACY, Attempt
+from bench.linear_peers import ACCURACY, SPARSE_DENSITY, Attempt
 from bench.measure import TimeLimit, in_child
 from bench.report import Row, Verdict, speed_verdict
 
@@ -51,8 +51,17 @@ def _faster(best: Finish, finish: Finish) -> Finish:
     return finish if finish.matched and finish.seconds < best.seconds else best
 
 
-def _run_grid(peer: str, file: Path, optima: np.ndarray, cap: float, defaults: bool) -> Finish:
-    *_, last = in_child("bench.linear_peers.run_grid", peer, file, GRID, optima, cap, defaults)
+def _run_grid(
+    peer: str,
+    file: Path,
+    optima: np.ndarray,
+    cap: float,
+    racing: bool = False,
+    defaults: bool = False,
+) -> Finish:
+    *_, last = in_child(
+        "bench.linear_peers.run_grid", peer, file, GRID, optima, cap, racing, defaults
+    )
     return _finish(peer, last, cap, any_error=defaults)
 
 
@@ -73,6 +82,10 @@ def _race_fits(peers: list[str], file: Path, optima: np.ndarray, cap: float) -> 
 
 def _compare(name: str, file: Path, own: dict[str, Any], cap: float) -> Iterator[Row]:
     peers = [peer for peer, module in MODULES.items() if importlib.util.find_spec(module)]
+    X = np.load(file)["X"]
+    if np.count_nonzero(X) < SPARSE_DENSITY * X.size:
+        # The likelier winner goes first, so that the others can be stopped early.
+        peers.sort(key=lambda peer: peer == "rehline")
     ((cells, singles),) = in_child("bench.linear_own.peer_optima", file, GRID, SINGLES)
 
     def row(work: str, data: str, seconds: float, finish: Finish, note: str) -> Row:
@@ -81,7 +94,7 @@ def _compare(name: str, file: Path, own: dict[str, Any], cap: float) -> Iterator
     best = Finish(cap, False, "all", "stopped")
     # With a fit on each core, LIBLINEAR's threads have nothing to add to LinearSVC.
     for peer in (peer for peer in peers if peer != "liblinear-multicore"):
-        best = _faster(best, _run_grid(peer, file, cells, best.seconds, defaults=False))
+        best = _faster(best, _run_grid(peer, file, cells, best.seconds, racing=best.matched))
     yield row(WARM, name, own["warm"], best, f"error {own['error']:.0e}; {best.note}")
     peak, call, allowed = (own[f"{part}_bytes"] / 1e6 for part in ("peak", "call", "allowed"))
     memory = f"peak {peak:,.0f} MB, of which the call {call:,.0f}; allowed {allowed:,.0f}"

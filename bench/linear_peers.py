@@ -126,7 +126,13 @@ def _load(name: str, file: Path) -> tuple[Any, np.ndarray, np.ndarray]:
 
 
 def run_grid(
-    name: str, file: Path, Cs: np.ndarray, optimum: np.ndarray, cap: float, defaults: bool
+    name: str,
+    file: Path,
+    Cs: np.ndarray,
+    optimum: np.ndarray,
+    cap: float,
+    racing: bool,
+    defaults: bool,
 ) -> Iterator[Attempt | TimeLimit]:
     """Cross-validate on every core, tightening the tolerance until every cell is accurate."""
     X, y, folds = _load(name, file)
@@ -152,11 +158,12 @@ def run_grid(
         pool.starmap(_fit_and_score, [(name, Cs.min(), 0, TOLERANCES[0])] * CORES, chunksize=1)
         probing = not defaults
         for tol in [None] if defaults else TOLERANCES:
-            yield TimeLimit(cap)
+            # Two of the five hardest cells in half the leader's time rule a peer out of a race.
+            yield TimeLimit(cap / 2 if probing and racing else cap)
             if probing:
                 # One of the hardest cells on each core rules out a tolerance at less cost.
                 probe = attempt(cells[:CORES], tol)
-                if probe.error > ACCURACY and probe.seconds < cap / 4:
+                if probe.error > ACCURACY and probe.seconds < cap / 8:
                     continue
                 probing = False
                 yield TimeLimit(cap)

@@ -142,4 +142,6 @@ def bound_from_below(
 
 def relative_gap(primal: Array, dual: Array) -> Array:
     """(primal - dual) / primal. It is at most 1, because β = 0 is always feasible."""
-    return jnp.where(jnp.isfinite(primal), jnp.clip((primal - dual) / primal, 0, 1), 1)
+    # Two objectives that round to the same float prove no more than this.
+    least = 2 * jnp.finfo(primal.dtype).eps
+    return jnp.where(jnp.isfinite(primal), jnp.clip((primal - dual) / primal, least, 1), 1)

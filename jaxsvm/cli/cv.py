@@ -53,6 +53,7 @@ def add_parser(commands: Any) -> None:
         default=[],
         help="leave a column out; may be repeated",
     )
+    add("--header", choices=["yes", "no"], help="whether the first line names the columns")
     add(
         "-C",
         "--C",
@@ -136,7 +137,12 @@ def run(options: argparse.Namespace) -> int:
     name = "breast cancer (scikit-learn)" if options.file is None else str(options.file)
     if options.file is None and (options.label or options.drop):
         raise ValueError("--label and --drop need a FILE")
-    table = read_file(options.file, options.label, options.drop) if options.file else read_example()
+    header = options.header and options.header == "yes"
+    table = (
+        read_file(options.file, options.label, options.drop, header)
+        if options.file
+        else read_example()
+    )
     classes = _check_classes(table, name, options.folds)
     print(printable(f"{name}: {table.X.shape[0]:,} rows, {table.X.shape[1]:,} features"))
     print(printable(classes), flush=True)

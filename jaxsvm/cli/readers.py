@@ -3,6 +3,7 @@
 import gzip
 import io
 import re
+import tempfile
 import zlib
 from collections.abc import Sequence
 from itertools import islice
@@ -18,6 +19,7 @@ MOST_CELLS = 10**9
 # A label, then index:value pairs. One such line among the first marks the LIBSVM format.
 LIBSVM_ROW = re.compile(r"\s*[-+.\d][^\s,;:]*(\s+qid:\S+)?\s+\d+:[^\s:,;]+(\s+\S+:\S*)*\s*(#.*)?$")
 LINES_TO_INSPECT = 1000
+SEPARATOR = re.compile(r"[,;\t|]")
 
 
 class Table(NamedTuple):
@@ -73,26 +75,67 @@ def _whole_if_possible(y: np.ndarray) -> np.ndarray:
     return y.astype(np.int64) if whole else y
 
 
-def _read_columns(text: str) -> dict[str, np.ma.MaskedArray]:
-    """The columns of a delimited file, with empty cells masked."""
-    import tempfile
+def _as_number(cell: str) -> float | None:
+    try:
+        return float(cell.strip(" \"'"))
+    except ValueError:
+        return None
 
+
+def _has_header(lines: list[str]) -> bool:
+    """Whether the first line has words above most of the second line's numbers.
+
+    DuckDB's own guess takes a first row of data for a header, and so drops it, if its types differ
+    a little from the rest.
+    """
+    first, second = ([_as_number(c) for c in SEPARATOR.split(line)] for line in (lines * 2)[:2])
+    numbers = [number for number in first if number is not None]
+    if len(numbers) > 2 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
+        raise ValueError("its first line may be data or column numbers: pass --header yes or no")
+    is_word = [
+        above is None for above, below in zip(first, second, strict=False) if below is not None
+    ]
+    return not numbers or 2 * sum(is_word) > len(is_word)
+
+
+def _read_columns(lines: list[str], header: bool) -> dict[str, np.ma.MaskedArray]:
+    """The columns of a delimited file, with empty cells masked. Unnamed ones count from 1."""
     import duckdb
 
     with tempfile.TemporaryDirectory() as folder:
         # DuckDB would take the user's own file name for a pattern, or for a remote address.
         copy = Path(folder, "table.csv")
-        copy.write_text(text, encoding="utf-8")
+        copy.write_text("\n".join(lines), encoding="utf-8")
+        types = ["BIGINT", "DOUBLE", "VARCHAR"]
         try:
             with duckdb.connect() as connection:
-                table = connection.read_csv(
-                    str(copy), sample_size=-1, auto_type_candidates=["BIGINT", "DOUBLE", "VARCHAR"]
-                )
-                columns = table.fetchnumpy()
-        except duckdb.Error as error:
-            detail = " ".join(str(error).replace(str(copy), "").splitlines()[:3])
-            raise ValueError(f"it is not a regular table: {detail}") from None
-    return {name: np.ma.asarray(values) for name, values in columns.items()}
+                columns = connection.read_csv(
+                    str(copy),
+                    header=header,
+                    skiprows=0,
+                    comment="",
+                    sample_size=-1,
+                    auto_type_candidates=types,
+                ).fetchnumpy()
+        except duckdb.Error:
+            columns = {}
+    if len(columns) < 2:
+        raise ValueError(_irregularity(lines))
+    names = columns if header else map(str, range(1, len(columns) + 1))
+    return dict(zip(names, map(np.ma.asarray, columns.values()), strict=True))
+
+
+def _irregularity(lines: list[str]) -> str:
+    """Why some lines are no table."""
+    separator = max(",;\t|", key=lines[len(lines) // 2].count)
+    cells = np.array([line.count(separator) + 1 for line in lines])
+    usual = np.bincount(cells).argmax()
+    if usual == 1:
+        return "it is neither in LIBSVM format, nor a table with commas, semicolons or tabs"
+    if (cells == usual).all():
+        return "its quotation marks do not pair up"
+    odd = np.flatnonzero(cells != usual)[0]
+    return f"most lines have {usual} cells, but this one has {cells[odd]}: {lines[odd][:60]!r}"
 
 
 def _find_column(names: list[str], wanted: str) -> str:
@@ -120,22 +163,14 @@ def _numbers(name: str, values: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def _read_table(text: str, label: str | None, drop: Sequence[str]) -> Table:
+def _read_table(text: str, label: str | None, drop: Sequence[str], header: bool | None) -> Table:
     lines = [line for line in text.split("\n") if line.strip(" \t,;|")]
-    columns = _read_columns("\n".join(lines))
+    if not lines:
+        raise ValueError("it is empty")
+    columns = _read_columns(lines, _has_header(lines) if header is None else header)
     names = list(columns)
-    if len(names) < 2:
-        raise ValueError(
-            "it has one column, or rows of unequal length, and is not in LIBSVM format"
-        )
-    rows = len(columns[names[0]])
-    if not rows:
+    if not len(columns[names[0]]):
         raise ValueError("it has no data rows")
-    if len(lines) - rows > 1:
-        raise ValueError(
-            f"only its last {rows} of {len(lines)} lines form a table: remove any title, and give "
-            "every row the same number of cells"
-        )
 
     dropped = {_find_column(names, column) for column in drop}
     kept = [name for name in names if name not in dropped]
@@ -155,14 +190,14 @@ def _read_table(text: str, label: str | None, drop: Sequence[str]) -> Table:
     return Table(X, y, label, tuple(np.array(features)[two_valued].tolist()))
 
 
-def read_file(path: Path, label: str | None = None, drop: Sequence[str] = ()) -> Table:
+def read_file(
+    path: Path, label: str | None = None, drop: Sequence[str] = (), header: bool | None = None
+) -> Table:
     """Read a file of either format. In a table the label is the last column unless named."""
     try:
         text = _read_text(path)
-        if not text.strip():
-            raise ValueError("it is empty")
         if not any(map(LIBSVM_ROW.match, islice(io.StringIO(text), LINES_TO_INSPECT))):
-            return _read_table(text, label, drop)
+            return _read_table(text, label, drop, header)
         if label is not None or drop:
             raise ValueError("it is in LIBSVM format, and --label and --drop are for tables")
         return _read_libsvm(text)
