@@ -7,7 +7,7 @@ import os
 import platform
 from pathlib import Path
 
-SUITES = ("linear",)
+SUITES = ("linear", "metrics")
 
 
 def main() -> None:

@@ -14,6 +14,8 @@ from jaxsvm.margins import (
 )
 from jaxsvm.model import Model
 from jaxsvm.selection.cross_validation import CrossValidation, cross_validate
+from jaxsvm.selection.nested import NestedCrossValidation, nested_cross_validate
+from jaxsvm.selection.own_model import cross_validate_model
 from jaxsvm.selection.scoring import UndefinedMetricWarning
 from jaxsvm.selection.search import Search, grid_search
 from jaxsvm.selection.splits import holdout, kfold, leave_one_out
@@ -26,12 +28,14 @@ __all__ = [
     "CrossValidation",
     "FitInfo",
     "Model",
+    "NestedCrossValidation",
     "Search",
     "Status",
     "SupportVectors",
     "UndefinedMetricWarning",
     "canonical",
     "cross_validate",
+    "cross_validate_model",
     "fit",
     "functional_margin",
     "functional_margins",
@@ -42,6 +46,7 @@ __all__ = [
     "kfold",
     "leave_one_out",
     "metrics",
+    "nested_cross_validate",
     "slacks",
     "support_vectors",
 ]

@@ -1,5 +1,6 @@
 """Small array helpers shared by every layer."""
 
+import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
@@ -14,7 +15,9 @@ T = TypeVar("T")
 # Anything that `numpy.asarray` or JAX takes: lists, NumPy and JAX arrays, tracers, DataFrames.
 ArrayLike = Any
 
-SUM_BLOCK, PREFIX_BLOCK = 256, 32
+# A product with ones compiles quicker than a sum, and up to this length is as accurate.
+SHORT_SUM = 128
+PREFIX_BLOCK = 32
 
 
 def einsum(subscripts: str, *operands: Array) -> Array:
@@ -29,16 +32,17 @@ def inner(a: Array, b: Array) -> Array:
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer, whose values cannot be inspected."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree_util.tree_leaves(trees))
 
 
 def on_host(*arrays: Any) -> bool:
     """Whether NumPy can read every array without a transfer from an accelerator."""
-    return not any(
-        isinstance(array, jax.Array)
-        and (is_traced(array) or any(device.platform != "cpu" for device in array.devices()))
-        for array in arrays
-    )
+    for array in arrays:
+        if type(array) is np.ndarray or not isinstance(array, jax.Array):
+            continue
+        if is_traced(array) or any(device.platform != "cpu" for device in array.devices()):
+            return False
+    return True
 
 
 def namespace(*arrays: Any) -> ModuleType:
@@ -62,7 +66,7 @@ def float_dtype(*arrays: Any) -> np.dtype:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Zeros on a 64-byte boundary, which XLA's CPU runtime takes without a copy."""
-    size = int(np.prod(shape)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     buffer = np.zeros(size + 64, np.uint8)
     start = -buffer.ctypes.data % 64
     return buffer[start : start + size].view(dtype).reshape(shape)
@@ -122,13 +126,13 @@ def in_blocks(values: Array, size: int) -> Array:
 
 
 def row_sum(values: Array) -> Array:
-    """Sum floats over the last axis, with an error that barely grows with its length.
-
-    Blocks are summed as a product with ones, which XLA's CPU backend runs up to 5x faster.
-    """
-    if values.shape[-1] > SUM_BLOCK:
-        return row_sum(row_sum(in_blocks(values, SUM_BLOCK)))
-    return einsum("...n,n->...", values, jnp.ones(values.shape[-1], values.dtype))
+    """Sum floats over the last axis, in the form that XLA's CPU backend handles best."""
+    if values.shape[-1] <= SHORT_SUM:
+        return einsum("...n,n->...", values, jnp.ones(values.shape[-1], values.dtype))
+    # With a leading axis of 1 the same sum runs five times slower.
+    if values.size == values.shape[-1]:
+        return values.ravel().sum().reshape(values.shape[:-1])
+    return values.sum(axis=-1)
 
 
 def prefix_sum(values: Array) -> Array:

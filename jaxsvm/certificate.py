@@ -75,7 +75,7 @@ def bound_from_above(problem: Problem, params: Array, residual: Array, dual: Arr
     """
     shift = _centring_shift(problem, residual, dual)
     params = params.at[:, -1].add(shift)
-    size = jnp.sqrt(inner(problem.features.mean_square * params, params))
+    size = 2 * jnp.sqrt(inner(problem.features.typical_square * params, params))
     shortfall = problem.y * (residual - shift[:, None]) + (problem.eps * size)[:, None]
 
     lower, upper = problem.bounds()
@@ -109,7 +109,8 @@ def _balance(problem: Problem, dual: Array, anchor: Anchor) -> Array:
 
     excess -= absorbed
     heavier = jnp.where(dual * jnp.sign(excess)[:, None] > 0, dual, 0)
-    share = jnp.where(excess != 0, jnp.minimum(excess / row_sum(heavier), 1), 0)
+    total = row_sum(heavier)
+    share = jnp.where(total != 0, jnp.minimum(excess / total, 1), 0)
     return jnp.clip(dual - heavier * share[:, None], lower, upper)
 
 

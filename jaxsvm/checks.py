@@ -1,5 +1,7 @@
 """Checks on values: an error where they can be seen, and a mask under a trace."""
 
+import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -22,6 +24,14 @@ def require(condition: Any, message: str | Callable[[], str]) -> Validity:
     if not (condition if np.ndim(condition) == 0 else condition.all()):
         raise ValueError(message if isinstance(message, str) else message())
     return True
+
+
+def warn_caller(warning: Warning) -> None:
+    """Warn, pointing at the first line outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("jaxsvm."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
 
 
 def blank_unless(valid: Validity, results: T) -> T:
@@ -78,6 +88,20 @@ def as_labels(name: str, value: ArrayLike) -> Any:
     if any(is_text) or not is_numeric(array):
         raise ValueError(f"{name} has missing labels, or mixes text with numbers")
     return array
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """A count that sets a shape, and so cannot be traced."""
+    if is_traced(value) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a plain integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def check_per_row(name: str, values: Any, rows: int) -> Any:
+    """Require one value for each row of X."""
+    if values.shape != (rows,):
+        raise ValueError(f"{name} must have shape ({rows},) to match X, not {values.shape}")
+    return values
 
 
 def check_weights(name: str, weight: Any, dtype: np.dtype) -> Validity:

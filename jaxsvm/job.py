@@ -11,12 +11,13 @@ from jaxsvm.checks import (
     as_labels,
     as_numbers,
     as_scalar,
+    check_per_row,
     check_weights,
     choose,
     list_values,
     require,
 )
-from jaxsvm.dataset import as_matrix, make_dataset, require_finite
+from jaxsvm.dataset import as_matrix, make_dataset, pad_rows, require_finite
 from jaxsvm.labels import Labels, find_classes
 from jaxsvm.lanes import Inputs, Settings
 from jaxsvm.problem import LOSS_POWERS
@@ -73,6 +74,12 @@ class Job(NamedTuple):
     sample_weight: Any
     X: Any
 
+    def without(self, rows: Any) -> "Job":
+        """The same job, with the rows of a mask (n,) removed."""
+        weight = ~rows if self.sample_weight is None else ~rows * self.sample_weight
+        data = self.inputs.data._replace(weight=pad_rows(weight, self.origin.dtype))
+        return self._replace(inputs=self.inputs._replace(data=data), sample_weight=weight)
+
     def raise_if_invalid(self, info: FitInfo) -> None:
         """Look for the bad entry of X only once a fit has met one, which saves a pass over X."""
         if not is_traced(info) and (np.asarray(info.status) == Status.INVALID_INPUT).any():
@@ -97,13 +104,6 @@ def _check_scalar(name: str, value: ArrayLike, dtype: Any) -> tuple[Any, Any]:
     valid = require(value > 0, lambda: f"{name} must be positive, not {value:g}")
     value = value.astype(dtype)
     return value, valid & require(value > 0, f"{name} is too small")
-
-
-def check_per_row(name: str, values: Any, rows: int) -> Any:
-    """Require one value for each row of X."""
-    if values.shape != (rows,):
-        raise ValueError(f"{name} must have shape ({rows},) to match X, not {values.shape}")
-    return values
 
 
 def _class_factors(class_weight: ClassWeight, labels: Labels, dtype: np.dtype) -> Any:

@@ -48,9 +48,35 @@ def positions(classes: Any, y: Any) -> tuple[Any, Any]:
     if xp is np and y.dtype.kind in "iu" and np.array_equal(classes, np.arange(classes.size)):
         known = (y >= 0) & (y < classes.size)
         return y.astype(np.int32) * known, known
+    classes = xp.asarray(classes)
     order = xp.argsort(classes)
     index = order[xp.minimum(xp.searchsorted(classes[order], y), classes.size - 1)]
     return index.astype(np.int32), classes[index] == y
+
+
+def to_codes(labels: Any) -> tuple[Any, int]:
+    """Labels as 0, 1, ... in sorted order, and a bound on their number."""
+    if is_traced(labels):
+        return jnp.unique(labels, return_inverse=True, size=labels.size)[1], labels.size
+    labels = np.asarray(labels)
+    distinct = distinct_labels(labels)
+    codes = positions(distinct, labels)[0]
+    return codes.astype(np.min_scalar_type(distinct.size)), distinct.size
+
+
+def to_strata(y: Any, stratify: bool | None, present: Any = None) -> Any:
+    """The groups of rows that a resampling balances: the classes, or all rows as one.
+
+    None takes y for classes unless it has fractions. Rows that are not present go apart, as -1.
+    """
+    strata = np.zeros(y.size, np.int8)
+    if stratify is not False:
+        whole: Any = True
+        if stratify is None and jnp.issubdtype(y.dtype, jnp.floating):
+            whole = (y == namespace(y).rint(y)).all()
+        if is_traced(whole) or whole:
+            strata = to_codes(y)[0].astype(np.int32) * whole
+    return strata if present is None else namespace(strata, present).where(present, strata, -1)
 
 
 @jax.tree_util.register_dataclass

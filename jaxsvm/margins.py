@@ -11,9 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm.arrays import ArrayLike
-from jaxsvm.checks import as_labels, as_numbers, blank_unless, require
+from jaxsvm.checks import as_labels, as_numbers, blank_unless, check_per_row, require
 from jaxsvm.dataset import as_matrix
-from jaxsvm.job import check_per_row
 from jaxsvm.model import Model
 
 

@@ -1,13 +1,13 @@
 """How a fit ended, and what to do about it."""
 
 import enum
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
 from jaxsvm.arrays import as_array, is_traced
+from jaxsvm.checks import warn_caller
 
 
 class Status(enum.IntEnum):
@@ -73,4 +73,4 @@ def warn_unless_converged(info: FitInfo) -> None:
         fits = "The fit" if status.size == 1 else f"{failed.sum()} of {status.size} fits"
         limit = failure in (Status.STEP_LIMIT, Status.PRECISION_LIMIT)
         cause = failure.label + (f", gap {gap[failed].max():.2g}" if limit else "")
-        warnings.warn(f"{fits} did not converge ({cause}): {remedy}.", ConvergenceWarning, 3)
+        warn_caller(ConvergenceWarning(f"{fits} did not converge ({cause}): {remedy}."))

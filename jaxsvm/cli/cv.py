@@ -17,6 +17,10 @@ from jaxsvm.selection.scoring import UndefinedMetricWarning
 from jaxsvm.selection.search import DEFAULT_C, best_candidate
 from jaxsvm.status import REMEDIES, ConvergenceWarning, Status
 
+METRICS = [name for name, metric in BY_NAME.items() if metric.takes == "labels"] + [
+    "roc_auc",
+    "pr_auc",
+]
 HEADINGS = {"roc_auc": "ROC AUC", "pr_auc": "PR AUC", "f_score": "F", "mcc": "MCC"}
 
 
@@ -68,7 +72,7 @@ def add_parser(commands: Any) -> None:
         "--metric",
         default="accuracy",
         metavar="NAME",
-        choices=[name for name, metric in BY_NAME.items() if metric.takes in ("scores", "labels")],
+        choices=METRICS,
         help="what chooses C: %(choices)s (default: %(default)s)",
     )
     add(

@@ -17,24 +17,80 @@ from jaxsvm.metrics.classification import (
     specificity,
     true_positive_rate,
 )
+from jaxsvm.metrics.curves import (
+    OperatingPoint,
+    PrCurve,
+    RocCurve,
+    best_f_threshold,
+    least_cost_threshold,
+    pr_curve,
+    roc_curve,
+    threshold_at_fpr,
+    threshold_at_precision,
+)
+from jaxsvm.metrics.inference import (
+    Comparison,
+    Interval,
+    corrected_t_test,
+    delong_interval,
+    delong_test,
+)
+from jaxsvm.metrics.probability import brier_score, log_loss
 from jaxsvm.metrics.ranking import one_vs_rest_auc, partial_auc, pr_auc, roc_auc
 from jaxsvm.metrics.registry import Metric
+from jaxsvm.metrics.regression import mae, mse, pearson, r2, rae, rmse, spearman
+from jaxsvm.metrics.resampling import Bootstrap, bootstrap
+from jaxsvm.metrics.streaming.auc import AucState, Bounded
+from jaxsvm.metrics.streaming.confusion import ConfusionState
+from jaxsvm.metrics.streaming.regression import RegressionState
+from jaxsvm.metrics.streaming.totals import merge_across, merge_all
 
 __all__ = [
+    "AucState",
+    "Bootstrap",
+    "Bounded",
+    "Comparison",
+    "ConfusionState",
+    "Interval",
     "Metric",
+    "OperatingPoint",
+    "PrCurve",
+    "RegressionState",
+    "RocCurve",
     "accuracy",
     "balanced_accuracy",
+    "best_f_threshold",
+    "bootstrap",
+    "brier_score",
     "confusion_matrix",
+    "corrected_t_test",
+    "delong_interval",
+    "delong_test",
     "f_score",
     "false_positive_rate",
+    "least_cost_threshold",
+    "log_loss",
+    "mae",
     "mcc",
+    "merge_across",
+    "merge_all",
+    "mse",
     "one_vs_rest_auc",
     "partial_auc",
+    "pearson",
     "pr_auc",
+    "pr_curve",
     "precision",
+    "r2",
+    "rae",
     "recall",
+    "rmse",
     "roc_auc",
+    "roc_curve",
     "sensitivity",
+    "spearman",
     "specificity",
+    "threshold_at_fpr",
+    "threshold_at_precision",
     "true_positive_rate",
 ]

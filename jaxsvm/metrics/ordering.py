@@ -15,6 +15,8 @@ from jax import Array, lax
 from jaxsvm.arrays import in_blocks, namespace
 
 WORD_BITS = 32
+# Up to this many scores, making integer keys takes longer than they save.
+FEW_SCORES = 4096
 
 
 class Order(NamedTuple):
@@ -48,16 +50,15 @@ def _keys(score: Any) -> Any:
     magnitude -= 1
     # As unsigned integers, the zeros are now the largest, and drop out of the minimum.
     magnitude -= xp.maximum(magnitude.view(unsigned).min().astype(signed), 0) - 1
-    magnitude = xp.maximum(magnitude, 0)
-    sign = bits >> (8 * size - 1)
-    magnitude ^= sign
-    return sign - magnitude
+    # In-place operators spare NumPy an allocation each, and are ordinary ones for JAX.
+    magnitude *= magnitude > 0
+    magnitude *= (bits < 0).astype(np.int8) * np.int8(2) - np.int8(1)
+    return magnitude
 
 
 def _ends_tie(ordered: Any) -> Any:
-    xp = namespace(ordered)
-    last = xp.ones((*ordered.shape[:-1], 1), bool)
-    return xp.concatenate([ordered[..., :-1] != ordered[..., 1:], last], axis=-1)
+    last = np.ones((*ordered.shape[:-1], 1), bool)
+    return namespace(ordered).concatenate([ordered[..., :-1] != ordered[..., 1:], last], axis=-1)
 
 
 def _order_keys(keys: Any) -> Order:
@@ -65,9 +66,8 @@ def _order_keys(keys: Any) -> Order:
         rows = lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1)
         keys, rows = lax.sort((keys, rows), num_keys=1)
         return Order(rows, _ends_tie(keys))
-    if keys.dtype.itemsize == 8:
-        rows = np.argsort(keys)
-        return Order(rows.astype(np.int32), _ends_tie(np.take_along_axis(keys, rows, -1)))
+    if keys.dtype != np.int32:
+        return Order(np.argsort(keys).astype(np.int32), _ends_tie(np.sort(keys)))
     # Sorting each key with its row in one integer is three times faster than argsort.
     packed = keys.astype(np.int64)
     packed <<= 32
@@ -80,21 +80,27 @@ def _order_keys(keys: Any) -> Order:
 
 def order_by(score: Any) -> Order:
     """The order of scores along their last axis."""
-    return _order_keys(_keys(score))
+    host_floats = namespace(score) is np and score.dtype.kind == "f"
+    as_floats = host_floats and (score.dtype.itemsize == 8 or score.size <= FEW_SCORES)
+    return _order_keys(-score if as_floats else _keys(score))
 
 
 def _pack_labels(positive: Any, keys: Any) -> tuple[Any, Any]:
     """Each key with its label as the lowest bit, and whether the keys had that bit to spare."""
+    xp = namespace(positive, keys)
     low, high = keys.min(), keys.max()
     middle = (low >> 1) + (high >> 1)
     fits = (high >> 1) - (low >> 1) < np.iinfo(keys.dtype).max // 2 - 2
-    packed = keys - middle
+    packed = xp.broadcast_to(keys, np.broadcast_shapes(keys.shape, positive.shape)) - middle
     packed <<= 1
-    return packed | positive, fits
+    packed |= positive
+    return packed, fits
 
 
 def _unpack_labels(packed: Any) -> tuple[Any, Any]:
-    return (packed.astype(np.int8) & 1).astype(bool), _ends_tie(packed >> 1)
+    positive = (packed.astype(np.int8) & 1).astype(bool)
+    packed >>= 1
+    return positive, _ends_tie(packed)
 
 
 def _gather_labels(positive: Any, keys: Any) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ from jaxsvm.arrays import ArrayLike, namespace, row_sum
 from jaxsvm.checks import as_numbers, blank_unless, check_fraction, choose
 from jaxsvm.metrics.counts import average_classes
 from jaxsvm.metrics.inputs import check_class_scores, check_not_nan
-from jaxsvm.metrics.sums import mean
+from jaxsvm.metrics.sums import divide, mean
 from jaxsvm.metrics.sweep import Ranked, Sweep, check_scores, rank, summarise
 
 
@@ -19,18 +19,22 @@ def _previous(totals: Array) -> Array:
     return jnp.pad(totals[:-1], (1, 0))
 
 
+def _average_over(totals: Array, heights: Array) -> Array:
+    """The mean of heights in [0, 1], each weighted by a rise in a running total."""
+    rises = (totals - _previous(totals)).astype(heights.dtype)
+    return jnp.clip(row_sum(rises * heights) / row_sum(rises), 0, 1)
+
+
 def roc_area(sweep: Sweep) -> Array:
     """The area under a sweep's ROC curve, by trapezoids."""
     hits, alarms = sweep
-    height = hits / hits[-1] + _previous(hits) / hits[-1]
-    return row_sum((alarms - _previous(alarms)) * height) / alarms[-1] / 2
+    return _average_over(alarms, (divide(hits, hits[-1]) + divide(_previous(hits), hits[-1])) / 2)
 
 
 def pr_area(sweep: Sweep) -> Array:
     """The area under a sweep's precision-recall curve, by steps."""
     hits, alarms = sweep
-    precision = hits / jnp.where(hits > 0, hits + alarms, 1)
-    return row_sum((hits - _previous(hits)) * precision) / hits[-1]
+    return _average_over(hits, hits / jnp.where(hits > 0, hits + alarms, 1))
 
 
 def _roc_auc(ranked: Ranked) -> Array:
@@ -42,8 +46,7 @@ def _pr_auc(ranked: Ranked) -> Array:
 
 
 def _partial_auc(ranked: Ranked, max_fpr: Array, standardize: Array) -> Array:
-    hits, alarms = Sweep.of(ranked)
-    tpr, fpr = hits / hits[-1], alarms / alarms[-1]
+    tpr, fpr = Sweep.of(ranked).rates()
     width = fpr - _previous(fpr)
     kept = jnp.minimum(fpr, max_fpr) - jnp.minimum(_previous(fpr), max_fpr)
     rise = (tpr - _previous(tpr)) * kept / jnp.where(width == 0, 1, width)
@@ -90,7 +93,7 @@ def partial_auc(
     score: ArrayLike,
     sample_weight: ArrayLike = None,
     *,
-    max_fpr: ArrayLike,
+    max_fpr: ArrayLike = 0.1,
     standardize: bool = True,
     pos_label: Any = None,
 ) -> Array:

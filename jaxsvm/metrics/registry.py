@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from jaxsvm.metrics import classification, ranking
+from jaxsvm.metrics import classification, probability, ranking, regression
 
 
 class Metric(NamedTuple):
@@ -37,6 +37,17 @@ BY_NAME: dict[str, Metric] = {
     "mcc": Metric(classification.mcc, "labels"),
     "roc_auc": Metric(ranking.roc_auc),
     "pr_auc": Metric(ranking.pr_auc),
+    "partial_auc": Metric(ranking.partial_auc),
+    "one_vs_rest_auc": Metric(ranking.one_vs_rest_auc),
+    "log_loss": Metric(probability.log_loss, "probabilities", True),
+    "brier_score": Metric(probability.brier_score, "probabilities", True),
+    "mae": Metric(regression.mae, "values", True),
+    "mse": Metric(regression.mse, "values", True),
+    "rmse": Metric(regression.rmse, "values", True),
+    "rae": Metric(regression.rae, "values", True),
+    "r2": Metric(regression.r2, "values"),
+    "pearson": Metric(regression.pearson, "values"),
+    "spearman": Metric(regression.spearman, "values"),
 }
 
 

@@ -22,12 +22,21 @@ def to_unit_scale(values: Array) -> tuple[Array, Array]:
     return values / unit[..., None], unit
 
 
+def divide(values: Array, total: Array | int) -> Array:
+    """A correctly rounded quotient, so that a total over itself is exactly 1.
+
+    XLA multiplies by the reciprocal of a divisor that it can see to be shared.
+    """
+    values = values.astype(jnp.result_type(values, 1.0))
+    return values / jnp.where(jnp.isnan(values), values, jnp.asarray(total, values.dtype))
+
+
 def mean(values: Array, weight: Array | None) -> Array:
     """The weighted mean over the last axis. Rows without weight may hold anything."""
     if weight is None:
-        return row_sum(values) / values.shape[-1]
+        return divide(row_sum(values), values.shape[-1])
     weight, _ = to_unit_scale(weight)
-    return row_sum(jnp.where(weight > 0, values, 0) * weight) / row_sum(weight)
+    return divide(row_sum(jnp.where(weight > 0, values, 0) * weight), row_sum(weight))
 
 
 def bin_sums(index: Array, weight: Array | None, bins: int) -> Array:
@@ -40,11 +49,16 @@ def bin_sums(index: Array, weight: Array | None, bins: int) -> Array:
     counts = jnp.zeros(bins, jnp.int32)
     if weight is None:
         return counts.at[index].add(1)
-    # A scatter adds one row at a time, and in floats would soon round each row away. Integers
-    # carry the leading 30 bits of the total, which leaves the floats only small remainders.
-    weight, unit = to_unit_scale(weight)
-    tick = power_of_two_below(row_sum(weight)) / 2**29
-    ticks = jnp.round(weight / tick)
-    whole = counts.at[index].add(ticks.astype(jnp.int32))
-    rest = jnp.zeros(bins, weight.dtype).at[index].add(weight - ticks * tick)
-    return (whole.astype(weight.dtype) * tick + rest) * unit
+    # A scatter adds one row at a time, and in floats would soon round each row away. So integers
+    # carry the leading 30 bits of the total, twice over, and floats only what is then left.
+    rest, unit = to_unit_scale(weight)
+    parts = []
+    for _ in range(2):
+        size = jnp.maximum(row_sum(jnp.abs(rest)), jnp.finfo(rest.dtype).eps)
+        tick = power_of_two_below(size) / 2**29
+        ticks = jnp.round(rest / tick)
+        parts.append(counts.at[index].add(ticks.astype(jnp.int32)).astype(rest.dtype) * tick)
+        rest -= ticks * tick
+    # Without the barrier, XLA scatters the remainders straight onto the large totals.
+    left = lax.optimization_barrier(jnp.zeros(bins, rest.dtype).at[index].add(rest))
+    return (left + parts[1] + parts[0]) * unit

@@ -12,7 +12,7 @@ from jaxsvm.arrays import ArrayLike, map_leading, prefix_sum
 from jaxsvm.checks import Validity, as_numbers, blank_unless
 from jaxsvm.metrics.inputs import Weights, check_labels, check_not_nan, check_shapes, positive_masks
 from jaxsvm.metrics.ordering import Order, order_by, sort_labels, tie_ends
-from jaxsvm.metrics.sums import to_unit_scale
+from jaxsvm.metrics.sums import divide, to_unit_scale
 
 T = TypeVar("T")
 
@@ -52,6 +52,11 @@ class Sweep(NamedTuple):
             return cls(true_positives, end + 1 - true_positives)
         weight, _ = to_unit_scale(weight)
         return cls(*(prefix_sum(jnp.where(rows, weight, 0))[end] for rows in (positive, ~positive)))
+
+    def rates(self) -> tuple[Array, Array]:
+        """The true and the false positive rate."""
+        hits, alarms = self
+        return divide(hits, hits[-1]), divide(alarms, alarms[-1])
 
 
 def check_scores(

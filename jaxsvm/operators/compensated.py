@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-Pair = tuple[Array, Array]
+from jaxsvm.pairs import Pair, add_pairs
 
 # Rows per loop step: enough to fill the vector units, and few enough to stay in cache.
 MOST_ROWS_PER_STEP = 64
@@ -16,14 +16,6 @@ def _split(values: Array) -> Pair:
     info = jnp.finfo(values.dtype)
     head = lax.reduce_precision(values, info.nexp, (info.nmant + 1) // 2 - 1)
     return head, values - head
-
-
-def _add(a: Pair, b: Pair) -> Pair:
-    """Add two (value, error) pairs, keeping the rounding error by Knuth's two-sum."""
-    total = a[0] + b[0]
-    taken = total - a[0]
-    error = (a[0] - (total - taken)) + (b[0] - taken)
-    return total, error + a[1] + b[1]
 
 
 def compensated_pull(X: Array, dual: Array, needed: Array) -> Pair:
@@ -39,7 +31,7 @@ def compensated_pull(X: Array, dual: Array, needed: Array) -> Pair:
         beta = lax.dynamic_slice_in_dim(dual, block * rows, rows, axis=1)[..., None]
         (x_head, x_tail), (beta_head, beta_tail) = _split(x), _split(beta)
         product = x_head * beta_head, x_head * beta_tail + x_tail * beta
-        return _add(total, product), jnp.maximum(reach, jnp.where(beta != 0, jnp.abs(x), 0))
+        return add_pairs(total, product), jnp.maximum(reach, jnp.where(beta != 0, jnp.abs(x), 0))
 
     def accumulate() -> Pair:
         zeros = jnp.zeros((dual.shape[0], rows, X.shape[1]), X.dtype)
@@ -47,7 +39,7 @@ def compensated_pull(X: Array, dual: Array, needed: Array) -> Pair:
         blocks = jnp.where(needed, X.shape[0] // rows, 0)
         total, reach = lax.fori_loop(0, blocks, add_block, ((zeros, zeros), zeros))
         zero = X.dtype.type(0)
-        value, error = lax.reduce(total, (zero, zero), _add, (1,))
+        value, error = lax.reduce(total, (zero, zero), add_pairs, (1,))
         return value + error, reach.max(axis=1)
 
     skipped = jnp.zeros((dual.shape[0], X.shape[1]), X.dtype)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import einsum, prefix_sum
+from jaxsvm.arrays import einsum, prefix_sum, row_sum
 from jaxsvm.operators.compensated import compensated_pull
 
 # Rows gathered for one update of a Gram matrix. Fewer leave the product short of its peak
@@ -24,15 +24,21 @@ class DenseFeatures(NamedTuple):
     Attributes:
         X: (n, d + 1), roughly centred, with a last column of ones for the intercept.
         mean_square: (d + 1,), an estimate for each column. It sets scales, never results.
+        typical_square: The same, but hardly moved by outliers.
     """
 
     X: Array
     mean_square: Array
+    typical_square: Array
 
     @classmethod
     def of(cls, X: Array, sample: Array) -> "DenseFeatures":
         """Estimate the columns' sizes from the rows listed in `sample`."""
-        return cls(X, jnp.square(X[sample]).mean(axis=0))
+        squares = jnp.square(X[sample].T)
+        logarithms = jnp.log(jnp.where(squares > 0, squares, 1))
+        total, nonzero, logarithm = row_sum(jnp.stack([squares, jnp.sign(squares), logarithms]))
+        geometric_mean = jnp.exp(logarithm / jnp.maximum(nonzero, 1))
+        return cls(X, total / sample.size, geometric_mean * nonzero / sample.size)
 
     def scores(self, params: Array) -> Array:
         """Xw + b as (lanes, n), for `params` (lanes, d + 1) that hold w and then b."""

@@ -10,13 +10,14 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.arrays import ArrayLike, as_array, namespace, to_device
+from jaxsvm.checks import Validity
 from jaxsvm.dataset import padded_rows
 from jaxsvm.job import FitOptions, Job, check_C, prepare
+from jaxsvm.keys import Key
 from jaxsvm.lanes import Inputs, Outcome, Settings, solve_grid
 from jaxsvm.metrics.registry import Metric, Metrics, resolve_all
 from jaxsvm.selection.parts import NO_ROW, Parts, make_parts
 from jaxsvm.selection.scoring import score_folds, warn_if_undefined
-from jaxsvm.selection.splits import Key
 from jaxsvm.status import FitInfo, has_model, warn_unless_converged
 
 DEFAULT_METRICS = ("accuracy", "roc_auc")
@@ -68,12 +69,27 @@ def svm_metrics(metrics: Metrics) -> dict[str, Metric]:
     return resolved
 
 
-def split_job(job: Job, folds: int | ArrayLike, fold_count: int | None, key: Key) -> Parts:
+def split_job(
+    job: Job, folds: int | ArrayLike, fold_count: int | None, key: Key, groups: ArrayLike = None
+) -> Parts:
     """The job's parts. Rows without weight are dealt separately, so that they unbalance nothing."""
     strata = job.index
     if job.sample_weight is not None:
         strata = namespace(strata, job.sample_weight).where(job.sample_weight > 0, strata, -1)
-    return make_parts(folds, fold_count, key, strata, job.index.size)
+    return make_parts(folds, fold_count, key, strata, groups)
+
+
+def solve_folds(job: Job, C: Any, rows: Any, valid: Validity) -> tuple[Any, FitInfo]:
+    """Fit without each list of `rows` (parts, h). Returns their scores, and the proofs."""
+    # Padded like X, so that data sets of similar size share the compiled program.
+    width = rows.shape[1]
+    rows = namespace(rows).pad(
+        rows, ((0, 0), (0, padded_rows(width) - width)), constant_values=NO_ROW
+    )
+    inputs = job.inputs._replace(valid=job.inputs.valid & valid)
+    held_out, info = _solve_folds(inputs, job.settings, C, rows)
+    job.raise_if_invalid(info)
+    return as_array(held_out)[..., :width], info
 
 
 def score_decisions(
@@ -89,18 +105,11 @@ def score_decisions(
     return CrossValidation(scores, to_device(decision), to_device(parts.folds), info)
 
 
-def cross_validate_job(
-    job: Job, C: Any, parts: Parts, metrics: Mapping[str, Metric]
-) -> CrossValidation:
-    """Cross-validate prepared data for a checked C."""
-    # Padded like X, so that data sets of similar size share the compiled program.
-    width = parts.rows.shape[1]
-    padding = ((0, 0), (0, padded_rows(width) - width))
-    rows = namespace(parts.rows).pad(parts.rows, padding, constant_values=NO_ROW)
-    inputs = job.inputs._replace(valid=job.inputs.valid & parts.valid)
-    held_out, info = _solve_folds(inputs, job.settings, C, rows)
-    job.raise_if_invalid(info)
-    return score_decisions(job, parts, metrics, as_array(held_out)[..., :width], info)
+def warn_about(result: CrossValidation) -> None:
+    """Warn of fits that did not converge, and of metrics that had no value although a fit did."""
+    if result.info is not None:
+        warn_unless_converged(result.info)
+    warn_if_undefined(result.scores, True if result.info is None else has_model(result.info))
 
 
 def cross_validate(
@@ -134,8 +143,8 @@ def cross_validate(
     resolved = svm_metrics(metrics)
     job = prepare(X, y, **options)
     C = check_C(C, job.origin.dtype)
-    result = cross_validate_job(job, C, split_job(job, folds, fold_count, key), resolved)
-    assert result.info is not None
-    warn_unless_converged(result.info)
-    warn_if_undefined(result.scores, has_model(result.info))
+    parts = split_job(job, folds, fold_count, key)
+    held_out, info = solve_folds(job, C, parts.rows, parts.valid)
+    result = score_decisions(job, parts, resolved, held_out, info)
+    warn_about(result)
     return result

@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxsvm.arrays import ArrayLike, as_array, invert, is_traced, namespace
 from jaxsvm.checks import Validity, as_numbers, require
+from jaxsvm.keys import Key
 from jaxsvm.labels import distinct_labels
-from jaxsvm.selection.splits import Key, kfold
+from jaxsvm.selection.splits import kfold
 
 # Marks the unused places of a fold that is smaller than the largest.
 NO_ROW = np.iinfo(np.int32).max
@@ -40,6 +41,12 @@ class Parts(NamedTuple):
         """The held-out rows' weights, with zero on the padding."""
         real = self.rows != NO_ROW
         return real if sample_weight is None else self.gather(sample_weight) * real
+
+    def held_out_mask(self, part: int) -> Any:
+        """Which of all the rows a part leaves out."""
+        return (
+            (self.place // self.rows.shape[1] == part).reshape(-1, self.place.shape[-1]).any(axis=0)
+        )
 
     def scatter(self, held_out: Any) -> Any:
         """Predictions (..., parts, h) in row order, with NaN where a row is never held out."""
@@ -84,17 +91,19 @@ def _number_folds(folds: Any, fold_count: int | None) -> tuple[Any, int, Validit
 
 
 def make_parts(
-    folds: int | ArrayLike, fold_count: int | None, key: Key, strata: Any, rows: int
+    folds: int | ArrayLike, fold_count: int | None, key: Key, strata: Any, groups: ArrayLike = None
 ) -> Parts:
     """Parts from a number of folds, from fold numbers, or from a mask of test rows.
 
-    `strata` (n,) are the classes that drawn folds balance, or None.
+    Folds that are drawn here balance the `strata` (n,), and keep any `groups` (n,) whole.
     """
     valid: Validity = True
     sizes: list[int] | None = None
+    rows = strata.size
+    if np.ndim(folds) == 0 and groups is not None:
+        folds, fold_count = kfold(key, strata, folds, groups=groups), folds
     if np.ndim(folds) == 0:
-        y = np.zeros(rows, bool) if strata is None else strata
-        numbered, count = as_array(kfold(key, y, folds, stratify=strata is not None)), int(folds)
+        numbered, count = as_array(kfold(key, strata, folds)), int(folds)
         sizes = [(rows - fold + count - 1) // count for fold in range(count)]
     else:
         given = as_numbers("folds", folds)

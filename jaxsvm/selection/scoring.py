@@ -1,6 +1,5 @@
 """Score held-out predictions, fold by fold."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.arrays import is_traced, namespace, to_device
-from jaxsvm.checks import list_values
+from jaxsvm.checks import list_values, warn_caller
 from jaxsvm.metrics.registry import Metric, built_in
 from jaxsvm.selection.parts import Parts
 
@@ -76,9 +75,9 @@ def warn_if_undefined(scores: Mapping[str, Array], usable: Any) -> None:
         undefined = np.isnan(np.asarray(values)) & np.asarray(usable)
         if undefined.any():
             folds = list_values(np.nonzero(undefined)[-1], most=10)
-            warnings.warn(
-                f"{name} is undefined on folds {folds}, so its mean is NaN. A class may be missing "
-                "there: use fewer folds, or score the pooled out-of-fold predictions.",
-                UndefinedMetricWarning,
-                stacklevel=3,
+            warn_caller(
+                UndefinedMetricWarning(
+                    f"{name} is undefined on folds {folds}, so its mean is NaN. A class may be "
+                    "missing there: use fewer folds, or score the pooled predictions."
+                )
             )

@@ -8,22 +8,23 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import ArrayLike, as_array, namespace, to_device
+from jaxsvm.arrays import ArrayLike, as_array, is_traced, namespace, to_device
 from jaxsvm.checks import as_numbers, require
 from jaxsvm.fitting import fit_job
 from jaxsvm.job import FitOptions, Job, check_C, prepare
+from jaxsvm.keys import Key
 from jaxsvm.metrics.registry import Metric, MetricLike, Metrics, resolve
 from jaxsvm.model import Model
 from jaxsvm.selection.cross_validation import (
     CrossValidation,
-    cross_validate_job,
+    score_decisions,
+    solve_folds,
     split_job,
     svm_metrics,
+    warn_about,
 )
 from jaxsvm.selection.parts import Parts
-from jaxsvm.selection.scoring import warn_if_undefined
-from jaxsvm.selection.splits import Key
-from jaxsvm.status import has_model, warn_unless_converged
+from jaxsvm.status import warn_unless_converged
 
 # Ten values from 0.001 to 100, evenly spaced in the logarithm.
 DEFAULT_C = tuple(np.logspace(-3, 2, 10).tolist())
@@ -65,17 +66,21 @@ def best_candidate(means: Any, name: str, lower_is_better: bool = False) -> tupl
     return xp.argmax(defined & (merit == merit.max())), defined.any()
 
 
-def search_job(job: Job, C: Any, parts: Parts, name: str, metrics: Mapping[str, Metric]) -> Search:
-    """Search prepared data, choosing by the metric called `name`."""
-    checked = check_C(C, job.origin.dtype)
-    cv = cross_validate_job(job, checked, parts, metrics)
-    means = as_array(cv.mean(name)).ravel()
-    index, found = best_candidate(means, name, metrics[name].lower_is_better)
+def search_metrics(metric: MetricLike, others: Metrics) -> tuple[str, dict[str, Metric]]:
+    """The name of the metric that chooses, and all the metrics to report."""
+    name, chooser = resolve(metric)
+    return name, svm_metrics(others) | svm_metrics({name: chooser})
+
+
+def choose_C(
+    job: Job, C: Any, parts: Parts, name: str, metrics: Mapping[str, Metric]
+) -> tuple[CrossValidation, Any, Any]:
+    """Cross-validate prepared data. Returns the results, and the best C's index and value."""
+    held_out, info = solve_folds(job, check_C(C, job.origin.dtype), parts.rows, parts.valid)
+    cv = score_decisions(job, parts, metrics, held_out, info)
+    index, found = best_candidate(cv.mean(name), name, metrics[name].lower_is_better)
     xp = namespace(index, C)
-    best = xp.where(found, xp.asarray(C).ravel()[index], xp.nan)
-    model = fit_job(job, best.astype(checked.dtype))
-    best_params = {"C": best.item() if xp is np else best}
-    return Search(best_params, to_device(index), to_device(means[index]), model, cv, name)
+    return cv, index, xp.where(found, xp.asarray(C).ravel()[index], xp.nan)
 
 
 def grid_search(
@@ -95,13 +100,13 @@ def grid_search(
     A tie goes to the first. `metrics` are further ones to report, and the other arguments are
     those of `cross_validate`.
     """
-    name, chooser = resolve(metric)
-    resolved = svm_metrics(metrics) | svm_metrics({name: chooser})
+    name, resolved = search_metrics(metric, metrics)
     job = prepare(X, y, **options)
     parts = split_job(job, folds, fold_count, key)
-    search = search_job(job, as_numbers("C", C), parts, name, resolved)
-    assert search.cv.info is not None
-    warn_unless_converged(search.cv.info)
-    warn_unless_converged(search.model.info)
-    warn_if_undefined(search.cv.scores, has_model(search.cv.info))
-    return search
+    cv, index, best = choose_C(job, as_numbers("C", C), parts, name, resolved)
+    model = fit_job(job, best.astype(job.origin.dtype))
+    warn_about(cv)
+    warn_unless_converged(model.info)
+    means = as_array(cv.mean(name)).ravel()
+    best_params = {"C": best if is_traced(best) else best.item()}
+    return Search(best_params, to_device(index), to_device(means[index]), model, cv, name)

@@ -8,61 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.arrays import ArrayLike, as_array, invert, is_traced, namespace, to_device
-from jaxsvm.checks import as_labels, require
-from jaxsvm.labels import distinct_labels, positions
+from jaxsvm.arrays import ArrayLike, invert, is_traced, namespace, to_device
+from jaxsvm.checks import as_labels, require, whole_number
+from jaxsvm.keys import Key, scramble
+from jaxsvm.labels import to_codes
 
-# A JAX random key, an integer seed, or None for the seed 0.
-Key = Any
 # Grouped folds balance this many classes separately. Further classes share those tallies.
 BALANCED_CLASSES = 32
-
-
-def as_key(key: Key) -> Array:
-    """A key or a seed, as a JAX key."""
-    if key is None or (np.ndim(key) == 0 and not _is_typed_key(key)):
-        return jax.random.key(0 if key is None else key)
-    return key
-
-
-def _is_typed_key(key: Key) -> bool:
-    return isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-
-
-def _key_words(key: Key) -> Any:
-    if key is None or isinstance(key, int | np.integer):
-        return np.array([0, int(key or 0) % 2**32], np.uint32)
-    words = as_array(jax.random.key_data(key) if _is_typed_key(key) else key)
-    if words.dtype.kind not in "iu" or words.shape not in ((), (2,), (4,)):
-        raise ValueError("key must be one JAX random key, or an integer seed")
-    words = words.astype(np.uint32)
-    return words if words.ndim else namespace(words).stack([words * 0, words])
-
-
-def _scramble(key: Key, size: int, stream: int) -> Any:
-    """Distinct pseudo-random integers, from a keyed bijection of 0, 1, ...
-
-    It has no ties for a sort to settle, and runs alike in NumPy, where it needs no compiling.
-    """
-    words = _key_words(key)
-    values = namespace(words).arange(size, dtype=np.uint32)
-    for word in (*words, np.uint32(stream), *words):
-        # MurmurHash3's finaliser, after an offset that keeps zero from being a fixed point.
-        values = (values ^ word) + np.uint32(0x9E3779B9)
-        values = (values ^ (values >> 16)) * np.uint32(0x85EBCA6B)
-        values = (values ^ (values >> 13)) * np.uint32(0xC2B2AE35)
-        values ^= values >> 16
-    return values
-
-
-def _codes(labels: Any) -> tuple[Any, int]:
-    """Labels as 0, 1, ... in sorted order, and a bound on their number."""
-    if is_traced(labels):
-        return jnp.unique(labels, return_inverse=True, size=labels.size)[1], labels.size
-    labels = np.asarray(labels)
-    distinct = distinct_labels(labels)
-    codes = positions(distinct, labels)[0]
-    return codes.astype(np.min_scalar_type(distinct.size)), distinct.size
 
 
 def _vector(name: str, values: ArrayLike) -> Any:
@@ -76,11 +28,11 @@ def _vector(name: str, values: ArrayLike) -> Any:
 
 def _deal(key: Key, y: Any, stratify: bool, stream: int = 0) -> Any:
     """Each row's position after a shuffle that keeps every class together."""
-    noise = _scramble(key, y.size, stream)
+    noise = scramble(key, y.size, stream)
     xp = namespace(noise, y) if stratify else namespace(noise)
     order = xp.argsort(noise)
     if stratify:
-        strata = y if is_traced(y) else _codes(y)[0]
+        strata = y if is_traced(y) else to_codes(y)[0]
         order = order[xp.argsort(xp.asarray(strata)[order], stable=True)]
     return invert(order)
 
@@ -99,12 +51,6 @@ def _assign_groups(group: Array, label: Array, noise: Array, folds: int, classes
 
     fold = lax.scan(assign, jnp.zeros((folds, classes), jnp.float32), counts[order])[1]
     return fold[invert(order)][group]
-
-
-def _whole_number(name: str, value: Any, least: int) -> int:
-    if is_traced(value) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a plain integer of at least {least}, not {value!r}")
-    return int(value)
 
 
 def kfold(
@@ -131,21 +77,21 @@ def kfold(
         >>> sorted(kfold(0, ["a", "a", "a", "b", "b", "b"], 3)[:3].tolist())
         [0, 1, 2]
     """
-    y, folds = _vector("y", y), _whole_number("folds", folds, 2)
+    y, folds = _vector("y", y), whole_number("folds", folds, 2)
     if folds > y.size:
         raise ValueError(f"{folds} folds need at least as many rows, but there are {y.size}")
-    streams = range(1 if repeats is None else _whole_number("repeats", repeats, 1))
+    streams = range(1 if repeats is None else whole_number("repeats", repeats, 1))
     if groups is None:
         splits = [_deal(key, y, stratify, stream) % folds for stream in streams]
     else:
-        group, count = _codes(_vector("groups", groups))
+        group, count = to_codes(_vector("groups", groups))
         if group.shape != y.shape:
             raise ValueError(f"groups has {group.size} rows, but y has {y.size}")
         if count < folds:
             raise ValueError(f"{folds} folds need at least as many groups, but there are {count}")
-        label, classes = _codes(y) if stratify else (np.zeros(y.size, np.int32), 1)
+        label, classes = to_codes(y) if stratify else (np.zeros(y.size, np.int32), 1)
         label, classes = label % BALANCED_CLASSES, min(classes, BALANCED_CLASSES)
-        noises = [_scramble(key, count, stream) for stream in streams]
+        noises = [scramble(key, count, stream) for stream in streams]
         splits = [_assign_groups(group, label, noise, folds, classes) for noise in noises]
     return to_device(splits[0] if repeats is None else namespace(*splits).stack(splits))
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm.arrays import row_sum
+from jaxsvm.operators.cholesky import upper_cholesky
 from jaxsvm.problem import Problem
 
 # The diagonal grows by this many roundings, and by RETRY_GROWTH more after each failure.
@@ -51,7 +52,7 @@ def map_lanes(function: Callable[..., Any], *arrays: Any) -> Any:
     return jax.vmap(function)(*arrays)
 
 
-def factor_curvature(gram: Array, scale: Array, penalty: Array, active: Array) -> Array:
+def factor_curvature(gram: Array, scale: Array, penalty: Array, active: Array, roundings: float = JITTER_ROUNDINGS) -> Array:
     """One lane's upper Cholesky factor of penalty + scale·gram, made definite by jitter."""
     eps = jnp.finfo(gram.dtype).eps
     diagonal = scale * jnp.abs(jnp.diagonal(gram))
@@ -61,11 +62,10 @@ def factor_curvature(gram: Array, scale: Array, penalty: Array, active: Array) -
     def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         _, jitter, _ = state
         matrix = scale * gram + identity * (extra + jitter * diagonal)
-        # LAPACK stores by columns, so both transposes are free.
-        factor = lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
+        factor = upper_cholesky(matrix)
         return factor, jitter * RETRY_GROWTH, jnp.isnan(factor[-1, -1]) & (jitter < MOST_JITTER)
 
-    first_jitter = jnp.asarray(JITTER_ROUNDINGS * eps)
+    first_jitter = jnp.asarray(roundings * eps)
     return lax.while_loop(lambda state: state[2], attempt, (identity, first_jitter, active))[0]
 
 

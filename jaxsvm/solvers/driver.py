@@ -125,14 +125,16 @@ def solve(
 
     def block(run: _Run) -> _Run:
         steps_left = jnp.where(run.running, stopping.max_steps - run.steps, 0)
-        iterate, dual, steps = solver.advance(
-            problem, run.iterate, Request(steps_left, aim, run.anchor)
-        )
+        trust = 1 / (1 + run.idle_blocks.astype(problem.C.dtype)) ** 3
+        request = Request(steps_left, aim, trust, run.anchor)
+        iterate, dual, steps = solver.advance(problem, run.iterate, request)
         iterate = iterate._replace(residual=problem.y - problem.features.scores(iterate.params))
         above = bound_from_above(problem, iterate.params, iterate.residual, dual)
         goal = aim.at(jnp.fmin(above.value, run.above.value))
+        unseparated = jnp.isinf(problem.C) & jnp.isinf(above.value) & jnp.isinf(run.above.value)
+        insist = unseparated | (run.idle_blocks > 1)
         check = bound_from_below(
-            problem, dual, run.anchor, aim=goal, insist=run.idle_blocks > 1, active=run.running
+            problem, dual, run.anchor, aim=goal, insist=insist, active=run.running
         )
         above = select_lanes(run.running & (above.value <= run.above.value), above, run.above)
         improved = run.running & (check.bound.value > run.below.value)
@@ -148,7 +150,7 @@ def solve(
         rounding_matters = check.ill_conditioned | (gap <= GAP_ROUNDINGS * problem.eps)
         overflowed = ~jnp.isfinite(problem.squared_norm(iterate.params))
         stuck = overflowed | (rounding_matters & (idle_blocks >= PATIENCE))
-        inseparable = jnp.isinf(problem.C) & jnp.isinf(above.value) & check.hulls_touch
+        inseparable = unseparated & check.hulls_touch
         status = jnp.where(stuck, jnp.int32(Status.PRECISION_LIMIT), run.status)
         status = jnp.where(inseparable, jnp.int32(Status.NOT_SEPARABLE), status)
         finished = (gap <= goal) | (polishing_blocks > POLISHING_BLOCKS) | stuck | inseparable

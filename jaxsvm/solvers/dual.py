@@ -24,6 +24,8 @@ ADAPTATION = 5.0
 # Step sizes stay below this multiple of the largest α, and within this ratio of each other.
 MOST_STEP_SIZE = 100.0
 MOST_RATIO = 1e7
+# With no line search, a matrix that rounding has made too small would send the steps astray.
+JITTER_ROUNDINGS = 8
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Dual:
         def factor_lane(share: Array, scale: Array, penalty: Array, active: Array) -> Array:
             empty = jnp.zeros((penalty.size, penalty.size), penalty.dtype)
             gram = problem.features.add_gram(empty, jnp.where(active, share, 0))
-            return factor_curvature(gram, scale, penalty, active)
+            return factor_curvature(gram, scale, penalty, active, JITTER_ROUNDINGS)
 
         shares = iterate.memory * problem.weight
         factor = map_lanes(factor_lane, shares, iterate.step_size, problem.penalty, limit > 0)

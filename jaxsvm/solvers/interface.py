@@ -33,11 +33,14 @@ class Request(NamedTuple):
     Attributes:
         steps_left: (lanes,), zero for a lane that has finished.
         aim: The gap at which a solver may end the block early.
+        trust: (lanes,), 1 while the gap narrows, and less while it does not. A solver scales its
+            shortcuts by it.
         anchor: The last dual point checked.
     """
 
     steps_left: Array
     aim: Aim
+    trust: Array
     anchor: Anchor
 
     def gradient(self, problem: Problem, params: Array, dual: Array) -> Array:

@@ -74,7 +74,7 @@ class Newton:
             )
             dual = smoothing.slope(problem, descent.iterate)
             gap, objective = _smoothing_gap(problem, descent.iterate, dual)
-            allowed = request.aim.at(objective) * objective
+            allowed = request.trust * request.aim.at(objective) * objective
             too_smooth = gap > SMOOTHING_SHARE * allowed
             wanted = active & too_smooth & (block.steps + SETTLING_STEPS < limit)
             iterate, updated = smoothing.update_multiplier(problem, descent, dual, wanted)

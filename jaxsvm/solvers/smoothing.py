@@ -18,7 +18,7 @@ from jaxsvm.solvers.interface import Iterate
 # A line search ends when this share of the slope is left. Looser searches cost more steps than
 # they save.
 SLOPE_LEFT = 0.15
-MOST_TRIALS = 30
+INTERPOLATIONS, MOST_TRIALS = 6, 40
 MOST_EXTRAPOLATION = 10
 # σ grows by these factors after a minimisation that took 1, 2, and so on, factorisations. A
 # larger σ needs fewer minimisations, but makes each harder. Tuned on eleven public data sets.
@@ -92,8 +92,13 @@ def _next_trial(search: _Search, gain: Array) -> _Search:
     long_gain = jnp.where(over, gain, search.long_gain)
 
     share = jnp.where(short_gain > 0, -jnp.log(short_gain) / jnp.log(long_gain / short_gain), 0.5)
-    between = short * (long / short) ** jnp.clip(share, 0.1, 0.9)
-    proportional = search.length / jnp.clip(gain, 1 / MOST_EXTRAPOLATION, 1e6)
+    # Where the slope is nearly a step function interpolation crawls, so it gives way to bisection,
+    # and the search for a bracket to ever longer strides.
+    share = jnp.where(search.trials < INTERPOLATIONS, jnp.clip(share, 0.1, 0.9), 0.5)
+    between = short * (long / short) ** share
+    stride = jnp.minimum(1 + search.trials**2, MOST_EXTRAPOLATION).astype(gain.dtype)
+    shrunk, grown = jnp.clip(gain, stride, 1e6), jnp.clip(gain, 1 / MOST_EXTRAPOLATION, 1 / stride)
+    proportional = search.length / jnp.where(over, shrunk, grown)
     length = jnp.where((short > 0) & jnp.isfinite(long), between, proportional)
     done = search.done | (jnp.abs(gain - 1) <= SLOPE_LEFT) | jnp.isnan(gain)
     length = jnp.where(done, search.length, length)
@@ -134,6 +139,7 @@ def descend(
         _Search(zero + 1, zero, zero, zero + jnp.inf, zero + jnp.inf, ~moving, jnp.int32(0)),
     )
     length = jnp.where(search.done, search.length, search.short)
+    length = jnp.where(jnp.isfinite(length), length, 0)
     return Descent(moved(length), length, decrement)
 
 

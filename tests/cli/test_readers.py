@@ -42,7 +42,7 @@ def test_a_table_as_people_save_it(read, text):
 
 
 def test_gzip_and_names_that_look_like_patterns(read):
-    read("a,b\n1,2\n", "data1.csv.gz")
+    read(gzip.compress(b"a,b\n1,2\n"), "data1.csv.gz")
     assert read(gzip.compress(CSV.encode()), "data[1]*.csv.gz").X.shape == (4, 2)
 
 

@@ -1,0 +1,101 @@
+"""Nothing broadcasts into a wrong number."""
+
+import jax
+import numpy as np
+import pytest
+
+from jaxsvm import metrics
+from jaxsvm.metrics.registry import BY_NAME
+
+Y, SCORE = np.array([0, 1, 1, 0]), np.float32([0.2, 0.7, 0.4, 0.1])
+FUNCTIONS = {name: metric.function for name, metric in BY_NAME.items() if name != "one_vs_rest_auc"}
+FUNCTIONS |= {
+    name: getattr(metrics, name)
+    for name in ("confusion_matrix", "roc_curve", "pr_curve", "best_f_threshold", "delong_interval")
+}
+OF_LABELS = [name for name, metric in BY_NAME.items() if metric.takes == "labels"]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_mismatched_shapes_and_bad_weights(name):
+    function = FUNCTIONS[name]
+    for arguments in [
+        (Y, Y[:, None]),
+        (Y[:, None], Y),
+        (Y[:, None], Y[:, None]),
+        (Y, Y[:3]),
+        (Y, 1),
+        (Y[:0], Y[:0]),
+        (Y, Y, Y[:, None]),
+        (np.stack([Y] * 2), np.stack([Y] * 3)),
+    ]:
+        for call in (function, jax.jit(function)):
+            with pytest.raises(ValueError, match="shape"):
+                call(*arguments)
+    for weight in ([1, 1, -1, 1], [1, np.nan, 1, 1], [1, np.inf, 1, 1]):
+        with pytest.raises(ValueError, match="sample_weight must be finite and not negative"):
+            function(Y, Y, weight)
+    for leaf in jax.tree.leaves(jax.jit(function)(Y, Y, np.float32([1, 1, -1, 1]))):
+        assert (np.isnan(leaf) | (leaf == -1)).all()
+
+
+@pytest.mark.parametrize("name", OF_LABELS)
+def test_scores_in_place_of_labels(name):
+    for predicted in (SCORE, np.full(4, 0.7), SCORE[[0, 1, 1, 0]]):
+        with pytest.raises(ValueError, match="predicted holds scores where class labels belong"):
+            FUNCTIONS[name](Y, predicted)
+    assert np.isnan(jax.jit(FUNCTIONS[name])(Y, SCORE))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: metrics.roc_auc(SCORE, Y), "y holds scores"),
+        (lambda: metrics.roc_auc([0, 1, 2, 1], SCORE), "takes two classes"),
+        (lambda: metrics.recall(Y, 2 * Y - 1), "takes two classes"),
+        (lambda: metrics.accuracy(Y, Y.astype(str)), "both be numbers, or both be text"),
+        (lambda: metrics.accuracy([0, np.nan], [0, 1]), "NaN or infinite labels"),
+        (lambda: metrics.recall(["a", "a"], ["a", "a"]), "pass pos_label"),
+        (lambda: metrics.recall(Y, Y, average="mean"), "average must be one of"),
+        (lambda: metrics.mcc(Y, Y + 1, classes=2), "not all in classes"),
+        (lambda: metrics.mcc(np.arange(20_000), np.arange(20_000)), "the limit is 10000"),
+        (lambda: metrics.log_loss(Y, SCORE * 2), "between 0 and 1"),
+        (lambda: metrics.log_loss(Y, np.ones((4, 2))), "do not sum to 1"),
+        (lambda: metrics.log_loss(Y, np.full((4, 4), 0.25)), "column for each class, or a batch"),
+        (lambda: metrics.partial_auc(Y, SCORE, max_fpr=0), r"max_fpr must be in \(0, 1\]"),
+        (lambda: metrics.one_vs_rest_auc(list("abca"), np.ones((4, 2))), "2 columns for 3 classes"),
+    ],
+)
+def test_bad_values_name_their_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_a_third_class_under_a_trace_gives_nan():
+    assert np.isnan(jax.jit(metrics.mcc)(np.array([0, 1, 2]), np.array([0, 1, 2])))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_every_metric_lowers_without_float64(platform):
+    def everything(y, score, weight):
+        results = [
+            function(y, y if name in [*OF_LABELS, "confusion_matrix"] else score, w)
+            for name, function in FUNCTIONS.items()
+            for w in (None, weight)
+        ]
+        return results, metrics.bootstrap("roc_auc", y, score, draws=10)
+
+    exported = jax.export.export(jax.jit(everything), platforms=[platform])(
+        Y.astype(np.int32), SCORE, SCORE
+    )
+    assert "f64>" not in exported.mlir_module()
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_with_float64_enabled(name):
+    second = Y[::-1] if name in [*OF_LABELS, "confusion_matrix"] else SCORE
+    narrow = FUNCTIONS[name](Y, second, SCORE)
+    wide = jax.jit(FUNCTIONS[name])(Y, second.astype(np.float64), SCORE.astype(np.float64))
+    for a, b in zip(jax.tree.leaves(narrow), jax.tree.leaves(wide), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6)
