@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import jaxsvm
-from bench.measure import best_time, peak_bytes, resident_bytes, timed
+from bench.measure import best_time, peak_bytes, release_freed_memory, resident_bytes, timed
 
 
 def _bounds(
@@ -31,6 +31,7 @@ def run(file: Path, Cs: np.ndarray, single_Cs: np.ndarray) -> Iterator[dict[str,
 
     cold, result = timed(grid)
     warm = min(best_time(grid)[0], best_time(grid)[0]) if cold < 5 else timed(grid)[0]
+    release_freed_memory()
     compiled = resident_bytes()
     peak = peak_bytes(grid)[0]
     allowance = 3 * X.nbytes + 12 * 4 * len(y) * result.info.gap.size

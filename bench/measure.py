@@ -1,9 +1,11 @@
 """Timers, and child processes that start cold and can be stopped."""
 
 import contextlib
+import ctypes
 import importlib
 import multiprocessing
 import os
+import platform
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -34,6 +36,12 @@ def resident_bytes() -> int:
     import psutil
 
     return int(psutil.Process().memory_info().rss)
+
+
+def release_freed_memory() -> None:
+    """Hand freed memory back to the system, so that reusing it cannot hide a call's needs."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def peak_bytes(function: Callable[[], Any]) -> tuple[int, Any]:

@@ -104,7 +104,7 @@ def map_leading(function: Callable[[Any], T], vectors: Any) -> T:
     mapped = [leaf.ndim == depth and leaf.shape[0] > 1 for leaf in leaves]
     leaves = [x[0] if x.ndim == depth and x.shape[0] == 1 else x for x in leaves]
     return jax.vmap(
-        lambda *inner: map_leading(function, structure.unflatten(inner)),
+        lambda *inner: map_leading(function, jax.tree.unflatten(structure, inner)),
         in_axes=[0 if axis else None for axis in mapped],
         axis_size=None if any(mapped) else 1,
     )(*leaves)

@@ -133,7 +133,7 @@ class Labels:
 def find_classes(y: Any, present: Any) -> tuple[Labels, Any, Validity]:
     """The two classes of training labels, and each row's index in them."""
     if is_traced(y):
-        classes = jnp.stack(label_range(y, present))
+        classes: Any = jnp.stack(label_range(y, present))
         index, known = positions(classes, y)
         known = known if present is None else known | ~present
         return Labels.of(classes), index, known.all() & (classes[0] < classes[1])

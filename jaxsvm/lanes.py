@@ -35,7 +35,7 @@ class Inputs(NamedTuple):
     data: Dataset
     class_factors: Array
     stopping: Stopping
-    valid: Array
+    valid: Any
 
 
 class Settings(NamedTuple):

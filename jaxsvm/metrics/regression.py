@@ -173,7 +173,7 @@ def _pearson(
 def pearson(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The linear correlation. It is NaN if either side is constant."""
     y, predicted, weights = check_values(y, predicted, sample_weight)
-    a, b = (_shifted(*_in_range(weights, values), weights) for values in (y, predicted))
+    a, b = (_shifted(_in_range(weights, values)[0], weights) for values in (y, predicted))
     result = _quickly(_pearson, a, b, weights.values)
     explain_if_not_finite(result, y, predicted, weights)
     return blank_unless(weights.valid, result)

@@ -101,7 +101,7 @@ def make_parts(
     sizes: list[int] | None = None
     rows = strata.size
     if np.ndim(folds) == 0 and groups is not None:
-        folds, fold_count = kfold(key, strata, folds, groups=groups), folds
+        folds, fold_count = kfold(key, strata, folds, groups=groups), int(folds)
     if np.ndim(folds) == 0:
         numbered, count = as_array(kfold(key, strata, folds)), int(folds)
         sizes = [(rows - fold + count - 1) // count for fold in range(count)]

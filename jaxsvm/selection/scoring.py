@@ -23,7 +23,7 @@ def _score_each_fold(metric: Metric, parts: Parts, y: Any, predicted: Any, weigh
     xp = namespace(y, predicted, weight)
     lanes = predicted.reshape(-1, *predicted.shape[-2:])
     columns = []
-    for part, size in enumerate(parts.sizes or [None] * y.shape[0]):  # type: ignore[list-item]
+    for part, size in enumerate(parts.sizes or [None] * y.shape[0]):
         keywords = {} if weight is None else {"sample_weight": weight[part, :size]}
 
         def score(one: Any, truth: Any = y[part, :size], keywords: Any = keywords) -> Any:

@@ -52,7 +52,9 @@ def map_lanes(function: Callable[..., Any], *arrays: Any) -> Any:
     return jax.vmap(function)(*arrays)
 
 
-def factor_curvature(gram: Array, scale: Array, penalty: Array, active: Array, roundings: float = JITTER_ROUNDINGS) -> Array:
+def factor_curvature(
+    gram: Array, scale: Array, penalty: Array, active: Array, roundings: float = JITTER_ROUNDINGS
+) -> Array:
     """One lane's upper Cholesky factor of penalty + scale·gram, made definite by jitter."""
     eps = jnp.finfo(gram.dtype).eps
     diagonal = scale * jnp.abs(jnp.diagonal(gram))
@@ -98,7 +100,7 @@ def factor_margin(
     kept = held.rows & ~rebuild[:, None]
     change = jnp.where(rows == kept, 0, jnp.where(rows, problem.weight, -problem.weight))
 
-    def update(gram: Array, rebuild: Array, change: Array, *rest: Array) -> tuple[Array, Array]:
+    def update(gram: Array, rebuild: Array, change: Array, *rest: Any) -> tuple[Array, Array]:
         gram = problem.features.add_gram(jnp.where(rebuild, 0, gram), change)
         return gram, factor_curvature(gram, *rest)
 

@@ -43,7 +43,7 @@ def _histogram(positive: Array, score: Array, weight: Array | None, edges: Array
     else:
         index, bins = jnp.searchsorted(edges, score, side="right"), edges.size + 1
     cells = jnp.where(positive, index + bins, index)
-    return map_leading(lambda v: bin_sums(*v, 2 * bins).reshape(2, bins), (cells, weight))
+    return map_leading(lambda v: bin_sums(v[0], v[1], 2 * bins).reshape(2, bins), (cells, weight))
 
 
 @jax.jit

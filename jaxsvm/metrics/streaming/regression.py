@@ -111,14 +111,14 @@ class RegressionState:
             origin = host_origin(side, weights) if wide else np.zeros(1, dtype)
             values.append(narrow_difference(side, origin, dtype) if wide else side.astype(dtype))
             origins.append(origin)
-        origin = _split(np.concatenate(np.broadcast_arrays(*origins), axis=-1))
+        subtracted = _split(np.concatenate(np.broadcast_arrays(*origins), axis=-1))
 
         off_target = np.zeros(1, dtype)
         if self.target_mean is not None:
             head, tail = as_array(self.target_mean)
             off_target = residual(y, head) - tail
         error = residual(y, predicted).astype(dtype)
-        means, sums = _batch_moments(tuple(values), origin, error, off_target, weights.values)
+        means, sums = _batch_moments(tuple(values), subtracted, error, off_target, weights.values)
         explain_if_not_finite(sums, y, predicted, weights)
         sums = blank_unless(weights.valid, sums)
         return self.merge(replace(self, means=means, sums=(sums, jnp.zeros_like(sums))))

@@ -62,7 +62,8 @@ def add_counts(total: Pair, counts: Array) -> Pair:
 
 def require_same(name: str, a: Any, b: Any) -> Any:
     """Require two states to have been set up alike."""
-    if jax.tree.structure(a) != jax.tree.structure(b):
+    structure: Any = jax.tree.structure(a)
+    if structure != jax.tree.structure(b):
         raise ValueError(f"The states have different {name}")
     valid = True
     for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
