@@ -64,6 +64,11 @@ def float_dtype(*arrays: Any) -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float32 if narrow else np.float64))
 
 
+def loses_digits(values: Any, dtype: np.dtype) -> bool:
+    """Whether concrete values are wider than the working precision."""
+    return on_host(values) and not np.can_cast(values.dtype, dtype)
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Zeros on a 64-byte boundary, which XLA's CPU runtime takes without a copy."""
     size = math.prod(shape) * dtype.itemsize
@@ -90,6 +95,13 @@ def invert(order: Any) -> Any:
     inverse = np.empty_like(ranks)
     inverse[order] = ranks
     return inverse
+
+
+def take_along_last(values: Any, index: Any) -> Any:
+    """Index the last axis, broadcasting the leading axes of both arrays."""
+    xp, depth = namespace(values, index), max(values.ndim, index.ndim)
+    values, index = (xp.asarray(x)[(None,) * (depth - x.ndim)] for x in (values, index))
+    return xp.take_along_axis(values, index, -1)
 
 
 def map_leading(function: Callable[[Any], T], vectors: Any) -> T:

@@ -143,6 +143,7 @@ def bound_from_below(
 
 def relative_gap(primal: Array, dual: Array) -> Array:
     """(primal - dual) / primal. It is at most 1, because β = 0 is always feasible."""
-    # Two objectives that round to the same float prove no more than this.
+    # Two objectives that round to the same float prove no more than this, and a dual value above
+    # the primal one measures rounding too.
     least = 2 * jnp.finfo(primal.dtype).eps
-    return jnp.where(jnp.isfinite(primal), jnp.clip((primal - dual) / primal, least, 1), 1)
+    return jnp.where(jnp.isfinite(primal), jnp.clip(jnp.abs(primal - dual) / primal, least, 1), 1)

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import ArrayLike, aligned_zeros, is_traced, namespace
+from jaxsvm.arrays import ArrayLike, aligned_zeros, is_traced, namespace, on_host
 from jaxsvm.checks import as_numbers
+from jaxsvm.pairs import subtract_on_device, to_pair
 
 # Rows that place the origin and estimate each column's size. Odd, so that a median is a value of
 # the data, and subtracting it leaves integers exact and a column that is mostly zero unchanged.
@@ -97,10 +98,7 @@ def _find_origin(sample: Any, dtype: np.dtype) -> Any:
     """Each column's median as (2, d): a head, and the tail that `dtype` cannot hold with it."""
     xp = namespace(sample)
     median = xp.sort(sample, axis=0)[SAMPLE_ROWS // 2]
-    median = median.astype(xp.result_type(median.dtype, dtype))
-    with np.errstate(over="ignore", invalid="ignore"):
-        head = median.astype(dtype)
-        return xp.stack([head, (median - head).astype(dtype)])
+    return xp.stack(to_pair(median, dtype))
 
 
 def centre(X: Any, origin: Any) -> Any:
@@ -110,7 +108,7 @@ def centre(X: Any, origin: Any) -> Any:
     """
     rows, features = X.shape
     if namespace(X, origin) is jnp:
-        centred = jnp.asarray(X).astype(origin.dtype) - origin[0] - origin[1]
+        centred = subtract_on_device(X, origin[0], origin.dtype) - origin[1]
         centred = jnp.pad(centred, ((0, padded_rows(rows) - rows), (0, 0)))
         return jnp.pad(centred, ((0, 0), (0, 1)), constant_values=1)
     head, tail = np.asarray(origin)
@@ -132,7 +130,8 @@ def pad_rows(values: Any, dtype: np.dtype) -> Any:
 def make_dataset(X: Any, y: Any, weight: Any, dtype: np.dtype) -> tuple[Dataset, Any]:
     """Checked arrays as a data set, and the origin that was subtracted from X."""
     sample = _sample_rows(X, weight)
-    sampled = X[sample] if not is_traced(sample) else jnp.asarray(X)[sample]
-    origin = _find_origin(sampled, dtype)
+    # X on the host is centred there, at its own precision, even if the weights are not known.
+    readable = on_host(sample) or not on_host(X)
+    origin = _find_origin(X[sample if readable else _sample_rows(X, None)], dtype)
     weight = np.ones(X.shape[0], dtype) if weight is None else weight
     return Dataset(centre(X, origin), pad_rows(y, dtype), pad_rows(weight, dtype), sample), origin

@@ -122,11 +122,11 @@ class Labels:
             return to_device(np.asarray(self.values)[np.asarray(index)])
         return jnp.asarray(self.values)[index]
 
-    def encode(self, y: ArrayLike) -> tuple[Any, Validity]:
+    def encode(self, y: ArrayLike, name: str = "y") -> tuple[Any, Validity]:
         """The index of each label, which has to be one of the classes."""
-        y, classes = as_labels("y", y), as_labels("classes", self.classes)
+        y, classes = as_labels(name, y), as_labels("classes", self.classes)
         index, known = positions(classes, y)
-        message = "y has labels that the model was not fitted on: "
+        message = f"{name} has labels that the model was not fitted on: "
         return index, require(known.all(), lambda: message + list_values(y[~known]))
 
 

@@ -45,6 +45,13 @@ def test_vmap_over_weights_shares_one_copy_of_X():
     assert "7x200x6" not in fit.lower(X, weights).as_text()
 
 
+def test_concrete_float64_keeps_its_digits_beside_traced_arguments():
+    moved = X.astype(np.float64) + 1e9
+    stacked = jax.vmap(lambda weight: jaxsvm.fit(moved, y, sample_weight=weight))(np.ones((2, 200)))
+    expected = jaxsvm.fit(X, y).decision_function(X)
+    np.testing.assert_allclose(stacked.decision_function(moved)[1], expected, atol=0.01)
+
+
 def test_vmap_over_labels():
     labels = np.stack([y, 5 - 2 * y, (X[:, 0] > 0).astype(int)])
     stacked = jax.vmap(lambda y: jaxsvm.fit(X, y))(labels)

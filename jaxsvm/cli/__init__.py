@@ -1,6 +1,7 @@
 """The `jaxsvm` command."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -17,12 +18,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"jaxsvm {__version__}")
     cv.add_parser(parser.add_subparsers(required=True, metavar="COMMAND"))
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(options.run(options))
     except KeyboardInterrupt:
         return INTERRUPTED
     except ModuleNotFoundError as error:
         cause = f"{error.name} is missing: {INSTALL_HINT}"
+    except MemoryError:
+        cause = "the data does not fit in memory"
     except (ValueError, OSError) as error:
         cause = str(error)
     print(f"jaxsvm: {cv.printable(cause)}", file=sys.stderr)

@@ -149,6 +149,8 @@ def run(options: argparse.Namespace) -> int:
     )
     classes = _check_classes(table, name, options.folds)
     print(printable(f"{name}: {table.X.shape[0]:,} rows, {table.X.shape[1]:,} features"))
+    if table.left_out:
+        print(printable(f"left out, as empty or row numbers: {', '.join(table.left_out)}"))
     print(printable(classes), flush=True)
 
     with warnings.catch_warnings():

@@ -17,8 +17,10 @@ from jaxsvm.checks import list_values
 # X is held dense, so a sparse file is refused if that would take more than this many numbers.
 MOST_CELLS = 10**9
 # A label, then index:value pairs. One such line among the first marks the LIBSVM format.
-LIBSVM_ROW = re.compile(r"\s*[-+.\d][^\s,;:]*(\s+qid:\S+)?\s+\d+:[^\s:,;]+(\s+\S+:\S*)*\s*(#.*)?$")
+LIBSVM_ROW = re.compile(r"\s*[-+.\d][^\s,;:]*(\s+qid:\S+)?\s+\d+:[^\s:,;]+(\s|$)")
 LINES_TO_INSPECT = 1000
+# What spreadsheets and data frames call a column of row numbers. DuckDB names a blank one column0.
+ROW_NUMBERS = re.compile(r"(?i)id|index|row|unnamed: 0|column0+|c0")
 SEPARATOR = re.compile(r"[,;\t|]")
 
 
@@ -30,12 +32,14 @@ class Table(NamedTuple):
         y: (n,).
         label: The name of the label column, or None if the format has only one place for it.
         two_valued: Other columns with two distinct values, in case the label is the wrong one.
+        left_out: Columns that are empty or only number the rows.
     """
 
     X: np.ndarray
     y: np.ndarray
     label: str | None = None
     two_valued: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
 
 
 def _read_text(path: Path) -> str:
@@ -75,9 +79,9 @@ def _whole_if_possible(y: np.ndarray) -> np.ndarray:
     return y.astype(np.int64) if whole else y
 
 
-def _as_number(cell: str) -> float | None:
+def _as_number(cell: str, quotes: str = "\"'") -> float | None:
     try:
-        return float(cell.strip(" \"'"))
+        return float(cell.strip(" " + quotes))
     except ValueError:
         return None
 
@@ -89,6 +93,8 @@ def _has_header(lines: list[str]) -> bool:
     a little from the rest.
     """
     first, second = ([_as_number(c) for c in SEPARATOR.split(line)] for line in (lines * 2)[:2])
+    if len(first) > 2 and not "".join(SEPARATOR.split(lines[0])[1:]).strip():
+        raise ValueError(f"its first line looks like a title, so remove it: {lines[0][:60]!r}")
     numbers = [number for number in first if number is not None]
     if len(numbers) > 2 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
         raise ValueError("its first line may be data or column numbers: pass --header yes or no")
@@ -152,15 +158,23 @@ def _find_column(names: list[str], wanted: str) -> str:
 def _numbers(name: str, values: np.ndarray) -> np.ndarray:
     try:
         numbers = values.astype(np.float64)
-    except ValueError as error:
-        cell = str(error).partition(": ")[2]
+    except ValueError:
+        row = next(row for row, cell in enumerate(values) if _as_number(cell, quotes="") is None)
         raise ValueError(
-            f"column {name} holds {cell}, which is no number: --drop leaves a column out"
+            f"data row {row + 1}, column {name} holds {values[row]!r}, which is no number "
+            "(--label names the label column, and --drop leaves one out)"
         ) from None
     if not np.isfinite(numbers).all():
         row = np.flatnonzero(~np.isfinite(numbers))[0]
         raise ValueError(f"data row {row + 1}, column {name} is {numbers[row]}")
     return numbers
+
+
+def _says_nothing(name: str, values: np.ma.MaskedArray) -> bool:
+    """Whether a column is empty, or numbers the rows, which in a sorted file gives y away."""
+    if values.count() == 0:
+        return True
+    return bool(ROW_NUMBERS.fullmatch(name)) and np.unique(values.compressed()).size == values.size
 
 
 def _read_table(text: str, label: str | None, drop: Sequence[str], header: bool | None) -> Table:
@@ -173,11 +187,12 @@ def _read_table(text: str, label: str | None, drop: Sequence[str], header: bool 
         raise ValueError("it has no data rows")
 
     dropped = {_find_column(names, column) for column in drop}
-    kept = [name for name in names if name not in dropped]
-    if len(kept) < 2:
-        raise ValueError("--drop leaves no features")
-    label = kept[-1] if label is None else _find_column(names, label)
+    left_out = tuple(n for n in names if n not in dropped and _says_nothing(n, columns[n]))
+    kept = [name for name in names if name not in dropped and name not in left_out]
+    label = _find_column(names, label) if label is not None else (kept or names)[-1]
     features = [name for name in kept if name != label]
+    if not features:
+        raise ValueError("no column is left for the features")
     for name in (*features, label):
         if np.ma.is_masked(columns[name]):
             row = np.flatnonzero(columns[name].mask)[0]
@@ -187,7 +202,7 @@ def _read_table(text: str, label: str | None, drop: Sequence[str], header: bool 
     y = columns[label].data
     y = np.char.strip(y.astype(str)) if y.dtype == object else _whole_if_possible(y)
     two_valued = ((X.min(axis=0) == X) != (X.max(axis=0) == X)).all(axis=0)
-    return Table(X, y, label, tuple(np.array(features)[two_valued].tolist()))
+    return Table(X, y, label, tuple(np.array(features)[two_valued].tolist()), left_out)
 
 
 def read_file(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm.arrays import ArrayLike, float_dtype, map_leading
-from jaxsvm.checks import Validity, as_scalar, blank_unless, choose, require
+from jaxsvm.checks import Validity, as_scalar, blank_unless, choose, is_numeric, require
 from jaxsvm.metrics import counts
 from jaxsvm.metrics.inputs import check_labels, class_indices, positive_masks, resolve_classes
 from jaxsvm.metrics.sums import bin_sums, mean
@@ -40,12 +40,12 @@ def _table(
     arrays, weights = check_labels(sample_weight, y=y, predicted=predicted)
     if pos_label is not None and classes is not None:
         raise ValueError("Pass classes or pos_label, not both: the second class is the positive")
-    if classes is not None or not (binary or pos_label is not None):
-        found = resolve_classes(classes, arrays, weights)
-        text = found is not None and found.dtype.kind == "U"
-        classes = (
-            found if classes is not None or text or (found is not None and found.size > 2) else None
-        )
+    if classes is not None:
+        classes = resolve_classes(classes, arrays, weights)
+    elif not binary and pos_label is None:
+        seen = resolve_classes(None, arrays, weights)
+        # One or two numbers follow the rule for two classes, as they must under a trace.
+        classes = None if seen is None or (seen.size <= 2 and is_numeric(seen)) else seen
     if classes is None:
         indices, valid = positive_masks(arrays, weights, pos_label)
     else:

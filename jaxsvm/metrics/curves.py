@@ -16,13 +16,14 @@ from jaxsvm.arrays import (
     as_array,
     float_dtype,
     is_traced,
+    loses_digits,
     namespace,
     prefix_sum,
+    take_along_last,
 )
 from jaxsvm.checks import Validity, as_scalar, check_fraction, require
 from jaxsvm.metrics import counts
 from jaxsvm.metrics.classification import check_beta
-from jaxsvm.metrics.moments import loses_digits
 from jaxsvm.metrics.ordering import order_by, tie_starts
 from jaxsvm.metrics.sums import divide
 from jaxsvm.metrics.sweep import Ranked, Sweep, check_scores, summarise
@@ -107,10 +108,8 @@ def _points(ranked: Ranked) -> _Points:
 
 def _look_up(score: Any, rows: Any, slots: Any) -> Any:
     xp = namespace(score, rows)
-    score, rows = xp.asarray(score), xp.asarray(rows)
-    taken = xp.take_along_axis(
-        score.reshape((1,) * (rows.ndim - score.ndim) + score.shape), rows, -1
-    )
+    rows = xp.asarray(rows)
+    taken = take_along_last(score, rows)
     taken = taken if jnp.issubdtype(taken.dtype, jnp.floating) else taken.astype(float)
     unreached = xp.where(taken == xp.inf, xp.nan, xp.inf).astype(taken.dtype)
     return xp.where(rows >= 0, xp.where(xp.asarray(slots) == 0, unreached, taken), xp.nan)

@@ -6,10 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.arrays import ArrayLike, aligned_zeros, float_dtype, is_traced, on_host
+from jaxsvm.arrays import ArrayLike, aligned_zeros, float_dtype, is_traced, loses_digits, on_host
 from jaxsvm.checks import as_numbers, require
 from jaxsvm.metrics.inputs import Weights, check_rows
 from jaxsvm.metrics.sums import mean, power_of_two_below
+from jaxsvm.pairs import subtract_on_device
 
 
 def check_values(
@@ -28,11 +29,6 @@ def explain_if_not_finite(result: Any, y: Any, predicted: Any, weights: Weights)
         require(weights.holds(np.isfinite(values)), f"{name} has NaN or infinite values")
 
 
-def loses_digits(values: Any, dtype: np.dtype) -> bool:
-    """Whether concrete values are wider than the working precision."""
-    return on_host(values) and not np.can_cast(values.dtype, dtype)
-
-
 def narrow_difference(a: Any, b: Any, dtype: np.dtype) -> np.ndarray:
     """a - b for arrays on the host, subtracted at their own precision and then narrowed."""
     wide = np.float64 if loses_digits(a, dtype) or loses_digits(b, dtype) else dtype
@@ -46,7 +42,7 @@ def residual(y: Any, predicted: Any) -> Any:
     dtype = float_dtype(y, predicted)
     if on_host(y, predicted):
         return narrow_difference(y, predicted, dtype)
-    return jnp.asarray(y).astype(dtype) - jnp.asarray(predicted).astype(dtype)
+    return subtract_on_device(y, predicted, dtype)
 
 
 def host_origin(values: np.ndarray, weights: Weights) -> np.ndarray:

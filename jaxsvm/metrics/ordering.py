@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.arrays import in_blocks, namespace
+from jaxsvm.arrays import in_blocks, namespace, take_along_last
 
 WORD_BITS = 32
 # Up to this many scores, making integer keys takes longer than they save.
@@ -85,13 +85,13 @@ def order_by(score: Any) -> Order:
     return _order_keys(-score if as_floats else _keys(score))
 
 
-def _pack_labels(positive: Any, keys: Any) -> tuple[Any, Any]:
+def _pack_labels(positive: Any, score: Any) -> tuple[Any, Any]:
     """Each key with its label as the lowest bit, and whether the keys had that bit to spare."""
-    xp = namespace(positive, keys)
-    low, high = keys.min(), keys.max()
+    packed = _keys(score)
+    low, high = packed.min(), packed.max()
     middle = (low >> 1) + (high >> 1)
-    fits = (high >> 1) - (low >> 1) < np.iinfo(keys.dtype).max // 2 - 2
-    packed = xp.broadcast_to(keys, np.broadcast_shapes(keys.shape, positive.shape)) - middle
+    fits = (high >> 1) - (low >> 1) < np.iinfo(packed.dtype).max // 2 - 2
+    packed -= middle
     packed <<= 1
     packed |= positive
     return packed, fits
@@ -103,36 +103,35 @@ def _unpack_labels(packed: Any) -> tuple[Any, Any]:
     return positive, _ends_tie(packed)
 
 
-def _gather_labels(positive: Any, keys: Any) -> tuple[Any, Any]:
-    xp = namespace(positive, keys)
-    positive, keys = xp.broadcast_arrays(positive, keys)
-    order = _order_keys(keys)
-    return xp.take_along_axis(positive, order.rows, -1), order.ends_tie
+def _gather_labels(positive: Any, score: Any) -> tuple[Any, Any]:
+    order = order_by(score)
+    return take_along_last(positive, order.rows), order.ends_tie
 
 
 @jax.jit
 def _sort_labels_on_device(positive: Array, score: Array) -> tuple[Array, Array]:
-    keys = _keys(score)
-    packed, fits = _pack_labels(positive, keys)
+    packed, fits = _pack_labels(positive, score)
     quick = _unpack_labels(lax.sort(packed))
     # A loop of at most one pass, because under vmap a cond would always run its slow branch.
     return lax.while_loop(
-        lambda state: ~state[0], lambda _: (True, _gather_labels(positive, keys)), (fits, quick)
+        lambda state: ~state[0], lambda _: (True, _gather_labels(positive, score)), (fits, quick)
     )[1]
 
 
 def sort_labels(positive: Any, score: Any) -> tuple[Any, Order]:
-    """Labels in the order of their scores: a sort of bare keys, far faster than `order_by`."""
+    """Labels in the order of their scores: a sort of bare keys, far faster than `order_by`.
+
+    `positive` has to broadcast to the shape of `score`.
+    """
     if namespace(score) is jnp or (namespace(positive) is jnp and score.dtype.itemsize <= 4):
         labels, ends_tie = _sort_labels_on_device(positive, score)
     elif namespace(positive) is jnp:
         return positive, order_by(score)
     else:
-        keys = _keys(score)
-        packed, fits = _pack_labels(positive, keys)
+        packed, fits = _pack_labels(positive, score)
         if fits:
             packed.sort()
-        labels, ends_tie = _unpack_labels(packed) if fits else _gather_labels(positive, keys)
+        labels, ends_tie = _unpack_labels(packed) if fits else _gather_labels(positive, score)
     return labels, Order(None, ends_tie)
 
 

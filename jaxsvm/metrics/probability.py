@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import ArrayLike, float_dtype, namespace, row_sum
+from jaxsvm.arrays import ArrayLike, float_dtype, loses_digits, namespace, row_sum, take_along_last
 from jaxsvm.checks import as_labels, as_numbers, blank_unless, require
 from jaxsvm.metrics.inputs import (
     Weights,
@@ -60,26 +60,12 @@ def _surprise(truth: Any, probability: Any, by_class: bool) -> Any:
     xp = namespace(truth, probability)
     if not by_class:
         return -xp.log(xp.abs(~truth - probability))
-    truth = truth.reshape((1,) * (probability.ndim - 1 - truth.ndim) + truth.shape)
-    probability = probability.reshape(
-        (1,) * (truth.ndim + 1 - probability.ndim) + probability.shape
-    )
-    return -xp.log(xp.take_along_axis(probability, truth[..., None], -1)[..., 0])
+    return -xp.log(take_along_last(probability, truth[..., None])[..., 0])
 
 
 @jax.jit(static_argnums=2)
 def _log_loss(truth: Array, probability: Array, by_class: bool, weight: Array | None) -> Array:
-    probability = probability.astype(float_dtype(probability))
-    if not by_class:
-        return mean(
-            -jnp.where(
-                truth,
-                jnp.log(jnp.where(truth, probability, 1)),
-                jnp.log1p(-jnp.where(truth, 0, probability)),
-            ),
-            weight,
-        )
-    return mean(_surprise(truth, probability, by_class), weight)
+    return mean(_surprise(truth, probability.astype(float_dtype(probability)), by_class), weight)
 
 
 _mean = jax.jit(mean)
@@ -98,7 +84,7 @@ def log_loss(
         y, probability, sample_weight, classes, pos_label
     )
     dtype = float_dtype(probability)
-    if probability.dtype.itemsize > dtype.itemsize and namespace(truth, probability) is np:
+    if loses_digits(probability, dtype) and namespace(truth) is np:
         # Narrowing first would round 1 - 1e-9 to certainty.
         with np.errstate(divide="ignore", invalid="ignore"):
             loss = _mean(_surprise(truth, probability, by_class).astype(dtype), weights.values)

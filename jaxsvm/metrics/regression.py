@@ -1,6 +1,7 @@
 """Metrics of predicted numbers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import ArrayLike, float_dtype, invert, map_leading, on_host, prefix_sum
+from jaxsvm.arrays import (
+    ArrayLike,
+    float_dtype,
+    invert,
+    loses_digits,
+    map_leading,
+    on_host,
+    prefix_sum,
+)
 from jaxsvm.checks import as_numbers, blank_unless
 from jaxsvm.metrics.inputs import Weights, check_not_nan, check_rows
 from jaxsvm.metrics.moments import (
@@ -16,14 +25,13 @@ from jaxsvm.metrics.moments import (
     check_values,
     explain_if_not_finite,
     host_origin,
-    loses_digits,
     narrow_difference,
     residual,
 )
 from jaxsvm.metrics.ordering import Order, order_by, tie_ends, tie_starts
-from jaxsvm.metrics.sums import mean, power_of_two_below, to_unit_scale
+from jaxsvm.metrics.sums import mean, to_unit_scale
 
-# Wider values are rescaled before they are narrowed if their size is outside this range.
+# Values or squares outside this range are rescaled, before float32 can lose them.
 SAFE_SIZES = 1e-20, 1e20
 # From this many values on, passes over them cost more than a second call would.
 MANY_ROWS = 20_000
@@ -43,13 +51,26 @@ def _mse(error: Array, weight: Array | None) -> Array:
     return mean(jnp.square(_present(error, weight)), weight)
 
 
-@jax.jit
-def _rmse(error: Array, weight: Array | None) -> Array:
-    error = _present(error, weight)
-    unit = power_of_two_below(jnp.maximum(error.max(axis=-1), -error.min(axis=-1)))
-    square = mean(jnp.square(error * (1 / unit)[..., None]), weight)
+def _is_safe(square: Array) -> Array:
+    return (square > SAFE_SIZES[0]) & (square < SAFE_SIZES[1])
+
+
+@jax.jit(static_argnames="careful")
+def _rmse(error: Array, weight: Array | None, careful: bool) -> tuple[Array, Array]:
+    scaled, unit = to_unit_scale(_present(error, weight)) if careful else (error, 1)
+    square = _mse(scaled, weight)
     # The root's slope is infinite at a perfect fit, where the gradient should be zero.
-    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square))) * unit
+    root = jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+    return root * unit, _is_safe(square)
+
+
+def _quickly(summary: Callable[..., tuple[Array, Array]], *arrays: Any) -> Array:
+    """Try a summary without its careful passes first, where the outcome can be looked at."""
+    if on_host(*arrays) and arrays[0].size > MANY_ROWS:
+        result, safe = summary(*arrays, careful=False)
+        if np.asarray(safe).all():
+            return result
+    return summary(*arrays, careful=True)[0]
 
 
 def _absolute(summary: Callable[..., Array], *arguments: ArrayLike) -> Array:
@@ -71,7 +92,7 @@ def mse(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> 
 
 def rmse(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The root of the mean squared error."""
-    return _absolute(_rmse, y, predicted, sample_weight)
+    return _absolute(partial(_quickly, _rmse), y, predicted, sample_weight)
 
 
 def _in_range(weights: Weights, first: Any, *rest: Any) -> list[Any]:
@@ -112,17 +133,8 @@ def _spread(values: Array, weight: Array | None, careful: bool) -> _Spread:
         _, _, scaled, unit = Deviation.of(values, weight)
         return _Spread(scaled, unit, _mse(scaled, weight), jnp.bool_(True))
     centre, square = mean(values, weight), _mse(values, weight)
-    safe = (2 * centre**2 < square) & (square > SAFE_SIZES[0]) & (square < SAFE_SIZES[1])
+    safe = (2 * centre**2 < square) & _is_safe(square)
     return _Spread(values - centre[..., None], jnp.ones_like(square), square - centre**2, safe)
-
-
-def _quickly(summary: Callable[..., tuple[Array, Array]], *arrays: Any) -> Array:
-    """Try a summary in a third of the passes, where the outcome can be looked at."""
-    if on_host(*arrays) and arrays[0].size > MANY_ROWS:
-        result, safe = summary(*arrays, careful=False)
-        if np.asarray(safe).all():
-            return result
-    return summary(*arrays, careful=True)[0]
 
 
 @jax.jit(static_argnames="careful")

@@ -10,13 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.arrays import ArrayLike, float_dtype, is_traced, namespace, on_host, prefix_sum
+from jaxsvm.arrays import (
+    ArrayLike,
+    float_dtype,
+    is_traced,
+    loses_digits,
+    namespace,
+    on_host,
+    prefix_sum,
+)
 from jaxsvm.checks import as_labels, check_fraction, whole_number
 from jaxsvm.keys import Key, as_key
 from jaxsvm.labels import distinct_labels, positions, to_strata
 from jaxsvm.metrics import ranking, regression
 from jaxsvm.metrics.inputs import Weights, check_rows
-from jaxsvm.metrics.moments import host_origin, loses_digits
+from jaxsvm.metrics.moments import host_origin
 from jaxsvm.metrics.ordering import order_by
 from jaxsvm.metrics.registry import Metric, MetricLike, built_in, resolve
 

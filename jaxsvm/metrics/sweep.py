@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxsvm.arrays import ArrayLike, map_leading, prefix_sum
@@ -78,7 +79,7 @@ def rank(positive: Any, score: Any, weight: Any) -> Ranked:
     if isinstance(score, Order):
         return Ranked(positive, weight, score)
     # Many labellings of one set of scores share a single sort.
-    if weight is None and positive.size <= score.size:
+    if weight is None and np.broadcast_shapes(positive.shape, score.shape) == score.shape:
         positive, order = sort_labels(positive, score)
         return Ranked(positive, None, order)
     return Ranked(positive, weight, order_by(score))

@@ -92,6 +92,15 @@ def solve_folds(job: Job, C: Any, rows: Any, valid: Validity) -> tuple[Any, FitI
     return as_array(held_out)[..., :width], info
 
 
+def _orient(metric: Metric, job: Job) -> tuple[Metric, Any]:
+    """A metric for y as 0 and 1, and whether its bound `pos_label` names the negative class."""
+    function = metric.function
+    if not (isinstance(function, partial) and function.keywords.get("pos_label") is not None):
+        return metric, None
+    index, _ = job.labels.encode([function.keywords["pos_label"]], "pos_label")
+    return metric._replace(function=partial(function, pos_label=1)), index[0] == 0
+
+
 def score_decisions(
     job: Job, parts: Parts, metrics: Mapping[str, Metric], held_out: Any, info: FitInfo
 ) -> CrossValidation:
@@ -99,8 +108,15 @@ def score_decisions(
     usable = has_model(info)
     xp = namespace(held_out, usable)
     finite = xp.where(usable[..., None], held_out, 0)
-    predictions = {"scores": finite, "labels": (finite > 0).astype(np.int32)}
-    scores = score_folds(metrics, parts, job.index, predictions, job.sample_weight, usable)
+    scores: dict[str, Array] = {}
+    for name, metric in metrics.items():
+        metric, flip = _orient(metric, job)
+        truth, labels, oriented = job.index, (finite > 0).astype(np.int32), finite
+        if flip is not None:
+            sign = (1 - 2 * flip).astype(finite.dtype)
+            truth, labels, oriented = truth ^ flip, labels ^ flip, sign * oriented
+        predictions = {"scores": oriented, "labels": labels}
+        scores |= score_folds({name: metric}, parts, truth, predictions, job.sample_weight, usable)
     decision = parts.scatter(xp.where(usable[..., None], held_out, xp.nan))
     return CrossValidation(scores, to_device(decision), to_device(parts.folds), info)
 

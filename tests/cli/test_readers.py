@@ -30,6 +30,8 @@ def read(tmp_path):
         CSV.replace("\n", "\n\n"),
         CSV + ",,\n",
         CSV.replace(",", ";"),
+        CSV.replace("\n", ",\n"),
+        "".join(f"{row or ''},{line}\n" for row, line in enumerate(CSV.splitlines())),
         CSV.replace(",", "\t"),
         CSV.replace(",", ", "),
         CSV.replace("cat", '"cat"'),
@@ -51,6 +53,12 @@ def test_choosing_columns(read):
     for options in ({"label": "good", "drop": ["id"]}, {"label": "2", "drop": ["-4"]}):
         table = read(text, **options)
         assert (table.X.tolist(), table.y.tolist()) == ([[0.5, 7], [1.5, 8]], [1, 0])
+
+
+def test_row_numbers_are_no_feature(read):
+    table = read("ID,a,y\n7,0.5,0\n8,0.5,1\n")
+    assert (table.X.shape, table.left_out) == ((2, 1), ("ID",))
+    assert read("ID,a,y\n7,0.5,0\n7,0.5,1\n").X.shape == (2, 2)
 
 
 def test_the_user_settles_an_ambiguous_header(read):
@@ -80,6 +88,7 @@ def test_doubles_are_read_bit_for_bit(read):
         (CSV.replace("5,6", "5,NaN"), "a.csv", "data row 3, column height is nan"),
         (CSV.replace("5,6", "5"), "a.csv", "3 cells, but this one has 2: '5,cat'"),
         ("Animals\n" + CSV, "a.csv", "this one has 1: 'Animals'"),
+        ("Animals,,\n" + CSV, "a.csv", "looks like a title"),
         ("1,?,2,0\n3,4,5,1\n", "a.csv", r"column 2 holds '\?'"),
         ("0,1,2\n3,4,1\n", "a.csv", "data or column numbers: pass --header"),
         (CSV.replace(",", ";").replace(".", ","), "a.csv", "holds '1,5'"),

@@ -123,6 +123,17 @@ def test_metrics_of_ones_own_see_only_real_rows():
     np.testing.assert_allclose(traced["mean"], result.scores["mean"], atol=5e-3)
 
 
+def test_a_positive_label_is_one_of_the_users_own():
+    named = {name: partial(getattr(metrics, name), pos_label=1) for name in ("recall", "pr_auc")}
+    result = jaxsvm.cross_validate(X, y + 1, folds=3, metrics=named)
+    rows = np.asarray(result.folds) == 0
+    truth, score = y[rows] == 0, -np.asarray(result.decision)[rows]
+    assert result.scores["recall"][0] == pytest.approx(reference.recall_score(truth, score > 0))
+    assert result.scores["pr_auc"][0] == pytest.approx(
+        reference.average_precision_score(truth, score)
+    )
+
+
 def test_holdout_repeats_and_leave_one_out():
     test = np.asarray(jaxsvm.holdout(0, y))
     result = jaxsvm.cross_validate(X, y, folds=test)

@@ -13,7 +13,7 @@ from jaxsvm.arrays import (
     as_array,
     float_dtype,
     is_traced,
-    namespace,
+    loses_digits,
     row_sum,
 )
 from jaxsvm.checks import as_scalar, blank_unless, choose
@@ -22,12 +22,11 @@ from jaxsvm.metrics.moments import (
     check_values,
     explain_if_not_finite,
     host_origin,
-    loses_digits,
     narrow_difference,
     residual,
 )
 from jaxsvm.metrics.streaming.totals import accumulate, require_same, zero_total
-from jaxsvm.pairs import Pair
+from jaxsvm.pairs import Pair, to_pair
 
 
 class _Sums(NamedTuple):
@@ -98,7 +97,7 @@ class RegressionState:
     def empty(cls, target_mean: ArrayLike = None) -> Self:
         """A new state. RAE alone needs the mean of all of y beforehand, from an earlier pass."""
         if target_mean is not None:
-            target_mean = jnp.stack(_split(as_scalar("target_mean", target_mean)))
+            target_mean = jnp.stack(to_pair(as_scalar("target_mean", target_mean), float_dtype()))
         return cls(target_mean, zero_total(2), zero_total(len(_Sums._fields)))
 
     def update(self, y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Self:
@@ -111,7 +110,7 @@ class RegressionState:
             origin = host_origin(side, weights) if wide else np.zeros(1, dtype)
             values.append(narrow_difference(side, origin, dtype) if wide else side.astype(dtype))
             origins.append(origin)
-        subtracted = _split(np.concatenate(np.broadcast_arrays(*origins), axis=-1))
+        subtracted = to_pair(np.concatenate(np.broadcast_arrays(*origins), axis=-1), dtype)
 
         off_target = np.zeros(1, dtype)
         if self.target_mean is not None:
@@ -152,9 +151,3 @@ class RegressionState:
         }
         choose("metric", metric, results)
         return results[metric]()
-
-
-def _split(values: Any) -> Pair:
-    """Values of any precision as a pair in the working one."""
-    head = values.astype(float_dtype())
-    return head, namespace(values).asarray(values - head).astype(head.dtype)
