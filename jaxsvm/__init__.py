@@ -1,6 +1,6 @@
 """Support vector machines and model evaluation in JAX, with a proof of optimality for each fit."""
 
-from jaxsvm import metrics
+from jaxsvm import kernels, metrics
 from jaxsvm.fitting import fit
 from jaxsvm.margins import (
     SupportVectors,
@@ -18,7 +18,7 @@ from jaxsvm.selection.nested import NestedCrossValidation, nested_cross_validate
 from jaxsvm.selection.own_model import cross_validate_model
 from jaxsvm.selection.scoring import UndefinedMetricWarning
 from jaxsvm.selection.search import Search, grid_search
-from jaxsvm.selection.splits import holdout, kfold, leave_one_out
+from jaxsvm.splits import holdout, kfold, leave_one_out
 from jaxsvm.status import ConvergenceWarning, FitInfo, Status
 
 __version__ = "0.1.0"
@@ -43,6 +43,7 @@ __all__ = [
     "geometric_margins",
     "grid_search",
     "holdout",
+    "kernels",
     "kfold",
     "leave_one_out",
     "metrics",

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ PREFIX_BLOCK = 32
 
 def einsum(subscripts: str, *operands: Array) -> Array:
     """`jnp.einsum` at full precision: GPUs default to TF32 and TPUs to bfloat16."""
-    return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
+    return jnp.einsum(subscripts, *operands, precision=lax.Precision.HIGHEST)
 
 
 def inner(a: Array, b: Array) -> Array:
@@ -85,6 +85,12 @@ def to_device(array: Any) -> Array:
         return jax.device_put(array)
 
 
+def even_groups(count: int, most: int) -> tuple[int, int]:
+    """The fewest equal groups of at most `most` that cover `count`, and their size."""
+    groups = -(-count // max(most, 1))
+    return groups, -(-count // groups)
+
+
 def invert(order: Any) -> Any:
     """The inverse of a permutation (n,)."""
     ranks = np.arange(order.size, dtype=np.int32)
@@ -122,6 +128,34 @@ def map_leading(function: Callable[[Any], T], vectors: Any) -> T:
     )(*leaves)
 
 
+def map_lanes(function: Callable[..., Any], *arrays: Any) -> Any:
+    """Run lanes one by one on a CPU, where each then pays only for its own rows."""
+    if arrays[0].shape[0] == 1:
+        return jax.tree.map(lambda leaf: leaf[None], function(*(array[0] for array in arrays)))
+    if jax.default_backend() == "cpu":
+        return lax.map(lambda lane: function(*lane), arrays)
+    return jax.vmap(function)(*arrays)
+
+
+@jax.custom_batching.custom_vmap
+def batch_max(value: Array) -> Array:
+    """The value, or its maximum under vmap, so that a branch on it is taken by the whole batch.
+
+    On a batched index, `switch` and `cond` would run every branch.
+    """
+    return value
+
+
+@batch_max.def_vmap
+def _batch_max_rule(size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
+    return batch_max(value.max(axis=0) if batched[0] else value), False
+
+
+def stack_trees(trees: list[T]) -> T:
+    """Stack pytrees leaf by leaf."""
+    return jax.tree.map(lambda *leaves: namespace(*leaves).stack(leaves), *trees)
+
+
 def select_lanes(take: Array, chosen: T, other: T) -> T:
     """Choose between two pytrees, lane by lane. Every leaf leads with the lane axis."""
 
@@ -147,6 +181,15 @@ def row_sum(values: Array) -> Array:
     return values.sum(axis=-1)
 
 
+def exact_sum(values: Array) -> Array:
+    """`row_sum` for terms that cancel: their leading digits are summed without rounding."""
+    # No partial sum passes this total, so multiples of its last place add exactly.
+    exponent = jnp.frexp(row_sum(jnp.abs(values)))[1] - jnp.finfo(values.dtype).nmant
+    place = jnp.ldexp(jnp.ones((), values.dtype), jnp.maximum(exponent, -100))[..., None]
+    head = jnp.round(values / place) * place
+    return row_sum(head) + row_sum(values - head)
+
+
 def prefix_sum(values: Array) -> Array:
     """The running total of a vector. That of a mask is an exact integer.
 
@@ -158,3 +201,12 @@ def prefix_sum(values: Array) -> Array:
     within = within.astype(jnp.int32) if values.dtype == bool else within
     before = jnp.pad(jnp.cumsum(within[:-1, -1]), (1, 0))
     return (within + before[:, None]).ravel()[: values.size]
+
+
+def list_rows(chosen: Array) -> tuple[Array, Array]:
+    """The indices at which a mask (n,) is set, followed by zeros, and their number."""
+    n, rank = chosen.size, prefix_sum(chosen)
+    places = jnp.where(chosen, rank - 1, n)
+    every_row = jnp.arange(n, dtype=jnp.int32)
+    listed = jnp.zeros(n + 1, jnp.int32).at[places].set(every_row, mode="promise_in_bounds")
+    return listed[:n], rank[-1]

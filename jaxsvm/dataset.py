@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.arrays import ArrayLike, aligned_zeros, is_traced, namespace, on_host
-from jaxsvm.checks import as_numbers
+from jaxsvm.checks import Validity, as_numbers, require
 from jaxsvm.pairs import subtract_on_device, to_pair
 
 # Rows that place the origin and estimate each column's size. Odd, so that a median is a value of
@@ -24,15 +24,19 @@ class Dataset(NamedTuple):
 
     Attributes:
         X: (rows, d + 1), relative to the origin, and then a column of ones.
-        y: (rows,), -1 or +1.
+        y: (rows,), each row's class as an index, or its centred target over `y_unit`.
         weight: (rows,).
         sample: The indices of a few rows that have weight.
+        size: The number of the user's rows.
+        y_unit: A power of two.
     """
 
     X: Array
     y: Array
     weight: Array
     sample: Array
+    size: Any
+    y_unit: Any
 
 
 def padded_rows(rows: int) -> int:
@@ -57,10 +61,9 @@ def require_finite(X: Any, dtype: np.dtype) -> None:
     """Name the first entry of a concrete X that is no finite number in the working precision."""
     if is_traced(X):
         return
-    X = np.asarray(X)
-    bad = np.argwhere(~(np.abs(X) <= float(np.finfo(dtype).max) / 2))
-    if bad.size:
-        row, column = bad[0]
+    X, largest = np.asarray(X), float(np.finfo(dtype).max) / 2
+    if X.size and not -largest <= X.min() <= X.max() <= largest:
+        row, column = np.argwhere(~(np.abs(X) <= largest))[0]
         value = X[row, column]
         cause = f"too large for {dtype}" if np.isfinite(value) else "not finite"
         raise ValueError(f"X[{row}, {column}] is {value}, which is {cause}")
@@ -81,7 +84,8 @@ def _shared_presence_rule(
     return _shared_presence(first_row, present.any(axis=0)), False
 
 
-def _sample_rows(X: Any, weight: Any) -> Any:
+def sample_rows(X: Any, weight: Any) -> Any:
+    """The indices of evenly spaced rows among those that have weight."""
     spacing = (np.arange(SAMPLE_ROWS) + 0.5) / SAMPLE_ROWS
     if weight is None:
         return (spacing * X.shape[0]).astype(np.int32)
@@ -101,18 +105,19 @@ def _find_origin(sample: Any, dtype: np.dtype) -> Any:
     return xp.stack(to_pair(median, dtype))
 
 
-def centre(X: Any, origin: Any) -> Any:
-    """[X - origin, 1] in the origin's precision, with more rows up to its bucket.
+def centre(X: Any, origin: Any, total: int | None = None) -> Any:
+    """[X - origin, 1] in the origin's precision, with more rows up to `total`, or to its bucket.
 
     On the host this is a single pass, which subtracts before it narrows.
     """
     rows, features = X.shape
+    total = total or padded_rows(rows)
     if namespace(X, origin) is jnp:
         centred = subtract_on_device(X, origin[0], origin.dtype) - origin[1]
-        centred = jnp.pad(centred, ((0, padded_rows(rows) - rows), (0, 0)))
+        centred = jnp.pad(centred, ((0, total - rows), (0, 0)))
         return jnp.pad(centred, ((0, 0), (0, 1)), constant_values=1)
     head, tail = np.asarray(origin)
-    centred = aligned_zeros((padded_rows(rows), features + 1), head.dtype)
+    centred = aligned_zeros((total, features + 1), head.dtype)
     centred[:, -1] = 1
     with np.errstate(over="ignore", invalid="ignore"):
         whole = head.astype(np.float64) + tail if tail.any() else head
@@ -127,11 +132,32 @@ def pad_rows(values: Any, dtype: np.dtype) -> Any:
     return xp.concatenate([values.astype(dtype), padding])
 
 
-def make_dataset(X: Any, y: Any, weight: Any, dtype: np.dtype) -> tuple[Dataset, Any]:
+def centre_targets(y: Any, weight: Any, dtype: np.dtype) -> tuple[Any, Any, Any, Validity]:
+    """Targets as (y - origin) / unit, of a size near 1. Also returns the origin and the unit."""
+    y = jax.lax.stop_gradient(y) if is_traced(y) else y
+    y = y.astype(np.float64) if on_host(y) else y.astype(dtype)
+    largest = float(np.finfo(dtype).max) ** 0.5
+    valid = require(abs(y).max() < largest, f"y must be finite, and smaller than {largest:.0e}")
+    rows = sample_rows(y, weight)
+    sample = y[rows if on_host(rows) or not on_host(y) else sample_rows(y, None)]
+    xp = namespace(y)
+    origin = xp.sort(sample)[SAMPLE_ROWS // 2]
+    spread = xp.abs(sample - origin).mean()
+    # A sample of one value says nothing of the few rows that differ from it.
+    spread = xp.where(spread > 0, spread, xp.abs(y - origin).mean())
+    unit = xp.ldexp(xp.ones_like(spread), xp.frexp(spread)[1])
+    return (y - origin) / unit, origin, unit.astype(dtype), valid
+
+
+def make_dataset(
+    X: Any, y: Any, y_unit: Any, weight: Any, dtype: np.dtype, *, centred: bool
+) -> tuple[Dataset, Any]:
     """Checked arrays as a data set, and the origin that was subtracted from X."""
-    sample = _sample_rows(X, weight)
-    # X on the host is centred there, at its own precision, even if the weights are not known.
-    readable = on_host(sample) or not on_host(X)
-    origin = _find_origin(X[sample if readable else _sample_rows(X, None)], dtype)
+    sample, origin = sample_rows(X, weight), np.zeros((2, X.shape[1]), dtype)
+    if centred:
+        # X on the host is centred there, at its own precision, even if the weights are not known.
+        readable = on_host(sample) or not on_host(X)
+        origin = _find_origin(X[sample if readable else sample_rows(X, None)], dtype)
     weight = np.ones(X.shape[0], dtype) if weight is None else weight
-    return Dataset(centre(X, origin), pad_rows(y, dtype), pad_rows(weight, dtype), sample), origin
+    rows = centre(X, origin), pad_rows(y, dtype), pad_rows(weight, dtype)
+    return Dataset(*rows, sample, np.int32(X.shape[0]), y_unit), origin

@@ -1,33 +1,53 @@
 """`fit`: from a user's arguments to lanes, and back to a model."""
 
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-from jaxsvm.arrays import ArrayLike, as_array, to_device
-from jaxsvm.job import DEFAULT_TOL, ClassWeight, Job, check_C, prepare
-from jaxsvm.lanes import Inputs, Settings, solve_grid
+from jaxsvm.arrays import ArrayLike, as_array, namespace, to_device
+from jaxsvm.job import DEFAULT_TOL, ClassWeight, Job, KernelLike, prepare
+from jaxsvm.keys import Key
+from jaxsvm.lanes.terms import Fits
 from jaxsvm.model import Model
-from jaxsvm.status import FitInfo, warn_unless_converged
+from jaxsvm.parallel import pick
+from jaxsvm.prediction import Expansion
+from jaxsvm.scaling import Scaling
+from jaxsvm.status import warn_unless_converged
 
 
-@partial(jax.jit, static_argnames="settings")
-def _fit_lanes(inputs: Inputs, settings: Settings, C: Array) -> tuple[Array, Array, Array, FitInfo]:
-    nothing_held_out = jnp.zeros((1, 0), jnp.int32)
-    lanes = solve_grid(inputs, settings, C.ravel(), nothing_held_out, lambda lane: lane.solution)
-    params, dual, info = jax.tree.map(lambda leaf: leaf.reshape(C.shape + leaf.shape[2:]), lanes)
-    return params[..., :-1], params[..., -1], dual, info
+def model_of_part(job: Job, fits: Fits, scaling: Scaling | None, part: Any) -> Model:
+    """The models that one part's fits make up."""
+    axis, n, grid = len(job.grid.shape), job.y.size, job.grid.aligned()
+    fits = jax.tree.map(lambda leaf: pick(namespace(leaf).moveaxis(leaf, axis, 0), part), fits)
+    expansion = None
+    if grid.kernel is not None:
+        shift = factor = None
+        if scaling is not None:
+            centre, square, unit = (values[:-1] for values in pick(scaling, part))
+            shift, factor = centre * unit, square**-0.5 / unit
+        rows = grid.kernel.basis(as_array(job.inputs.data.X)[:n, :-1])
+        index = job.y if job.multiclass == "one_vs_one" else None
+        expansion = Expansion(grid.kernel, rows, index, shift, factor)
+    return Model(
+        fits.coef,
+        (fits.bias + job.y_origin).astype(grid.dtype),
+        None if fits.dual is None else fits.dual[..., :n],
+        fits.info,
+        job.origin,
+        job.labels,
+        expansion,
+        fits.norm,
+        fits.sigmoids,
+        grid.epsilon,
+        job.multiclass,
+    )
 
 
-def fit_job(job: Job, C: Any) -> Model:
-    """Fit prepared data for a checked C."""
-    coef, bias, dual, info = _fit_lanes(job.inputs, job.settings, C)
-    job.raise_if_invalid(info)
-    dual = to_device(as_array(dual)[..., : job.index.size])
-    return Model(coef, bias, dual, info, job.origin, job.labels)
+def fit_job(job: Job) -> Model:
+    """Fit prepared data on all its rows."""
+    fits, scaling = job.solve(np.zeros((1, 0), np.int32), ("coef", "bias", "dual", "norm"))
+    return jax.tree.map(to_device, model_of_part(job, fits, scaling, 0))
 
 
 def fit(
@@ -35,30 +55,46 @@ def fit(
     y: ArrayLike,
     C: ArrayLike = 1.0,
     *,
-    kernel: str = "linear",
+    kernel: KernelLike = "linear",
     loss: str = "hinge",
+    epsilon: ArrayLike = None,
     sample_weight: ArrayLike = None,
     class_weight: ClassWeight = None,
     scale: str | None = None,
+    multiclass: str = "one_vs_one",
+    classes: ArrayLike = None,
+    probability: bool = False,
+    key: Key = None,
     solver: str = "auto",
     optimizer: Any = None,
     tol: ArrayLike = DEFAULT_TOL,
     max_steps: ArrayLike = None,
 ) -> Model:
-    """Minimise ½‖w‖² + C Σ weight·slack, where slack = max(0, 1 - y(w·x + b)) and b is free.
+    """Minimise ½‖w‖² + C Σ weight·slack, where slack = max(0, 1 - y f(x)) and b is free.
+
+    Arrays of C, of the kernel's parameters and of epsilon fit every combination, and the results
+    gain their axes, in that order.
 
     Args:
         X: (n, d).
-        y: (n,), any two labels. The larger is the positive class.
-        C: A positive number, `inf` for a hard margin, or an array, whose shape the results gain.
-        kernel: "linear".
-        loss: "hinge", or "squared_hinge" to square the slack.
+        y: (n,), labels, or numbers to regress on. Of two labels, the larger is the positive class.
+        C: A positive number, or `inf` for a hard margin.
+        kernel: "linear", "rbf", "poly", "sigmoid", "laplacian", "precomputed", one of
+            `jaxsvm.kernels`, or a JAX function of two rows.
+        loss: "hinge", or "epsilon_insensitive" to regress, with slack = max(0, |y - f| - epsilon).
+            "squared_hinge" and "squared_epsilon_insensitive" square the slack.
+        epsilon: For regression. The default is 0.1.
         sample_weight: (n,). A weight of 0 removes a row, and 2 repeats it.
         class_weight: A dict from label to weight, or "balanced" for equal totals in each class.
         scale: "standard" for unit variance or "minmax" for [-1, 1]. The model keeps the scaling,
             and takes rows in the units of X.
-        solver: "primal" for gradient descent through optax, "dual" for projected ascent,
-            "newton", or "auto" for the fastest.
+        multiclass: "one_vs_one" or "one_vs_rest", for more than two classes.
+        classes: The labels, or a number k for 0 to k - 1. A traced y needs them if it has more
+            than two.
+        probability: Whether to calibrate the model, for `predict_proba`.
+        key: A JAX key or an integer seed, for drawing the calibration's folds.
+        solver: "primal" for gradient descent through optax, "dual" for ascent on the dual,
+            "newton", or "auto" for the fastest. Kernels are solved in the dual.
         optimizer: Any optax optimiser, for the primal solver. The default is L-BFGS.
         tol: The relative duality gap that counts as converged.
         max_steps: The most steps for each C. The default depends on the solver.
@@ -75,19 +111,6 @@ def fit(
         >>> round(float(model.coef[0]), 3), round(float(model.intercept), 1)
         (1.0, -101.0)
     """
-    job = prepare(
-        X,
-        y,
-        kernel=kernel,
-        loss=loss,
-        sample_weight=sample_weight,
-        class_weight=class_weight,
-        scale=scale,
-        solver=solver,
-        optimizer=optimizer,
-        tol=tol,
-        max_steps=max_steps,
-    )
-    model = fit_job(job, check_C(C, job.origin.dtype))
+    model = fit_job(prepare(**locals()))
     warn_unless_converged(model.info)
     return model

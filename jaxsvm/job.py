@@ -1,52 +1,54 @@
 """From a user's arguments to checked arrays and static settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
-import jax
 import numpy as np
 
-from jaxsvm.arrays import ArrayLike, float_dtype, is_traced, namespace, to_device
+from jaxsvm import kernels
+from jaxsvm.arrays import ArrayLike, as_array, float_dtype, is_traced, namespace, to_device
 from jaxsvm.checks import (
+    Validity,
     as_labels,
     as_numbers,
     as_scalar,
     check_per_row,
     check_weights,
     choose,
-    list_values,
     require,
 )
-from jaxsvm.dataset import as_matrix, make_dataset, pad_rows, require_finite
+from jaxsvm.dataset import as_matrix, centre_targets, make_dataset, pad_rows, require_finite
+from jaxsvm.grid import Grid
+from jaxsvm.kernels import Kernel
+from jaxsvm.keys import Key, key_words
 from jaxsvm.labels import Labels, find_classes
-from jaxsvm.lanes import Inputs, Settings
-from jaxsvm.problem import LOSS_POWERS
-from jaxsvm.scaling import SCALES
+from jaxsvm.lanes.layout import solve_grid
+from jaxsvm.lanes.terms import Fits, Inputs, Settings
+from jaxsvm.multiclass import STRATEGIES, make_scheme
+from jaxsvm.problem import LOSSES
+from jaxsvm.scaling import SCALES, Scaling, default_gamma
+from jaxsvm.solvers.choice import choose_solver
 from jaxsvm.solvers.driver import Stopping
-from jaxsvm.solvers.dual import Dual
-from jaxsvm.solvers.interface import Solver
-from jaxsvm.solvers.newton import Newton
-from jaxsvm.solvers.primal import Primal
-from jaxsvm.status import FitInfo, Status
+from jaxsvm.status import REMEDIES, Status
 
-DEFAULT_TOL = 1e-3
-SOLVERS = ("auto", "newton", "primal", "dual")
-# The solvers factor a square matrix of this side, the smaller of the rows and the features.
-MOST_RANK = 20_000
-# From this side on, a factorisation costs so much that gradient steps between them pay.
-PRIMAL_RANK = 512
+DEFAULT_TOL, DEFAULT_EPSILON = 1e-3, 0.1
 
 ClassWeight = str | Mapping[Any, ArrayLike] | None
+KernelLike = str | Kernel | Callable[..., Any]
 
 
 class FitOptions(TypedDict, total=False):
     """The keywords of `fit` that `cross_validate` and `grid_search` pass on."""
 
-    kernel: str
+    kernel: KernelLike
     loss: str
+    epsilon: ArrayLike
     sample_weight: ArrayLike
     class_weight: ClassWeight
     scale: str | None
+    multiclass: str
+    classes: ArrayLike
+    probability: bool
     solver: str
     optimizer: Any
     tol: ArrayLike
@@ -54,25 +56,36 @@ class FitOptions(TypedDict, total=False):
 
 
 class Job(NamedTuple):
-    """Everything about a fit but C and the folds.
+    """Everything about a fit but the folds.
 
     Attributes:
         inputs: The arrays that the compiled program takes.
         settings: What it is compiled for.
+        grid: The parameters.
         origin: (2, d), what was subtracted from X.
-        labels: The classes.
-        index: (n,), each row's class.
+        labels: The classes, or None to regress.
+        multiclass: The strategy, or None if there are at most two classes.
+        y: (n,), each row's class as an index, or its target as given.
+        y_origin: What was subtracted from the targets.
         sample_weight: (n,) as given, or None.
         X: As given, to name a bad entry.
     """
 
     inputs: Inputs
     settings: Settings
+    grid: Grid
     origin: Any
-    labels: Labels
-    index: Any
+    labels: Labels | None
+    multiclass: str | None
+    y: Any
+    y_origin: Any
     sample_weight: Any
     X: Any
+
+    @property
+    def class_count(self) -> int:
+        """The number of classes, which is 0 for regression."""
+        return 0 if self.labels is None else self.labels.values.size
 
     def without(self, rows: Any) -> "Job":
         """The same job, with the rows of a mask (n,) removed."""
@@ -80,21 +93,23 @@ class Job(NamedTuple):
         data = self.inputs.data._replace(weight=pad_rows(weight, self.origin.dtype))
         return self._replace(inputs=self.inputs._replace(data=data), sample_weight=weight)
 
-    def raise_if_invalid(self, info: FitInfo) -> None:
-        """Look for the bad entry of X only once a fit has met one, which saves a pass over X."""
-        if not is_traced(info) and (np.asarray(info.status) == Status.INVALID_INPUT).any():
-            require_finite(self.X, self.origin.dtype)
-
-
-def check_C(C: ArrayLike, dtype: np.dtype) -> Any:
-    """C as an array of any shape, in the working precision."""
-    C = as_numbers("C", C)
-    if C.size == 0:
-        raise ValueError("C is empty")
-    with np.errstate(over="ignore"):
-        narrowed = C.astype(dtype)
-    require(narrowed > 0, lambda: f"C must be positive, not {list_values(C[~(narrowed > 0)])}")
-    return narrowed
+    def solve(
+        self, held_out: Any, keep: tuple[str, ...], valid: Validity = True
+    ) -> tuple[Fits, Scaling | None]:
+        """Run `solve_grid`, and raise for the faults of concrete input that only it comes upon."""
+        scheme = self.multiclass and make_scheme(self.multiclass, self.y, self.class_count)
+        inputs = self.inputs._replace(valid=self.inputs.valid & valid)
+        fits, scaling = solve_grid(inputs, self.settings, self.grid, held_out, scheme or None, keep)
+        if not is_traced(fits.info):
+            status = np.asarray(fits.info.status)
+            # Looking for the bad entry only now saves a pass over X.
+            if (status == Status.INVALID_INPUT).any():
+                require_finite(self.X, self.origin.dtype)
+            if (status == Status.KERNEL_OVERFLOW).any(axis=-1 if scheme else ()).all():
+                raise ValueError(
+                    f"Overflow in {self.origin.dtype}: {REMEDIES[Status.KERNEL_OVERFLOW]}"
+                )
+        return fits, scaling
 
 
 def _check_scalar(name: str, value: ArrayLike, dtype: Any) -> tuple[Any, Any]:
@@ -107,13 +122,13 @@ def _check_scalar(name: str, value: ArrayLike, dtype: Any) -> tuple[Any, Any]:
 
 
 def _class_factors(class_weight: ClassWeight, labels: Labels, dtype: np.dtype) -> Any:
-    """The weight of each class (2,), apart from balancing, which is learnt in each fold."""
+    """The weight of each class, apart from balancing, which is learnt in each fold."""
     if not isinstance(class_weight, Mapping):
         choose("class_weight, if it is no dict of labels,", class_weight, (None, "balanced"))
-        return np.ones(2, dtype)
+        return np.ones(labels.values.size, dtype)
     classes = as_labels("classes", labels.classes)
     xp = namespace(classes, *class_weight.values())
-    factors = xp.ones(2, dtype)
+    factors = xp.ones(classes.size, dtype)
     for label, factor in class_weight.items():
         match = classes == label
         require(match.any(), f"class_weight names {label!r}, which is not a label in y")
@@ -121,48 +136,82 @@ def _class_factors(class_weight: ClassWeight, labels: Labels, dtype: np.dtype) -
     return factors.astype(dtype)
 
 
-def _choose_solver(name: str, optimizer: Any, shape: tuple[int, int]) -> Solver:
-    choose("solver", name, SOLVERS)
-    if min(shape) > MOST_RANK:
-        raise ValueError(f"X is {shape[0]} x {shape[1]}: one side must be at most {MOST_RANK}")
-    if optimizer is not None:
-        if name not in ("auto", "primal"):
-            raise ValueError(f"optimizer is for solver='primal', not {name!r}")
-        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-            raise ValueError("optimizer must be an optax optimiser, such as optax.adam(0.1)")
-        return Primal(optimizer)
-    if name == "auto":
-        name = (
-            "primal" if min(shape) >= PRIMAL_RANK and jax.default_backend() == "cpu" else "newton"
-        )
-    solvers: dict[str, Solver] = {"newton": Newton(), "primal": Primal(), "dual": Dual()}
-    return solvers[name]
+def _check_classes(
+    y: Any, present: Any, classes: ArrayLike, class_weight: ClassWeight, dtype: np.dtype
+) -> tuple[Labels, Any, Any, Validity]:
+    """The classes, each row's index in them, and their weights."""
+    labels, index, valid = find_classes(y, present, classes)
+    factors = _class_factors(class_weight, labels, dtype)
+    valid &= check_weights("class_weight", factors, dtype)
+    require((factors > 0).sum() >= 2, "class_weight leaves a class with no weight, and no two with")
+    return labels, index, factors, valid
+
+
+def _check_kernel(kernel: KernelLike, shape: tuple[int, int], scale: str | None) -> Kernel | None:
+    if not callable(kernel):
+        choose("kernel, if it is no Kernel or function,", kernel, kernels.BY_NAME)
+    if isinstance(kernel, type):
+        raise ValueError(f"kernel must be an instance, such as {kernel.__name__}()")
+    if isinstance(kernel, str):
+        found = kernels.BY_NAME[kernel]
+    else:
+        found = kernel if isinstance(kernel, Kernel) else kernels.Custom(kernel)
+    if isinstance(found, kernels.Precomputed):
+        if shape[0] != shape[1]:
+            raise ValueError(f"A precomputed kernel must be square, not {shape[0]} x {shape[1]}")
+        if scale is not None:
+            raise ValueError("A precomputed kernel has no features to scale")
+    if found is not None and found.own_axes:
+        gamma = found.parameters()["gamma"]
+        if gamma is not None and as_numbers("gamma", gamma).shape[-1:] != shape[1:]:
+            raise ValueError(f"With per_feature, the last axis of gamma must have size {shape[1]}")
+    return found
+
+
+def _with_default_gamma(kernel: Kernel | None, job: Job) -> Kernel | None:
+    if kernel is None or kernel.parameters().get("gamma", 0) is not None:
+        return kernel
+    data = job.inputs.data
+    gamma = as_array(default_gamma(data.X, data.weight, job.origin, job.settings.scale))
+    if not is_traced(gamma) and not 0 < gamma < np.inf:
+        require_finite(job.X, gamma.dtype)
+        raise ValueError(f"The variance of X is out of {gamma.dtype}'s range: use scale='standard'")
+    shape = job.X.shape[1:] * kernel.own_axes
+    return kernel.with_parameters({"gamma": namespace(gamma).broadcast_to(gamma, shape)})
 
 
 def prepare(
     X: ArrayLike,
     y: ArrayLike,
+    C: ArrayLike,
+    key: Key,
     *,
-    kernel: str = "linear",
+    kernel: KernelLike = "linear",
     loss: str = "hinge",
+    epsilon: ArrayLike = None,
     sample_weight: ArrayLike = None,
     class_weight: ClassWeight = None,
     scale: str | None = None,
+    multiclass: str = "one_vs_one",
+    classes: ArrayLike = None,
+    probability: bool = False,
     solver: str = "auto",
     optimizer: Any = None,
     tol: ArrayLike = DEFAULT_TOL,
     max_steps: ArrayLike = None,
 ) -> Job:
     """Check and convert the arguments of `fit`, once."""
-    choose("kernel", kernel, ("linear",))
-    choose("loss", loss, LOSS_POWERS)
+    choose("loss", loss, LOSSES)
     choose("scale", scale, SCALES)
+    choose("multiclass", multiclass, STRATEGIES)
+    power, regression = LOSSES[loss]
     X = as_matrix(X)
     rows, dtype = X.shape[0], float_dtype(X)
-    y = check_per_row("y", as_labels("y", y), rows)
+    y = check_per_row("y", as_numbers("y", y) if regression else as_labels("y", y), rows)
     if rows < 2:
         raise ValueError(f"X has {rows} rows: a fit needs at least two")
-    method = _choose_solver(solver, optimizer, X.shape)
+    chosen = _check_kernel(kernel, X.shape, scale)
+    method = choose_solver(solver, optimizer, X.shape, linear=chosen is None)
 
     max_steps = method.default_max_steps if max_steps is None else max_steps
     tol, valid_tol = _check_scalar("tol", tol, dtype)
@@ -176,16 +225,33 @@ def prepare(
         present = sample_weight > 0
         require(present.any(), "sample_weight is zero for every row")
 
-    labels, index, valid_labels = find_classes(y, present)
-    if present is not None:
-        both = (present & (index == 0)).any() & (present & (index == 1)).any()
-        require(both, "sample_weight leaves only one class with any weight")
-    factors = _class_factors(class_weight, labels, dtype)
-    valid &= valid_labels & check_weights("class_weight", factors, dtype)
-    require(factors > 0, "class_weight leaves a class with no weight")
+    if regression:
+        if probability or class_weight is not None or classes is not None:
+            raise ValueError(f"probability, class_weight and classes are not for loss={loss!r}")
+        labels, factors, epsilon = None, None, DEFAULT_EPSILON if epsilon is None else epsilon
+        targets, y_origin, y_unit, valid_y = centre_targets(y, sample_weight, dtype)
+    else:
+        if epsilon is not None:
+            raise ValueError("epsilon is for regression: pass loss='epsilon_insensitive' too")
+        labels, y, factors, valid_y = _check_classes(y, present, classes, class_weight, dtype)
+        targets, y_origin, y_unit = y, 0, dtype.type(1)
 
-    data, origin = make_dataset(X, 2 * index - 1, sample_weight, dtype)
+    # Only a kernel that ignores the origin, or a scaling that sets its own, lets X be centred.
+    centred = chosen is None or chosen.stationary or scale is not None
+    data, origin = make_dataset(X, targets, y_unit, sample_weight, dtype, centred=centred)
+    valid &= valid_y
     valid = valid if is_traced(valid) else np.bool_(valid)
-    inputs = Inputs(data, factors, Stopping(tol, max_steps), valid)
-    settings = Settings(method, LOSS_POWERS[loss], scale, balanced=class_weight == "balanced")
-    return Job(inputs, settings, to_device(origin), labels, index, sample_weight, X)
+    words = key_words(key) if probability else None
+    job = Job(
+        Inputs(data, factors, Stopping(tol, max_steps), words, valid),
+        Settings(method, power, scale, balanced=class_weight == "balanced"),
+        Grid(C, chosen, epsilon, dtype),
+        to_device(origin),
+        labels,
+        multiclass if labels is not None and labels.values.size > 2 else None,
+        y,
+        y_origin,
+        sample_weight,
+        X,
+    )
+    return job._replace(grid=Grid.of(C, _with_default_gamma(chosen, job), epsilon, dtype))

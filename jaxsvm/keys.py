@@ -24,7 +24,7 @@ def _is_typed_key(key: Key) -> bool:
     return isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
 
 
-def _key_words(key: Key) -> Any:
+def key_words(key: Key) -> Any:
     if key is None or isinstance(key, int | np.integer):
         return np.array([0, int(key or 0) % 2**32], np.uint32)
     words = as_array(jax.random.key_data(key) if _is_typed_key(key) else key)
@@ -39,7 +39,7 @@ def scramble(key: Key, size: int, stream: int) -> Any:
 
     It has no ties for a sort to settle, and runs alike in NumPy, where it needs no compiling.
     """
-    words = _key_words(key)
+    words = key_words(key)
     values = namespace(words).arange(size, dtype=np.uint32)
     for word in (*words, np.uint32(stream), *words):
         # MurmurHash3's finaliser, after an offset that keeps zero from being a fixed point.

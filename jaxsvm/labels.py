@@ -11,6 +11,12 @@ from jax import Array
 from jaxsvm.arrays import ArrayLike, is_traced, namespace, to_device
 from jaxsvm.checks import Validity, as_labels, is_numeric, list_values, require
 
+# A confusion matrix of more classes would not fit in memory comfortably.
+MOST_CLASSES = 10_000
+# One against one takes half the square of this many machines. Above FEW_CLASSES, a class for every
+# other row is taken for a mistake.
+MOST_FITTED_CLASSES, FEW_CLASSES = 1000, 20
+
 
 def distinct_labels(*arrays: Any) -> np.ndarray:
     """The sorted distinct values of concrete arrays."""
@@ -25,6 +31,17 @@ def distinct_labels(*arrays: Any) -> np.ndarray:
             )
             return (np.flatnonzero(seen) + low).astype(np.result_type(*flat))
     return np.unique(np.concatenate([np.unique(array) for array in flat]))
+
+
+def as_classes(classes: ArrayLike) -> Any:
+    """A list of distinct labels as an array, or a number k as 0 to k - 1."""
+    count = classes if isinstance(classes, int | np.integer) else len(classes)
+    if count > MOST_CLASSES:
+        raise ValueError(f"There are {count} classes, and the limit is {MOST_CLASSES}")
+    classes = np.arange(count) if count is classes else as_labels("classes", classes)
+    if classes.ndim != 1 or (not is_traced(classes) and np.unique(classes).size < count):
+        raise ValueError("classes must be a number, or a list of distinct labels")
+    return classes
 
 
 def label_range(y: Any, present: Any = None) -> tuple[Any, Any]:
@@ -130,22 +147,38 @@ class Labels:
         return index, require(known.all(), lambda: message + list_values(y[~known]))
 
 
-def find_classes(y: Any, present: Any) -> tuple[Labels, Any, Validity]:
-    """The two classes of training labels, and each row's index in them."""
-    if is_traced(y):
-        classes: Any = jnp.stack(label_range(y, present))
-        index, known = positions(classes, y)
-        known = known if present is None else known | ~present
-        return Labels.of(classes), index, known.all() & (classes[0] < classes[1])
-
-    y = np.asarray(y)
+def _seen_classes(y: np.ndarray) -> np.ndarray:
     require(y.dtype.kind != "f" or np.isfinite(y).all(), "y has NaN or infinite labels")
     classes = distinct_labels(y)
-    if classes.size > 2 and present is not None and not is_traced(present):
-        classes = distinct_labels(y[np.asarray(present)])
     require(classes.size > 1, lambda: f"y has one class ({list_values(classes)}): a fit needs two")
+    fractions = y.dtype.kind == "f" and (classes != np.rint(classes)).any()
+    crowded = classes.size > MOST_FITTED_CLASSES or classes.size > max(y.size / 2, FEW_CLASSES)
     require(
-        classes.size == 2,
-        lambda: f"y has {classes.size} classes ({list_values(classes)}): a fit takes two",
+        classes.size == 2 or not (fractions or crowded),
+        lambda: (
+            f"y has {classes.size} classes ({list_values(classes)}) in {y.size} rows. To "
+            "regress, pass loss='epsilon_insensitive'. Classes are text or whole numbers, and at most "
+            f"{MOST_FITTED_CLASSES}"
+        ),
     )
-    return Labels.of(classes), positions(classes, y)[0], True
+    return classes
+
+
+def find_classes(y: Any, present: Any, given: ArrayLike) -> tuple[Labels, Any, Validity]:
+    """The classes of training labels, and each row's index in them."""
+    if given is not None:
+        classes = as_classes(given)
+        classes = namespace(classes).sort(classes)
+        if not 2 <= classes.size <= MOST_FITTED_CLASSES:
+            raise ValueError(f"classes must name from 2 to {MOST_FITTED_CLASSES} classes")
+    else:
+        classes = (
+            jnp.stack(label_range(y, present)) if is_traced(y) else _seen_classes(np.asarray(y))
+        )
+    index, known = positions(classes, y)
+    known = known if present is None else known | ~present
+    valid = require(known.all(), lambda: f"y has labels outside classes: {list_values(y[~known])}")
+    if given is not None or present is not None or is_traced(y):
+        least, most = label_range(index, present)
+        valid &= require(least < most, "sample_weight or y leaves only one class with any weight")
+    return Labels.of(classes), index, valid

@@ -1,7 +1,8 @@
 """A fitted model, or a grid of them, as a pytree."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -9,10 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import ArrayLike, as_array, einsum, is_traced, to_device
+from jaxsvm.arrays import ArrayLike, as_array, einsum, is_traced, namespace, to_device
+from jaxsvm.calibration import Sigmoids
 from jaxsvm.dataset import as_matrix, centre, require_finite
+from jaxsvm.kernels import Kernel
 from jaxsvm.labels import Labels
-from jaxsvm.status import FitInfo
+from jaxsvm.parallel import pick
+from jaxsvm.prediction import Expansion, Weights, score_in_blocks
+from jaxsvm.status import FitInfo, combine_machines, has_model
 
 
 @jax.jit
@@ -26,32 +31,61 @@ def _intercept(origin: Array, coef: Array, bias: Array) -> Array:
     return bias - (origin * coef[..., None, :]).sum(axis=(-2, -1))
 
 
+def to_probabilities(decision: Any, by_class: bool) -> Any:
+    """P(class), (..., n, classes), from what a calibrated model's `decision_function` gives."""
+    xp = namespace(decision)
+    if by_class:
+        return xp.exp(decision)
+    with np.errstate(invalid="ignore"):
+        return xp.exp(-xp.logaddexp(0, xp.stack([decision, -decision], axis=-1)))
+
+
+def to_class_index(decision: Any, by_class: bool) -> Any:
+    """The predicted class of each row, from what `decision_function` gives."""
+    return (decision.argmax(axis=-1) if by_class else decision > 0).astype(np.int32)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A linear classifier, f(x) = coef·x + intercept. A grid of C adds leading axes.
+    """A classifier or a regressor. A grid adds leading axes (...).
+
+    A model of more than two classes is made of machines, each of which sets one class against
+    another or against the rest. They add the next axis to `coef`, `bias` and `machine_info`.
 
     Attributes:
-        coef: (..., d), in the units of the X given.
-        bias: (...), the score at the origin.
-        dual_coef: (..., n), α·y for every training row: the feasible point behind the gap.
-        info: The proof of the fit.
+        coef: (..., d), w in the units of the X given. None for a kernel.
+        bias: (...), the score at the origin, or b for a kernel.
+        dual_coef: (..., n), α·y for every training row: the feasible point behind the gap. With
+            many classes it is (..., classes, n), or for pairs (..., classes - 1, n), which holds
+            each row's coefficient against each other class, in ascending order.
+        machine_info: The proof of each machine.
         origin: (2, d), a point amid the training data, as a head and a tail. Scores are taken
             relative to it, so they keep their digits on data far from zero.
-        labels: The classes.
+        labels: The classes, or None for a regressor.
+        expansion: The kernel and the training rows, or None for a linear model.
+        kernel_norm: (...), ‖w‖ in the kernel's feature space.
+        sigmoids: The calibration, if there is one.
+        epsilon: Half the width of a regressor's tube, which broadcasts against (...).
+        multiclass: "one_vs_one" or "one_vs_rest", or None if there is one machine.
     """
 
-    coef: Array
+    coef: Array | None
     bias: Array
     dual_coef: Array
-    info: FitInfo
+    machine_info: FitInfo
     origin: Array
-    labels: Labels
+    labels: Labels | None
+    expansion: Expansion | None = None
+    kernel_norm: Array | None = None
+    sigmoids: Sigmoids | None = None
+    epsilon: Array | None = None
+    multiclass: str | None = field(default=None, metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The leading axes: () for one model, and the shape of C for a grid."""
-        return self.bias.shape
+        """The leading axes: () for one model, and the grid's shape for a grid."""
+        return self.bias.shape[:-1] if self.multiclass else self.bias.shape
 
     @property
     def is_stacked(self) -> bool:
@@ -59,32 +93,95 @@ class Model:
         return self.origin.ndim > 2
 
     @property
+    def info(self) -> FitInfo:
+        """The proof of the fit, (...): the machines' summed objective, and their largest gap."""
+        if not self.multiclass:
+            return self.machine_info
+        return jax.tree.map(to_device, combine_machines(self.machine_info))
+
+    @property
     def classes(self) -> Any:
-        """The two labels in ascending order. The second is the positive class."""
+        """The labels in ascending order. Of two, the second is the positive class."""
+        if self.labels is None:
+            raise AttributeError("A regressor has no classes")
         return self.labels.classes
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """The kernel, with any default gamma worked out, or None for a linear model."""
+        return None if self.expansion is None else self.expansion.kernel
 
     @property
     def intercept(self) -> Array:
         """(...), b."""
-        return _intercept(self.origin, self.coef, self.bias)
+        return self.bias if self.coef is None else _intercept(self.origin, self.coef, self.bias)
+
+    def decide(self, X: Any, *, combine: bool = True) -> Any:
+        """`decision_function` without its checks, or unless `combine`, `machine_scores`."""
+        sigmoids, strategy = (self.sigmoids, self.multiclass) if combine else (None, None)
+        if self.coef is not None and not self.multiclass and sigmoids is None:
+            scores = _linear_scores(centre(X, self.origin), self.coef, self.bias)
+            scores = as_array(scores)[..., : X.shape[0]]
+        else:
+            vectors = self.dual_coef if self.coef is None else self.coef
+            weights = jax.tree.map(as_array, Weights(vectors, self.bias, sigmoids))
+            if not self.multiclass:
+                lanes = (slice(None),) * len(self.shape)
+                weights = jax.tree.map(lambda leaf: leaf[(*lanes, None)], weights)
+            classes = 0 if self.labels is None else self.labels.values.size
+            scores = score_in_blocks(X, self.origin, weights, self.expansion, strategy, classes)
+            scores = scores if self.multiclass else scores[..., 0]
+        return scores
+
+    def _score(self, X: ArrayLike, *, combine: bool) -> Array:
+        X, features = as_matrix(X), self.origin.shape[-1]
+        if X.shape[1] != features:
+            raise ValueError(f"X has {X.shape[1]} features, but the model {features}")
+        if self.is_stacked:
+            return jax.vmap(lambda model: model._score(X, combine=combine))(self)
+        scores = self.decide(X, combine=combine)
+        if not is_traced(scores):
+            self._explain_missing_scores(X, np.asarray(scores))
+        return to_device(scores)
+
+    def _explain_missing_scores(self, X: Any, scores: np.ndarray) -> None:
+        missing = ~np.isfinite(scores)
+        # A kernel can turn an infinite entry into a finite score.
+        if missing.any() or self.expansion is not None:
+            require_finite(X, self.bias.dtype)
+        if missing.any() and self.expansion and missing[np.asarray(has_model(self.info))].any():
+            raise ValueError("The kernel overflows on X, whose rows lie far from the training rows")
+
+    def machine_scores(self, X: ArrayLike) -> Array:
+        """f(x) before any voting or calibration, as (..., n), or (..., n, machines)."""
+        return self._score(X, combine=False)
 
     def decision_function(self, X: ArrayLike) -> Array:
-        """The score f(x) of each row, as (..., n)."""
-        X = as_matrix(X)
-        if X.shape[1] != self.coef.shape[-1]:
-            raise ValueError(f"X has {X.shape[1]} features, but the model {self.coef.shape[-1]}")
-        if self.is_stacked:
-            return jax.vmap(lambda model: model.decision_function(X))(self)
-        scores = _linear_scores(centre(X, self.origin), self.coef, self.bias)
-        if not is_traced(scores) and not np.isfinite(as_array(scores)).all():
-            require_finite(X, self.coef.dtype)
-        return to_device(as_array(scores)[..., : X.shape[0]])
+        """The scores that `predict` follows, as (..., n), or (..., n, classes) for many classes.
+
+        They are f(x), or for pairs the votes. A calibrated model gives the log-odds of the
+        positive class, or with many classes each one's log-probability.
+        """
+        return self._score(X, combine=True)
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """P(class | x), as (..., n, classes)."""
+        if self.sigmoids is None:
+            raise ValueError("This model is not calibrated: fit it with probability=True")
+        decision = as_array(self.decision_function(X))
+        return to_device(to_probabilities(decision, bool(self.multiclass)))
 
     def predict(self, X: ArrayLike) -> Any:
-        """The label of each row, as (..., n): the positive class where the score is above 0."""
+        """Each row's label, or its value for a regressor, as (..., n)."""
+        if self.labels is None:
+            return self.decision_function(X)
         if self.is_stacked and self.labels.names is None:
             return jax.vmap(lambda model: model.predict(X))(self)
-        return self.labels.decode((as_array(self.decision_function(X)) > 0).astype(np.int32))
+        # Scores that differ in their last place can round to equal probabilities.
+        if self.sigmoids is not None:
+            return self.labels.decode(to_class_index(as_array(self.predict_proba(X)), True))
+        decision = as_array(self.decision_function(X))
+        return self.labels.decode(to_class_index(decision, bool(self.multiclass)))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -101,19 +198,29 @@ class Model:
         """Index the leading axes."""
         if not self.shape:
             raise TypeError("A single model cannot be indexed: fit an array of C to get a grid")
-        lanes = np.arange(np.prod(self.shape)).reshape(self.shape)
-        # NumPy refuses an index out of range, where JAX would clip it.
-        chosen = jnp.asarray(lanes)[index] if is_traced(index) else lanes[index]
 
-        def take(leaf: Array, lane_axes: int) -> Array:
-            lane = chosen // int(np.prod(self.shape[lane_axes:]))
-            return jnp.reshape(leaf, (-1, *leaf.shape[lane_axes:]))[lane]
+        def take(leaf: Array, axes: int = len(self.shape), keep_shared: bool = False) -> Array:
+            """Index a leaf whose first `axes` broadcast against the leading ones."""
+            places = np.arange(math.prod(leaf.shape[:axes])).reshape(leaf.shape[:axes])
+            places = places.reshape(places.shape + (1,) * (len(self.shape) - axes))
+            # NumPy refuses an index out of range, where JAX would clip it.
+            chosen = pick(np.broadcast_to(places, self.shape), index)
+            if keep_shared and not is_traced(chosen):
+                for axis in range(chosen.ndim):
+                    first = np.take(chosen, [0], axis=axis) if chosen.size else chosen
+                    chosen = first if (chosen == first).all() else chosen
+            return to_device(pick(as_array(leaf).reshape(-1, *leaf.shape[axes:]), chosen))
 
-        own = self.coef, self.bias, self.dual_coef, self.info
-        coef, bias, dual_coef, info = jax.tree.map(lambda leaf: take(leaf, len(self.shape)), own)
-        model = replace(self, coef=coef, bias=bias, dual_coef=dual_coef, info=info)
-        if not self.is_stacked:
-            return model
-        shared = self.origin, self.labels
-        origin, labels = jax.tree.map(lambda leaf: take(leaf, self.origin.ndim - 2), shared)
-        return replace(model, origin=origin, labels=labels)
+        own = "coef", "bias", "dual_coef", "machine_info", "kernel_norm", "sigmoids"
+        taken = jax.tree.map(take, {name: getattr(self, name) for name in own})
+        kernel, epsilon = jax.tree.map(
+            lambda leaf: take(leaf, keep_shared=not self.is_stacked), (self.kernel, self.epsilon)
+        )
+        shared = self.origin, self.labels, self.expansion and self.expansion._replace(kernel=None)  # type: ignore[arg-type]
+        if self.is_stacked:
+            shared = jax.tree.map(lambda leaf: take(leaf, self.origin.ndim - 2), shared)
+        origin, labels, expansion = shared
+        expansion = expansion and expansion._replace(kernel=kernel)
+        return replace(
+            self, **taken, origin=origin, labels=labels, expansion=expansion, epsilon=epsilon
+        )

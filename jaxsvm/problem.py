@@ -1,15 +1,17 @@
 """A batch of SVM problems that share their data: losses, bounds and objectives.
 
-With f = Xw + b and β = αy, each lane solves
+With scores f = w·φ(x) + b, whose Gram matrix is K, each lane solves
 
-    primal:  minimise  ½ Σ penalty·w² + C Σ weight·slack^power
-    dual:    maximise  y·β - ½ Σ (Xᵀβ)² / penalty - ridge,  over lower ≤ β ≤ upper and Σβ = 0
+    primal:  minimise  ½‖w‖² + C Σ weight·slack^power
+    dual:    maximise  y·β - ε‖β‖₁ - ½ βᵀKβ - ridge,  over lower ≤ β ≤ upper and Σβ = 0
 
-The hinge has power 1, |β| ≤ C·weight and no ridge. The squared hinge has power 2, no upper
-bound on |β|, and the ridge Σ β² / (4 C·weight).
+To classify, y is ±1, slack = max(0, 1 - y f), ε = 0 and β has the sign of y. To regress,
+slack = max(0, |y - f| - ε) and β has either sign. Power 1 has |β| ≤ C·weight and no ridge.
+Power 2 has no bound on |β|, and the ridge Σ β² / (4 C·weight).
 """
 
 from dataclasses import dataclass, field, replace
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,29 +19,45 @@ from jax import Array
 
 from jaxsvm.arrays import inner, row_sum
 from jaxsvm.operators.dense import DenseFeatures
+from jaxsvm.operators.kernel_matrix import KernelMatrix
 
-LOSS_POWERS = {"hinge": 1, "squared_hinge": 2}
+
+class Loss(NamedTuple):
+    """The exponent of the slack, and whether y is a number to predict."""
+
+    power: int
+    regression: bool
+
+
+LOSSES = {
+    "hinge": Loss(1, regression=False),
+    "squared_hinge": Loss(2, regression=False),
+    "epsilon_insensitive": Loss(1, regression=True),
+    "squared_epsilon_insensitive": Loss(2, regression=True),
+}
+
+Features = TypeVar("Features", DenseFeatures, KernelMatrix)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Problem:
-    """Lanes that differ only in their weights, penalties and C.
+class Problem(Generic[Features]):
+    """Lanes that differ only in their weights and C.
 
     Attributes:
         features: The shared data.
-        y: (n,), -1 or +1.
+        y: (n,).
         weight: (lanes, n). Zero removes a row, and the rest average 1.
-        penalty: (lanes, d + 1). Scaling a feature by 1/s is a penalty of s². The last is 0.
         C: (lanes,).
+        epsilon: Half the width of a regression's tube, or None to classify.
         power: The exponent of the slack.
     """
 
-    features: DenseFeatures
+    features: Features
     y: Array
     weight: Array
-    penalty: Array
     C: Array
+    epsilon: Array | None
     power: int = field(metadata={"static": True})
 
     @property
@@ -47,38 +65,46 @@ class Problem:
         """The spacing of floats at 1."""
         return float(jnp.finfo(self.C.dtype).eps)
 
-    def lane(self, index: Array) -> "Problem":
-        """One lane, as a batch of one."""
-        weight, penalty, C = (x[index][None] for x in (self.weight, self.penalty, self.C))
-        return replace(self, weight=weight, penalty=penalty, C=C)
+    @property
+    def tube(self) -> Array | float:
+        """ε, which is 0 for classes."""
+        return 0.0 if self.epsilon is None else self.epsilon
 
-    def bounds(self) -> tuple[Array, Array]:
-        """The box on β."""
+    def limit(self) -> Array:
+        """The bound on |β|."""
         size = self.C[:, None] * self.weight if self.power == 1 else jnp.inf
-        size = jnp.where(self.weight > 0, size, 0).astype(self.C.dtype)
-        return jnp.where(self.y > 0, 0, -size), jnp.where(self.y > 0, size, 0)
+        return jnp.where(self.weight > 0, size, 0).astype(self.C.dtype)
 
-    def squared_norm(self, params: Array) -> Array:
-        """‖w‖² in the scaled features."""
-        return inner(self.penalty * params, params)
+    def side(self, dual: Array, residual: Array) -> Array:
+        """±1: the sign that each β has, or would take on leaving zero."""
+        if self.epsilon is None:
+            return self.y
+        return jnp.where(jnp.where(dual == 0, residual, dual) > 0, 1, -1).astype(dual.dtype)
 
-    def dual_squared_norm(self, pull: Array) -> Array:
-        """‖Xᵀβ‖² in the scaled features."""
-        return row_sum(pull[..., :-1] * (pull[..., :-1] / self.penalty[:, :-1]))
+    def bounds(self, side: Array) -> tuple[Array, Array]:
+        """The box on β on one side of zero, in which the dual is smooth."""
+        size = self.limit()
+        return jnp.where(side > 0, 0, -size), jnp.where(side > 0, size, 0)
+
+    def shortfall(self, residual: Array) -> Array:
+        """The slack before it is clipped at zero, from the residual y - f."""
+        return self.y * residual if self.epsilon is None else jnp.abs(residual) - self.epsilon
 
     def row_loss(self, shortfall: Array) -> Array:
-        """weight·slack^power, given 1 - y f."""
+        """weight·slack^power."""
         return jnp.where(self.weight > 0, self.weight * jnp.maximum(shortfall, 0) ** self.power, 0)
 
     def price(self, loss: Array) -> Array:
         """C times a total loss, where a hard margin that is kept costs nothing."""
         return jnp.where(loss == 0, 0, self.C * loss)
 
-    def row_ridge(self, dual: Array) -> Array:
-        """Each row's share of the dual's ridge."""
+    def row_cost(self, dual: Array) -> Array:
+        """Each row's share of the dual's ε‖β‖₁ and ridge."""
+        cost = jnp.zeros_like(dual) if self.epsilon is None else self.epsilon * jnp.abs(dual)
         if self.power == 1:
-            return jnp.zeros_like(dual)
-        return jnp.where(self.weight > 0, dual / (4 * self.C[:, None]) * (dual / self.weight), 0)
+            return cost
+        ridge = dual / (4 * self.C[:, None]) * (dual / self.weight)
+        return cost + jnp.where(self.weight > 0, ridge, 0)
 
     def shrinkage(self, step_size: Array) -> Array:
         """The slope of `ascend` inside the box."""
@@ -91,11 +117,49 @@ class Problem:
 
         `step_size` is (lanes, 1) or (lanes, n), and counts per unit of weight.
         """
-        moved = (dual + step_size * self.weight * residual) * self.shrinkage(step_size)
-        lower, upper = self.bounds()
-        return jnp.clip(moved, lower, upper)
+        stride = step_size * self.weight
+        moved = dual + stride * residual
+        side = self.side(moved, moved)
+        if self.epsilon is not None:
+            moved -= side * stride * self.epsilon
+        return jnp.clip(moved * self.shrinkage(step_size), *self.bounds(side))
 
     def is_free(self, dual: Array) -> Array:
-        """Whether each β lies strictly inside its box."""
-        lower, upper = self.bounds()
-        return (lower < dual) & (dual < upper)
+        """Whether each β is neither zero nor at its bound."""
+        return (dual != 0) & (jnp.abs(dual) < self.limit())
+
+    def constant_score(self) -> Array:
+        """(lanes,): 0, or the middle of a tube that holds every y, which is then optimal."""
+        if self.epsilon is None:
+            return jnp.zeros_like(self.C)
+        most = jnp.where(self.weight > 0, self.y, -jnp.inf).max(axis=-1)
+        least = jnp.where(self.weight > 0, self.y, jnp.inf).min(axis=-1)
+        return jnp.where(jnp.abs(most - least) <= 2 * self.epsilon, (most + least) / 2, 0)
+
+
+KernelProblem = Problem[KernelMatrix]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LinearProblem(Problem[DenseFeatures]):
+    """φ(x) is x, and ‖w‖² is Σ penalty·w².
+
+    Attributes:
+        penalty: (lanes, d + 1). Scaling a feature by 1/s is a penalty of s². The last is 0.
+    """
+
+    penalty: Array
+
+    def lane(self, index: Array) -> "LinearProblem":
+        """One lane, as a batch of one."""
+        weight, penalty, C = (x[index][None] for x in (self.weight, self.penalty, self.C))
+        return replace(self, weight=weight, penalty=penalty, C=C)
+
+    def squared_norm(self, params: Array) -> Array:
+        """‖w‖² in the scaled features."""
+        return inner(self.penalty * params, params)
+
+    def dual_squared_norm(self, pull: Array) -> Array:
+        """‖Xᵀβ‖² in the scaled features."""
+        return row_sum(pull[..., :-1] * (pull[..., :-1] / self.penalty[:, :-1]))

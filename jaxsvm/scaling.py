@@ -1,18 +1,31 @@
-"""Feature scaling as a penalty, so that folds with different scales still share X.
+"""Feature scaling, learnt from the rows that have weight.
 
-Dividing a feature by s and penalising w² is the same as leaving it alone and penalising s²w².
+Dividing a feature by s and penalising w² is the same as leaving it alone and penalising s²w², so
+linear models on folds with different scales still share X.
 """
 
+from functools import partial
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm.arrays import einsum
 
 SCALES = (None, "standard", "minmax")
-# The penalty on a feature that is constant in the training part, which holds its weight at zero.
+# The squared scale of a feature that is constant in the training part, which takes it out.
 FROZEN = 1e20
 # Rows without weight are clipped to this many units, which keeps their squares finite.
 MOST_UNITS = 1e12
+
+
+class Scaling(NamedTuple):
+    """A scaled feature is (x / unit - centre) / √square. Each field is (..., d)."""
+
+    centre: Array
+    square: Array
+    unit: Array
 
 
 def to_unit_range(X: Array, present: Array) -> tuple[Array, Array]:
@@ -22,21 +35,37 @@ def to_unit_range(X: Array, present: Array) -> tuple[Array, Array]:
     return jnp.where(jnp.isfinite(X), jnp.clip(X / unit, -MOST_UNITS, MOST_UNITS), X), unit
 
 
-def _variance(X: Array, weight: Array) -> Array:
+def _moments(X: Array, weight: Array) -> tuple[Array, Array]:
     share = weight / weight.sum()
-    deviation = X - einsum("n,nd->d", share, X)
+    mean = einsum("n,nd->d", share, X)
+    deviation = X - mean
     mean_square = einsum("n,nd->d", share, deviation * deviation)
     variance = mean_square - einsum("n,nd->d", share, deviation) ** 2
     # In a constant column the deviation is nothing but the first mean's rounding error.
-    return jnp.where(variance > 1e-2 * mean_square, variance, 0)
+    return mean, jnp.where(variance > 1e-2 * mean_square, variance, 0)
 
 
-def _half_range(X: Array, weight: Array) -> Array:
+def _range(X: Array, weight: Array) -> tuple[Array, Array]:
     present = weight[:, None] > 0
-    return (jnp.where(present, X, -jnp.inf).max(0) - jnp.where(present, X, jnp.inf).min(0)) / 2
+    most, least = jnp.where(present, X, -jnp.inf).max(0), jnp.where(present, X, jnp.inf).min(0)
+    return (most + least) / 2, ((most - least) / 2) ** 2
 
 
-def scale_penalty(scale: str, X: Array, weight: Array) -> Array:
-    """The square of each feature's scale (d,), learnt from the rows that have weight."""
-    square = _variance(X, weight) if scale == "standard" else _half_range(X, weight) ** 2
-    return jnp.where(square > 0, square, FROZEN)
+def learn_scaling(scale: str, X: Array, unit: Array, weight: Array) -> Scaling:
+    """The scaling of rows that have been divided by `unit`."""
+    centre, square = (_moments if scale == "standard" else _range)(X, weight)
+    return Scaling(centre, jnp.where(square > 0, square, FROZEN), unit)
+
+
+@partial(jax.jit, static_argnames="scale")
+def default_gamma(X: Array, weight: Array, origin: Array, scale: str | None) -> Array:
+    """1 / (features × the variance of all scaled entries), from [X - origin, 1]."""
+    X, unit = to_unit_range(X[:, :-1], weight > 0)
+    mean, variance = _moments(X, weight)
+    if scale is None:
+        mean, variance = mean * unit + (origin[0] - origin[0, 0]), variance * unit**2
+    else:
+        centre, square, _ = learn_scaling(scale, X, unit, weight)
+        mean, variance = (mean - centre) / jnp.sqrt(square), variance / square
+    total = (variance + (mean - mean.mean()) ** 2).sum()
+    return jnp.where(total == 0, 1, 1 / total)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import as_array, is_traced
+from jaxsvm.arrays import as_array, is_traced, namespace
 from jaxsvm.checks import warn_caller
 
 
@@ -18,6 +18,8 @@ class Status(enum.IntEnum):
     PRECISION_LIMIT = 2
     NOT_SEPARABLE = 3
     INVALID_INPUT = 4
+    INDEFINITE_KERNEL = 5
+    KERNEL_OVERFLOW = 6
 
     @property
     def label(self) -> str:
@@ -28,8 +30,15 @@ class Status(enum.IntEnum):
 REMEDIES = {
     Status.STEP_LIMIT: "raise max_steps, or use solver='auto'",
     Status.PRECISION_LIMIT: "use scale='standard', a smaller C, a larger tol or float64",
-    Status.NOT_SEPARABLE: "no hyperplane separates the classes, so use a finite C",
-    Status.INVALID_INPUT: "each training part needs finite values and weight in both classes",
+    Status.NOT_SEPARABLE: "no model fits every row, so use a finite C",
+    Status.INVALID_INPUT: "each training part needs finite values and weight in two classes",
+    Status.INDEFINITE_KERNEL: (
+        "the kernel's matrix is not shown to be positive semidefinite, so the model has no proof. "
+        "Use another kernel, or pass semidefinite=True if you know that it is"
+    ),
+    Status.KERNEL_OVERFLOW: (
+        "the kernel's values are too large or not finite, so scale X, or lower gamma or the degree"
+    ),
 }
 
 
@@ -54,7 +63,17 @@ class FitInfo(NamedTuple):
 def has_model(info: FitInfo) -> Any:
     """Which lanes ended with a model that is worth scoring, converged or not."""
     status = as_array(info.status)
-    return (status != Status.INVALID_INPUT) & (status != Status.NOT_SEPARABLE)
+    failed = (status == Status.INVALID_INPUT) | (status == Status.KERNEL_OVERFLOW)
+    return ~failed & (status != Status.NOT_SEPARABLE)
+
+
+def combine_machines(info: FitInfo) -> FitInfo:
+    """The proof of a model from those of its machines, which lie on the last axis."""
+    objective, gap, converged, status, steps = map(as_array, info)
+    xp, usable = namespace(status), has_model(info)
+    gravest = xp.where(usable & ~usable.all(axis=-1, keepdims=True), 0, status).max(axis=-1)
+    steps = steps.sum(axis=-1, dtype=steps.dtype)
+    return FitInfo(objective.sum(axis=-1), gap.max(axis=-1), converged.all(axis=-1), gravest, steps)
 
 
 class ConvergenceWarning(UserWarning):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import jaxsvm
-from jaxsvm import Status, lanes
+from jaxsvm import Status
+from jaxsvm.lanes import layout
 from tests.reference import assert_certified, noisy, objective, solve_qp
 
 X, y = noisy()
@@ -147,7 +148,7 @@ def test_any_batch_layout_gives_the_same_results(monkeypatch, backend, most_lane
     expected = jaxsvm.cross_validate(X, y, Cs)
     jax.clear_caches()
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(lanes, "_most_lanes", lambda X: most_lanes)
+    monkeypatch.setattr(layout, "_most_lanes", lambda _: most_lanes)
     result = jaxsvm.cross_validate(X, y, Cs)
     jax.clear_caches()
     np.testing.assert_allclose(result.info.objective, expected.info.objective, rtol=1e-4)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from jaxsvm.cli.readers import Table, read_example, read_file
-from jaxsvm.job import DEFAULT_TOL, SOLVERS
+from jaxsvm.job import DEFAULT_TOL
 from jaxsvm.metrics.registry import BY_NAME
-from jaxsvm.problem import LOSS_POWERS
-from jaxsvm.selection.cross_validation import DEFAULT_METRICS, CrossValidation, cross_validate
+from jaxsvm.problem import LOSSES
+from jaxsvm.selection.cross_validation import CrossValidation, cross_validate
 from jaxsvm.selection.scoring import UndefinedMetricWarning
 from jaxsvm.selection.search import DEFAULT_C, best_candidate
+from jaxsvm.solvers.choice import SOLVERS
 from jaxsvm.status import REMEDIES, ConvergenceWarning, Status
 
 METRICS = [name for name, metric in BY_NAME.items() if metric.takes == "labels"] + [
@@ -81,7 +82,7 @@ def add_parser(commands: Any) -> None:
         default="standard",
         help="learnt inside each fold (default: %(default)s)",
     )
-    add("--loss", choices=list(LOSS_POWERS), default="hinge", help="(default: %(default)s)")
+    add("--loss", choices=list(LOSSES), default="hinge", help="(default: %(default)s)")
     add("--class-weight", choices=["balanced"], help="give each class the same total weight")
     add("--solver", choices=SOLVERS, default="auto", help="(default: %(default)s)")
     add(
@@ -163,7 +164,7 @@ def run(options: argparse.Namespace) -> int:
             options.C,
             folds=options.folds,
             key=options.seed,
-            metrics=(*DEFAULT_METRICS, options.metric),
+            metrics=("accuracy", "roc_auc", options.metric),
             scale=None if options.scale == "none" else options.scale,
             loss=options.loss,
             class_weight=options.class_weight,

@@ -15,10 +15,7 @@ from jaxsvm.checks import (
     list_values,
     require,
 )
-from jaxsvm.labels import distinct_labels, label_range, positions
-
-# A confusion matrix of more classes would not fit in memory comfortably.
-MOST_CLASSES = 10_000
+from jaxsvm.labels import as_classes, distinct_labels, label_range, positions
 
 
 class Weights(NamedTuple):
@@ -169,13 +166,7 @@ def resolve_classes(classes: ArrayLike, arrays: list[Any], weights: Weights) -> 
         if is_traced(arrays):
             return None
         classes = distinct_labels(*(_present_values(array, weights) for array in arrays))
-    count = classes if isinstance(classes, int | np.integer) else len(classes)
-    if count > MOST_CLASSES:
-        raise ValueError(f"There are {count} classes, and the limit is {MOST_CLASSES}")
-    classes = np.arange(count) if count is classes else as_labels("classes", classes)
-    if classes.ndim != 1 or (not is_traced(classes) and np.unique(classes).size < count):
-        raise ValueError("classes must be a number, or a list of distinct labels")
-    return classes
+    return as_classes(classes)
 
 
 def class_indices(arrays: list[Any], weights: Weights, classes: Any) -> tuple[list[Any], Validity]:

@@ -15,9 +15,13 @@ THREADED_SIDE = 256
 MOST_BLOCKED_SIDE = 1024
 
 
+def lower_cholesky(matrix: Array) -> Array:
+    """L with LLᵀ = `matrix`, or NaN. LAPACK stores by columns, so the transpose is free."""
+    return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+
+
 def _lapack(matrix: Array) -> Array:
-    # LAPACK stores by columns, so both transposes are free.
-    return lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
+    return lower_cholesky(matrix).T
 
 
 def _factor_and_inverse(block: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import einsum, prefix_sum, row_sum
+from jaxsvm.arrays import einsum, list_rows, row_sum
 from jaxsvm.operators.compensated import compensated_pull
 
 # Rows gathered for one update of a Gram matrix. Fewer leave the product short of its peak
@@ -60,20 +60,13 @@ class DenseFeatures(NamedTuple):
         size = min(GRAM_BLOCK_ROWS, n)
         if columns <= FEW_COLUMNS or size == n:
             return gram + einsum("in,nj->ij", self.X.T * row_weight, self.X)
-        chosen = row_weight != 0
-        rank = prefix_sum(chosen)
-        every_row = jnp.arange(n, dtype=jnp.int32)
-        listed = (
-            jnp.zeros(n + 1, jnp.int32)
-            .at[jnp.where(chosen, rank - 1, n)]
-            .set(every_row, mode="promise_in_bounds")
-        )
+        listed, count = list_rows(row_weight != 0)
 
         def add_block(block: Array, gram: Array) -> Array:
             ranks = block * size + jnp.arange(size, dtype=jnp.int32)
-            rows = listed[jnp.minimum(ranks, rank[-1] - 1)]
-            weight = jnp.where(ranks < rank[-1], row_weight[rows], 0)
+            rows = listed[jnp.minimum(ranks, count - 1)]
+            weight = jnp.where(ranks < count, row_weight[rows], 0)
             x = self.X[rows]
             return gram + einsum("ni,nj->ij", x * weight[:, None], x)
 
-        return lax.fori_loop(0, -(-rank[-1] // size), add_block, gram)
+        return lax.fori_loop(0, -(-count // size), add_block, gram)

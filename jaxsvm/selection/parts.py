@@ -9,7 +9,7 @@ from jaxsvm.arrays import ArrayLike, as_array, invert, is_traced, namespace
 from jaxsvm.checks import Validity, as_numbers, require
 from jaxsvm.keys import Key
 from jaxsvm.labels import distinct_labels
-from jaxsvm.selection.splits import kfold
+from jaxsvm.splits import kfold
 
 # Marks the unused places of a fold that is smaller than the largest.
 NO_ROW = np.iinfo(np.int32).max

@@ -18,10 +18,12 @@ class UndefinedMetricWarning(UserWarning):
     """A metric had no value on some fold, such as an AUC on one class."""
 
 
-def _score_each_fold(metric: Metric, parts: Parts, y: Any, predicted: Any, weight: Any) -> Any:
+def _score_each_fold(
+    metric: Metric, parts: Parts, y: Any, predicted: Any, weight: Any, shape: tuple[int, ...]
+) -> Any:
     """Call a user's function on one fold and one candidate at a time, with no padding."""
     xp = namespace(y, predicted, weight)
-    lanes = predicted.reshape(-1, *predicted.shape[-2:])
+    lanes = predicted.reshape(-1, *predicted.shape[len(shape) - 1 :])
     columns = []
     for part, size in enumerate(parts.sizes or [None] * y.shape[0]):
         keywords = {} if weight is None else {"sample_weight": weight[part, :size]}
@@ -33,7 +35,7 @@ def _score_each_fold(metric: Metric, parts: Parts, y: Any, predicted: Any, weigh
         columns.append(jax.vmap(score)(fold) if xp is jnp else np.array([score(p) for p in fold]))
         if columns[-1].ndim != 1:
             raise ValueError(f"A metric must return one number, not shape {columns[-1].shape[1:]}")
-    return namespace(*columns).stack(columns, axis=-1).reshape(predicted.shape[:-1])
+    return namespace(*columns).stack(columns, axis=-1).reshape(shape)
 
 
 def score_folds(
@@ -43,10 +45,12 @@ def score_folds(
     predictions: Mapping[str, Any],
     sample_weight: Any,
     usable: Any,
+    by_class: bool = False,
 ) -> dict[str, Array]:
     """Each metric as (..., parts), from predictions (..., parts, h) of every kind on offer.
 
-    Lanes that are not `usable` score NaN.
+    With `by_class`, all but labels have a last axis of classes. Lanes that are not `usable` score
+    NaN.
     """
     truth, weight = parts.gather(y), parts.weights(sample_weight)
     unweighted = sample_weight is None and parts.sizes is not None
@@ -54,13 +58,14 @@ def score_folds(
     scores = {}
     for name, metric in metrics.items():
         predicted = predictions[metric.takes]
+        shape = predicted.shape[: -2 if by_class and metric.takes != "labels" else -1]
         if built_in(metric.function):
             values = metric.function(truth, predicted, None if unpadded else weight)
         else:
             values = _score_each_fold(
-                metric, parts, truth, predicted, None if unweighted else weight
+                metric, parts, truth, predicted, None if unweighted else weight, shape
             )
-        if values.shape != predicted.shape[:-1]:
+        if values.shape != shape:
             raise ValueError(f"The metric {name!r} must give one number for each fold")
         xp = namespace(values, usable)
         scores[name] = to_device(xp.where(usable, values, xp.nan))

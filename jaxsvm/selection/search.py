@@ -1,7 +1,7 @@
-"""Choose C by cross-validation, and refit."""
+"""Choose C and the other parameters by cross-validation, and refit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
 import jax
@@ -9,21 +9,22 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.arrays import ArrayLike, as_array, is_traced, namespace, to_device
-from jaxsvm.checks import as_numbers, require
+from jaxsvm.checks import require
 from jaxsvm.fitting import fit_job
-from jaxsvm.job import FitOptions, Job, check_C, prepare
+from jaxsvm.grid import Grid
+from jaxsvm.job import FitOptions, Job, prepare
 from jaxsvm.keys import Key
 from jaxsvm.metrics.registry import Metric, MetricLike, Metrics, resolve
 from jaxsvm.model import Model
 from jaxsvm.selection.cross_validation import (
     CrossValidation,
-    score_decisions,
     solve_folds,
     split_job,
-    svm_metrics,
+    summarise_folds,
     warn_about,
 )
 from jaxsvm.selection.parts import Parts
+from jaxsvm.selection.svm_metrics import default_metrics, suit_metrics
 from jaxsvm.status import warn_unless_converged
 
 # Ten values from 0.001 to 100, evenly spaced in the logarithm.
@@ -36,8 +37,8 @@ class Search:
     """The outcome of a grid search.
 
     Attributes:
-        best_params: {"C": the best value}.
-        best_index: Its position in the flattened grid.
+        best_params: The best C, and by name any kernel parameters and epsilon.
+        best_index: Their position in the flattened grid.
         best_score: Its mean score. Having been chosen for it, it is a little optimistic.
         model: The model refitted on all rows.
         cv: Every candidate's results.
@@ -66,21 +67,23 @@ def best_candidate(means: Any, name: str, lower_is_better: bool = False) -> tupl
     return xp.argmax(defined & (merit == merit.max())), defined.any()
 
 
-def search_metrics(metric: MetricLike, others: Metrics) -> tuple[str, dict[str, Metric]]:
+def search_metrics(
+    job: Job, metric: MetricLike | None, others: Metrics
+) -> tuple[str, dict[str, Metric]]:
     """The name of the metric that chooses, and all the metrics to report."""
-    name, chooser = resolve(metric)
-    return name, svm_metrics(others) | svm_metrics({name: chooser})
+    name, chooser = resolve(default_metrics(job)[0] if metric is None else metric)
+    return name, suit_metrics(job, others) | suit_metrics(job, {name: chooser})
 
 
-def choose_C(
-    job: Job, C: Any, parts: Parts, name: str, metrics: Mapping[str, Metric]
-) -> tuple[CrossValidation, Any, Any]:
-    """Cross-validate prepared data. Returns the results, and the best C's index and value."""
-    held_out, info = solve_folds(job, check_C(C, job.origin.dtype), parts.rows, parts.valid)
-    cv = score_decisions(job, parts, metrics, held_out, info)
+def choose_point(
+    job: Job, parts: Parts, name: str, metrics: Mapping[str, Metric]
+) -> tuple[CrossValidation, Any, Grid]:
+    """Cross-validate prepared data. Returns the results, and the best point's index and values."""
+    cv = summarise_folds(job, parts, metrics, *solve_folds(job, parts.rows, parts.valid))
     index, found = best_candidate(cv.mean(name), name, metrics[name].lower_is_better)
-    xp = namespace(index, C)
-    return cv, index, xp.where(found, xp.asarray(C).ravel()[index], xp.nan)
+    best = job.grid.at(index)
+    xp = namespace(index, best.C)
+    return cv, index, replace(best, C=xp.where(found, best.C, xp.nan))
 
 
 def grid_search(
@@ -88,25 +91,24 @@ def grid_search(
     y: ArrayLike,
     C: ArrayLike = DEFAULT_C,
     *,
-    metric: MetricLike = "accuracy",
+    metric: MetricLike | None = None,
     folds: int | ArrayLike = 5,
     key: Key = None,
     metrics: Metrics = (),
     fold_count: int | None = None,
     **options: Unpack[FitOptions],
 ) -> Search:
-    """Cross-validate every C, and refit the one whose mean `metric` is best on all rows.
+    """Cross-validate a grid, and refit on all rows the point whose mean `metric` is best.
 
-    A tie goes to the first. `metrics` are further ones to report, and the other arguments are
-    those of `cross_validate`.
+    The default is accuracy, or R² for regression, and a tie goes to the first. `metrics` are
+    further ones to report, and the other arguments are those of `cross_validate`.
     """
-    name, resolved = search_metrics(metric, metrics)
-    job = prepare(X, y, **options)
-    parts = split_job(job, folds, fold_count, key)
-    cv, index, best = choose_C(job, as_numbers("C", C), parts, name, resolved)
-    model = fit_job(job, best.astype(job.origin.dtype))
+    job = prepare(X, y, C, key, **options)
+    name, suited = search_metrics(job, metric, metrics)
+    cv, index, best = choose_point(job, split_job(job, folds, fold_count, key), name, suited)
+    model = fit_job(job._replace(grid=best))
     warn_about(cv)
     warn_unless_converged(model.info)
     means = as_array(cv.mean(name)).ravel()
-    best_params = {"C": best if is_traced(best) else best.item()}
+    best_params = {n: v if is_traced(v) or v.ndim else v.item() for n, v in best.values.items()}
     return Search(best_params, to_device(index), to_device(means[index]), model, cv, name)

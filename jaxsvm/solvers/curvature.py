@@ -1,15 +1,13 @@
 """Factor penalty + Σ weight·xxᵀ, the matrix with which every solver is preconditioned."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import row_sum
+from jaxsvm.arrays import map_lanes, row_sum
 from jaxsvm.operators.cholesky import upper_cholesky
-from jaxsvm.problem import Problem
+from jaxsvm.problem import LinearProblem
 
 # The diagonal grows by this many roundings, and by RETRY_GROWTH more after each failure.
 JITTER_ROUNDINGS = 2
@@ -35,7 +33,7 @@ class MarginGram(NamedTuple):
     peak: Array
 
     @classmethod
-    def empty(cls, problem: Problem) -> "MarginGram":
+    def empty(cls, problem: LinearProblem) -> "MarginGram":
         """The matrix of no rows."""
         lanes, size = problem.penalty.shape
         return cls(
@@ -43,13 +41,6 @@ class MarginGram(NamedTuple):
             jnp.zeros_like(problem.weight, bool),
             jnp.zeros_like(problem.penalty),
         )
-
-
-def map_lanes(function: Callable[..., Any], *arrays: Any) -> Any:
-    """Run lanes one by one on a CPU, where each then pays only for its own rows."""
-    if jax.default_backend() == "cpu":
-        return lax.map(lambda lane: function(*lane), arrays)
-    return jax.vmap(function)(*arrays)
 
 
 def factor_curvature(
@@ -88,7 +79,7 @@ def _substitute(factor: Array, vector: Array, *, transpose: bool) -> Array:
 
 
 def factor_margin(
-    problem: Problem, held: MarginGram, rows: Array, scale: Array, active: Array
+    problem: LinearProblem, held: MarginGram, rows: Array, scale: Array, active: Array
 ) -> tuple[MarginGram, Array]:
     """Bring the `active` lanes' Gram matrices to `rows`, and factor penalty + scale·gram."""
     rows = jnp.where(active[:, None], rows, held.rows)

@@ -5,17 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import row_sum, select_lanes
-from jaxsvm.certificate import (
-    Anchor,
-    DualBound,
-    PrimalBound,
-    bound_from_above,
-    bound_from_below,
-    relative_gap,
-)
-from jaxsvm.problem import Problem
-from jaxsvm.solvers.aim import Aim
+from jaxsvm.arrays import select_lanes
+from jaxsvm.certificates import kernel, linear
+from jaxsvm.certificates.aim import Aim
+from jaxsvm.certificates.bounds import Anchor, Certificate, DualBound, PrimalBound, relative_gap
+from jaxsvm.problem import LinearProblem, Problem
 from jaxsvm.solvers.interface import Iterate, Request, Solver
 from jaxsvm.status import FitInfo, Status
 
@@ -23,8 +17,7 @@ from jaxsvm.status import FitInfo, Status
 POLISHING_BLOCKS = 3
 # A block makes progress if it narrows the gap, or raises Σα towards a large C, by this share.
 PROGRESS = 0.1
-# Blocks without progress before rounding is blamed, where rounding could explain the gap.
-PATIENCE = 20
+# Rounding can explain a gap of this many roundings, whatever the data.
 GAP_ROUNDINGS = 1000
 # C may grow by this factor from one lane to the next before a warm start stops paying.
 MOST_WARM_GROWTH = 1000.0
@@ -38,9 +31,9 @@ class Stopping(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """Each lane's best model (lanes, d + 1), best feasible β (lanes, n), and their proof."""
+    """Each lane's best model, best feasible β (lanes, n), and their proof."""
 
-    params: Array
+    model: PrimalBound
     dual: Array
     info: FitInfo
 
@@ -63,9 +56,7 @@ class Trail(NamedTuple):
 
 class _Run(NamedTuple):
     iterate: Iterate
-    anchor: Anchor
-    above: PrimalBound
-    below: DualBound
+    certificate: Certificate
     steps: Array
     status: Array
     running: Array
@@ -76,15 +67,7 @@ class _Run(NamedTuple):
 
 def cold_trail(problem: Problem, solver: Solver) -> Trail:
     """The trail that precedes the first lanes."""
-    params, rows = jnp.zeros_like(problem.penalty), jnp.zeros_like(problem.weight)
-    # The penalty should match a typical feature's curvature at first, whatever C: from a longer
-    # step, separable data would be fitted with no regard for the margin.
-    curvature = problem.features.mean_square[:-1] / problem.penalty[:, :-1]
-    varying = curvature > 0
-    typical = row_sum(jnp.where(varying, jnp.log(curvature), 0)) / row_sum(jnp.sign(curvature))
-    step_size = jnp.minimum(problem.C / 2, jnp.exp(-jnp.nan_to_num(typical)))
-    iterate = Iterate(params, rows + problem.y, rows, step_size, solver.init(problem))
-    return Trail(iterate, Anchor(rows, params), problem.C * jnp.nan, jnp.zeros_like(problem.C))
+    return Trail(*solver.start(problem), problem.C * jnp.nan, jnp.zeros_like(problem.C))
 
 
 def _start(problem: Problem, solver: Solver, trail: Trail) -> tuple[Iterate, Anchor]:
@@ -92,29 +75,35 @@ def _start(problem: Problem, solver: Solver, trail: Trail) -> tuple[Iterate, Anc
     ratio = problem.C / trail.C
     # α grows in step with C, unless the margin is already hard.
     growth = jnp.where(trail.loss_share > 1e-3, ratio, 1)
-    step_size = trail.iterate.step_size * growth
-    warm = trail.iterate._replace(
-        multiplier=trail.anchor.dual * growth[:, None],
-        step_size=jnp.maximum(step_size / 2, jnp.minimum(step_size, problem.C / 2)),
-    )
-    cold = cold_trail(problem, solver)
-    usable = (ratio <= MOST_WARM_GROWTH) & (ratio >= 1)
-    return select_lanes(usable, (warm, trail.anchor), (cold.iterate, cold.anchor))
+    warm = solver.resume(problem, trail.iterate, trail.anchor, growth)
+    return select_lanes((ratio <= MOST_WARM_GROWTH) & (ratio >= 1), warm, solver.start(problem))
 
 
-def _solution_from(
-    above: PrimalBound, below: DualBound, status: Array, steps: Array, tol: Array
-) -> Solution:
+def _blank_certificate(problem: Problem, params: Array, anchor: Anchor) -> Certificate:
+    """The certificate before any point has been checked."""
+    rows, zero = jnp.zeros_like(problem.weight), jnp.zeros_like(problem.C)
+    above = PrimalBound(params, zero + jnp.inf, zero)
+    if not isinstance(problem, LinearProblem):
+        above = above._replace(params=jnp.hstack([rows, params]), scores=rows)
+    below, no = DualBound(rows, zero - jnp.inf), zero > 0
+    return Certificate(above, below, anchor, rows, zero, zero, no, no, no)
+
+
+def _solution_from(certificate: Certificate, status: Array, steps: Array, tol: Array) -> Solution:
     """Report two bounds. `status` is the reason to give where they do not meet."""
+    above, below = certificate.above, certificate.below
     gap = relative_gap(above.value, below.value)
     invalid = status == Status.INVALID_INPUT
     converged = (gap <= tol) & ~invalid
     status = jnp.where(converged, jnp.int32(Status.CONVERGED), status)
-    dual = jnp.where((below.value > 0)[:, None], below.dual, 0)
-    results = above.params, dual, above.value, gap
-    blank = tuple(jnp.full_like(result, jnp.nan) for result in results)
-    params, dual, objective, gap = select_lanes(invalid, blank, results)
-    return Solution(params, dual, FitInfo(objective, gap, converged, status, steps))
+    dual = below.dual
+    if above.scores is None:
+        dual = jnp.where((below.value > 0)[:, None], dual, 0)
+    blank = above._replace(params=above.params * jnp.nan, value=gap * jnp.nan)
+    above, dual, gap = select_lanes(
+        invalid, (blank, dual * jnp.nan, blank.value), (above, dual, gap)
+    )
+    return Solution(above, dual, FitInfo(above.value, gap, converged, status, steps))
 
 
 def solve(
@@ -126,42 +115,34 @@ def solve(
     def block(run: _Run) -> _Run:
         steps_left = jnp.where(run.running, stopping.max_steps - run.steps, 0)
         trust = 1 / (1 + run.idle_blocks.astype(problem.C.dtype)) ** 3
-        request = Request(steps_left, aim, trust, run.anchor)
+        request = Request(steps_left, aim, trust, run.certificate.anchor)
         iterate, dual, steps = solver.advance(problem, run.iterate, request)
-        iterate = iterate._replace(residual=problem.y - problem.features.scores(iterate.params))
-        above = bound_from_above(problem, iterate.params, iterate.residual, dual)
-        goal = aim.at(jnp.fmin(above.value, run.above.value))
-        unseparated = jnp.isinf(problem.C) & jnp.isinf(above.value) & jnp.isinf(run.above.value)
-        insist = unseparated | (run.idle_blocks > 1)
-        check = bound_from_below(
-            problem, dual, run.anchor, aim=goal, insist=insist, active=run.running
-        )
-        above = select_lanes(run.running & (above.value <= run.above.value), above, run.above)
-        improved = run.running & (check.bound.value > run.below.value)
-        below = select_lanes(improved, check.bound, run.below)
+        terms = run.certificate, aim, run.running
+        if isinstance(problem, LinearProblem):
+            found = linear.certify(problem, dual, iterate.params, *terms, run.idle_blocks > 1)
+        else:
+            found = kernel.certify(problem, dual, iterate.params[:, 0], *terms)
 
-        gap, distance = relative_gap(above.value, below.value), above.value - below.value
-        measures = jnp.stack([distance, 1 / jnp.abs(check.mass)], axis=-1)
+        above, below = found.above.value, found.below.value
+        gap = relative_gap(above, below)
+        measures = jnp.stack([above - below, 1 / jnp.abs(found.mass)], axis=-1)
         progress = (measures < (1 - PROGRESS) * run.landmark).any(axis=-1)
         idle_blocks = jnp.where(progress, 0, run.idle_blocks + 1)
         polishing_blocks = run.polishing_blocks + (gap <= stopping.tol)
         steps += run.steps
 
-        rounding_matters = check.ill_conditioned | (gap <= GAP_ROUNDINGS * problem.eps)
-        overflowed = ~jnp.isfinite(problem.squared_norm(iterate.params))
-        stuck = overflowed | (rounding_matters & (idle_blocks >= PATIENCE))
-        inseparable = unseparated & check.hulls_touch
+        rounding_matters = found.rounding_matters | (gap <= GAP_ROUNDINGS * problem.eps)
+        stuck = found.overflowed | (rounding_matters & (idle_blocks >= solver.patience))
+        inseparable = jnp.isinf(problem.C) & jnp.isinf(above) & found.hulls_touch
         status = jnp.where(stuck, jnp.int32(Status.PRECISION_LIMIT), run.status)
         status = jnp.where(inseparable, jnp.int32(Status.NOT_SEPARABLE), status)
-        finished = (gap <= goal) | (polishing_blocks > POLISHING_BLOCKS) | stuck | inseparable
+        polished = (gap <= found.goal) | (polishing_blocks > POLISHING_BLOCKS)
         return _Run(
-            iterate,
-            check.anchor,
-            above,
-            below,
+            iterate._replace(residual=found.residual),
+            found,
             steps,
             jnp.where(run.running, status, run.status),
-            run.running & ~finished & (steps < stopping.max_steps),
+            run.running & ~(polished | stuck | inseparable) & (steps < stopping.max_steps),
             select_lanes(progress, jnp.fmin(measures, run.landmark), run.landmark),
             idle_blocks,
             polishing_blocks,
@@ -171,9 +152,7 @@ def solve(
     infinity, zero = jnp.full_like(problem.C, jnp.inf), jnp.zeros_like(problem.C, jnp.int32)
     start = _Run(
         iterate,
-        anchor,
-        PrimalBound(iterate.params, infinity),
-        DualBound(jnp.zeros_like(anchor.dual), -infinity),
+        _blank_certificate(problem, iterate.params, anchor),
         steps=zero,
         status=jnp.where(valid, jnp.int32(Status.STEP_LIMIT), jnp.int32(Status.INVALID_INPUT)),
         running=valid,
@@ -183,19 +162,18 @@ def solve(
     )
     end = lax.while_loop(lambda run: run.running.any(), block, start)
 
-    solution = _solution_from(end.above, end.below, end.status, end.steps, stopping.tol)
-    loss_share = 1 - problem.squared_norm(end.above.params) / (2 * end.above.value)
+    solution = _solution_from(end.certificate, end.status, end.steps, stopping.tol)
+    loss_share = 1 - solution.model.squared_norm / (2 * solution.model.value)
     solved = jnp.where(solution.info.converged, problem.C, jnp.nan)
-    return solution, Trail(end.iterate, end.anchor, solved, loss_share)
+    return solution, Trail(end.iterate, end.certificate.anchor, solved, loss_share)
 
 
-def recertify(problem: Problem, solution: Solution, tol: Array) -> Solution:
-    """Prove afresh a solution that was found for an equivalent problem in other coordinates."""
-    params, dual, info = solution
-    residual = problem.y - problem.features.scores(params)
-    above = bound_from_above(problem, params, residual, dual)
+def recertify(problem: LinearProblem, params: Array, solution: Solution, tol: Array) -> Solution:
+    """Prove afresh a solution that was found in other coordinates, and is `params` in these."""
+    _, dual, info = solution
     nothing = Anchor(jnp.zeros_like(dual), jnp.zeros_like(params))
     valid = info.status != Status.INVALID_INPUT
-    check = bound_from_below(problem, dual, nothing, aim=tol, insist=~valid, active=valid)
+    blank, aim = _blank_certificate(problem, params, nothing), Aim.of(problem, tol)
+    found = linear.certify(problem, dual, params, blank, aim, valid, ~valid)
     status = jnp.where(info.converged, jnp.int32(Status.PRECISION_LIMIT), info.status)
-    return _solution_from(above, check.bound, status, info.steps, tol)
+    return _solution_from(found, status, info.steps, tol)

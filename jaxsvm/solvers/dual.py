@@ -11,9 +11,11 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.problem import Problem
-from jaxsvm.solvers.curvature import factor_curvature, map_lanes, unwhiten, whiten
+from jaxsvm.arrays import map_lanes
+from jaxsvm.problem import LinearProblem
+from jaxsvm.solvers.curvature import factor_curvature, unwhiten, whiten
 from jaxsvm.solvers.interface import Iterate, Proposal, Request
+from jaxsvm.solvers.starts import LinearSolver
 
 # All tuned on eleven raw and scaled public data sets, with C from 0.01 to 1,000.
 BLOCK_STEPS = 20
@@ -29,16 +31,16 @@ JITTER_ROUNDINGS = 8
 
 
 @dataclass(frozen=True)
-class Dual:
+class Dual(LinearSolver):
     """Two products with X a step. Its memory is each row's share of the longest step size."""
 
     default_max_steps: int = 10_000
 
-    def init(self, problem: Problem) -> Array:
+    def init_memory(self, problem: LinearProblem) -> Array:
         """The memory for a cold start."""
         return jnp.ones_like(problem.weight)
 
-    def advance(self, problem: Problem, iterate: Iterate, request: Request) -> Proposal:
+    def advance(self, problem: LinearProblem, iterate: Iterate, request: Request) -> Proposal:
         """Take one block of steps, and adapt the step sizes."""
         limit = jnp.minimum(request.steps_left, BLOCK_STEPS)
         step_size = iterate.step_size[:, None] * iterate.memory

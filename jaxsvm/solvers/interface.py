@@ -4,16 +4,16 @@ from typing import Any, NamedTuple, Protocol
 
 from jax import Array
 
-from jaxsvm.certificate import Anchor
-from jaxsvm.problem import Problem
-from jaxsvm.solvers.aim import Aim
+from jaxsvm.certificates.aim import Aim
+from jaxsvm.certificates.bounds import Anchor
+from jaxsvm.problem import LinearProblem
 
 
 class Iterate(NamedTuple):
     """The state that every solver has.
 
     Attributes:
-        params: (lanes, d + 1), w and then b.
+        params: What the model has besides β. The last is b.
         residual: (lanes, n), y - f.
         multiplier: (lanes, n), the dual point from which the next ascent step starts.
         step_size: (lanes,), the length of that step.
@@ -43,7 +43,7 @@ class Request(NamedTuple):
     trust: Array
     anchor: Anchor
 
-    def gradient(self, problem: Problem, params: Array, dual: Array) -> Array:
+    def gradient(self, problem: LinearProblem, params: Array, dual: Array) -> Array:
         """The gradient of the Lagrangian in (w, b): penalty·w - Xᵀβ, and -Σβ."""
         at_anchor = problem.penalty * params - self.anchor.pull
         return at_anchor - problem.features.pull(dual - self.anchor.dual)
@@ -64,8 +64,17 @@ class Solver(Protocol):
     def default_max_steps(self) -> int:
         """Several times what the hardest problems that converge need."""
 
-    def init(self, problem: Problem) -> Any:
-        """The memory for a cold start."""
+    @property
+    def patience(self) -> int:
+        """Blocks without progress before rounding is blamed, where it could explain the gap."""
 
-    def advance(self, problem: Problem, iterate: Iterate, request: Request) -> Proposal:
+    def start(self, problem: Any) -> tuple[Iterate, Anchor]:
+        """The state for a cold start."""
+
+    def resume(
+        self, problem: Any, iterate: Iterate, anchor: Anchor, growth: Array
+    ) -> tuple[Iterate, Anchor]:
+        """The state for a start from a smaller C, whose β is expected to grow by `growth`."""
+
+    def advance(self, problem: Any, iterate: Iterate, request: Request) -> Proposal:
         """Take one block of steps."""

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm.arrays import row_sum
-from jaxsvm.problem import Problem
+from jaxsvm.problem import LinearProblem
 from jaxsvm.solvers import smoothing
 from jaxsvm.solvers.curvature import unwhiten, whiten
 from jaxsvm.solvers.interface import Iterate, Proposal, Request
+from jaxsvm.solvers.starts import LinearSolver
 
 # A certificate costs about one step, so it is asked for only when the solver's own estimate of
 # the gap is met, or after this many steps.
@@ -29,17 +30,19 @@ class _Block(NamedTuple):
     steps: Array
 
 
-def _smoothing_gap(problem: Problem, iterate: Iterate, dual: Array) -> tuple[Array, Array]:
+def _smoothing_gap(problem: LinearProblem, iterate: Iterate, dual: Array) -> tuple[Array, Array]:
     """Estimates of the gap that would remain at a zero gradient, and of the objective."""
     norm = problem.squared_norm(iterate.params)
-    loss = row_sum(problem.row_loss(problem.y * iterate.residual))
-    linear = row_sum(dual * iterate.residual - problem.row_ridge(dual))
-    # Stretching (w, b) removes a small slack at a price of Σα, which may be far below C.
-    cost = jnp.minimum(problem.price(loss), (norm + linear) * loss ** (1 / problem.power))
+    loss = row_sum(problem.row_loss(problem.shortfall(iterate.residual)))
+    linear = row_sum(dual * iterate.residual - problem.row_cost(dual))
+    cost = problem.price(loss)
+    if problem.epsilon is None:
+        # Stretching (w, b) removes a small slack at a price of Σα, which may be far below C.
+        cost = jnp.minimum(cost, (norm + linear) * loss ** (1 / problem.power))
     return jnp.abs(cost - linear), norm / 2 + cost
 
 
-def _gradient_gap(problem: Problem, iterate: Iterate, gradient: Array) -> Array:
+def _gradient_gap(problem: LinearProblem, iterate: Iterate, gradient: Array) -> Array:
     """An estimate of what the gradient adds to the gap, once the free rows have balanced Σβ."""
     totals = iterate.memory.margin.gram[:, -1]
     free_weight = jnp.maximum(totals[:, -1], problem.eps)
@@ -49,16 +52,16 @@ def _gradient_gap(problem: Problem, iterate: Iterate, gradient: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Newton:
+class Newton(LinearSolver):
     """Two products with X and one Cholesky factorisation a step, and few steps."""
 
     default_max_steps: int = 1000
 
-    def init(self, problem: Problem) -> smoothing.Memory:
+    def init_memory(self, problem: LinearProblem) -> smoothing.Memory:
         """The memory for a cold start."""
         return smoothing.init_memory(problem)
 
-    def advance(self, problem: Problem, iterate: Iterate, request: Request) -> Proposal:
+    def advance(self, problem: LinearProblem, iterate: Iterate, request: Request) -> Proposal:
         """Step until every lane looks optimal, or the block ends."""
         limit = jnp.minimum(request.steps_left, BLOCK_STEPS)
 

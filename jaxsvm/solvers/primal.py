@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm.arrays import select_lanes
-from jaxsvm.problem import Problem
+from jaxsvm.problem import LinearProblem
 from jaxsvm.solvers import smoothing
 from jaxsvm.solvers.curvature import unwhiten, whiten
 from jaxsvm.solvers.interface import Iterate, Proposal, Request
+from jaxsvm.solvers.starts import LinearSolver
 
 # Steps between refreshes of the preconditioner, the multiplier and the optimiser's state.
 BLOCK_STEPS = 8
@@ -29,22 +30,22 @@ class _Block(NamedTuple):
 
 
 def _smoothed_change(
-    lane: Problem, iterate: Iterate, dual: Array, gradient: Array, step: Array
+    lane: LinearProblem, iterate: Iterate, dual: Array, gradient: Array, step: Array
 ) -> Array:
     """The change in one lane's smoothed primal over a step, for optimisers that search lines."""
     lane_step = step[None]
     change = lane.features.scores(lane_step)
     jump = smoothing.slope(lane, iterate._replace(residual=iterate.residual - change)) - dual
     stiffness = smoothing.curvature_scale(lane, iterate)[:, None] * lane.weight
-    lower, upper = lane.bounds()
     unclipped = iterate.multiplier + iterate.step_size[:, None] * lane.weight * iterate.residual
     overshoot = unclipped * lane.shrinkage(iterate.step_size[:, None]) - dual
-    bend = jump * ((overshoot - jump / 2) / jnp.where(upper > lower, stiffness, 1) - change)
+    bend = jump * ((overshoot - jump / 2) / jnp.where(lane.weight > 0, stiffness, 1) - change)
+    bend -= lane.tube * (jnp.abs(dual + jump) - jnp.abs(dual))
     return (gradient * step).sum() + lane.squared_norm(lane_step).sum() / 2 + bend.sum()
 
 
 @dataclass(frozen=True)
-class Primal:
+class Primal(LinearSolver):
     """The optimiser chooses each direction, and a line search the length.
 
     The optimiser works in coordinates whitened by the Hessian at the start of the block, in which
@@ -57,11 +58,11 @@ class Primal:
     optimizer: Any = None
     default_max_steps: int = 10_000
 
-    def init(self, problem: Problem) -> smoothing.Memory:
+    def init_memory(self, problem: LinearProblem) -> smoothing.Memory:
         """The memory for a cold start."""
         return smoothing.init_memory(problem)
 
-    def advance(self, problem: Problem, iterate: Iterate, request: Request) -> Proposal:
+    def advance(self, problem: LinearProblem, iterate: Iterate, request: Request) -> Proposal:
         """Take one block of steps."""
         import optax  # Importing it takes longer than most fits, and only this solver needs it.
 

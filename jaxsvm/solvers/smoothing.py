@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm.arrays import inner, row_sum
-from jaxsvm.problem import Problem
+from jaxsvm.problem import LinearProblem
 from jaxsvm.solvers.curvature import MarginGram, factor_margin
 from jaxsvm.solvers.interface import Iterate
 
@@ -45,23 +45,23 @@ class Descent(NamedTuple):
     decrement: Array
 
 
-def init_memory(problem: Problem) -> Memory:
+def init_memory(problem: LinearProblem) -> Memory:
     """The memory for a cold start."""
     return Memory(MarginGram.empty(problem), jnp.zeros_like(problem.C, jnp.int32))
 
 
-def slope(problem: Problem, iterate: Iterate) -> Array:
+def slope(problem: LinearProblem, iterate: Iterate) -> Array:
     """The dual point that the smoothed loss assigns to the current residuals."""
     return problem.ascend(iterate.multiplier, iterate.residual, iterate.step_size[:, None])
 
 
-def curvature_scale(problem: Problem, iterate: Iterate) -> Array:
+def curvature_scale(problem: LinearProblem, iterate: Iterate) -> Array:
     """The smoothed loss's second derivative on the margin, per unit of weight."""
     return iterate.step_size * problem.shrinkage(iterate.step_size[:, None])[:, 0]
 
 
 def factor_hessian(
-    problem: Problem, iterate: Iterate, dual: Array, active: Array
+    problem: LinearProblem, iterate: Iterate, dual: Array, active: Array
 ) -> tuple[Iterate, Array]:
     """Factor the smoothed primal's Hessian, to which only the rows on the margin add."""
     scale = curvature_scale(problem, iterate)
@@ -106,7 +106,7 @@ def _next_trial(search: _Search, gain: Array) -> _Search:
 
 
 def descend(
-    problem: Problem,
+    problem: LinearProblem,
     iterate: Iterate,
     dual: Array,
     gradient: Array,
@@ -144,7 +144,7 @@ def descend(
 
 
 def update_multiplier(
-    problem: Problem, descent: Descent, dual: Array, wanted: Array
+    problem: LinearProblem, descent: Descent, dual: Array, wanted: Array
 ) -> tuple[Iterate, Array]:
     """Move the multiplier to `dual` in the `wanted` lanes whose minimisation is accurate enough.
 

@@ -29,13 +29,11 @@ class Aim(NamedTuple):
     def of(cls, problem: Problem, tol: Array) -> "Aim":
         """The aim of each lane of a problem."""
         rows = row_sum((problem.weight > 0).astype(tol.dtype))
-        positive = row_sum(jnp.where(problem.y > 0, problem.weight, 0))
-        negative = rows - positive
-        loss = (
-            2 * jnp.minimum(positive, negative)
-            if problem.power == 1
-            else 4 * positive * (negative / rows)
-        )
+        # The better of the mean and, for classes, the commoner one. A regression's y is centred.
+        mean = (row_sum(problem.weight * problem.y) / rows)[:, None]
+        commoner = jnp.sign(mean) * (problem.epsilon is None)
+        losses = (problem.row_loss(problem.shortfall(problem.y - b)) for b in (mean, commoner))
+        loss = jnp.minimum(*map(row_sum, losses))
         return cls(tol, jnp.minimum(rows / FULL_SIZE_ROWS, 1), problem.C * loss)
 
     def at(self, objective: Array) -> Array:

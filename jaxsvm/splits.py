@@ -26,7 +26,7 @@ def _vector(name: str, values: ArrayLike) -> Any:
     return values
 
 
-def _deal(key: Key, y: Any, stratify: bool, stream: int = 0) -> Any:
+def deal(key: Key, y: Any, stratify: bool, stream: int = 0) -> Any:
     """Each row's position after a shuffle that keeps every class together."""
     noise = scramble(key, y.size, stream)
     xp = namespace(noise, y) if stratify else namespace(noise)
@@ -82,7 +82,7 @@ def kfold(
         raise ValueError(f"{folds} folds need at least as many rows, but there are {y.size}")
     streams = range(1 if repeats is None else whole_number("repeats", repeats, 1))
     if groups is None:
-        splits = [_deal(key, y, stratify, stream) % folds for stream in streams]
+        splits = [deal(key, y, stratify, stream) % folds for stream in streams]
     else:
         group, count = to_codes(_vector("groups", groups))
         if group.shape != y.shape:
@@ -108,7 +108,7 @@ def holdout(key: Key, y: ArrayLike, test_size: float = 0.25, *, stratify: bool =
     # Evenly spaced positions, so that every stretch of them, and so every class, has its share.
     chosen = np.zeros(y.size, bool)
     chosen[(2 * np.arange(count, dtype=np.int64) + 1) * y.size // (2 * count)] = True
-    position = _deal(key, y, stratify)
+    position = deal(key, y, stratify)
     return to_device(namespace(position).asarray(chosen)[position])
 
 

@@ -1,0 +1,102 @@
+"""The certificate of a kernel model, in which one β is both the model and the dual point."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsvm.arrays import exact_sum, row_sum, select_lanes
+from jaxsvm.certificates.aim import Aim
+from jaxsvm.certificates.bounds import (
+    Anchor,
+    Certificate,
+    DualBound,
+    PrimalBound,
+    balance,
+    centring_shift,
+    dual_mass,
+)
+from jaxsvm.problem import KernelProblem
+
+# Scores are taken to be anywhere within this many roundings of their typical term's size.
+SCORE_ROUNDINGS = 2
+# The classes' hulls count as touching when βᵀKβ is within this many roundings of its terms.
+HULL_ROUNDINGS = 4
+# Scores computed afresh differ from the solver's, so the certificate accepts more than it aims for.
+ACCEPTED_FLOORS = 3.0
+# Within this share of its length from the last point, β's scores are that point's plus the change.
+NEARBY = 0.1
+
+
+class Objectives(NamedTuple):
+    """Both objectives at one point.
+
+    Attributes:
+        primal: With each row's loss averaged over the rounding of its score.
+        dual: The dual objective.
+        squared_norm: βᵀKβ.
+        blur: (lanes, n), the reach of that rounding.
+        floor: About the least that the averaging leaves of primal - dual.
+    """
+
+    primal: Array
+    dual: Array
+    squared_norm: Array
+    blur: Array
+    floor: Array
+
+    def goal(self, aim: Aim, trust: Array | float = 1.0, floors: float = 1.0) -> Array:
+        """The gap at which to stop: the aim, or what rounding allows, but never above `tol`."""
+        floor = jnp.nan_to_num(self.floor / jnp.abs(self.primal))
+        return jnp.minimum(trust * aim.at(self.primal) + floors * floor, aim.tol)
+
+
+def objectives(problem: KernelProblem, dual: Array, bias: Array, residual: Array) -> Objectives:
+    """Evaluate a point of the box, given its residual y - Kβ - b."""
+    terms = problem.features.rounding(dual) + jnp.abs(bias)[:, None] + jnp.abs(problem.y)
+    blur = SCORE_ROUNDINGS * problem.eps * terms
+    # Errors cancel where the loss is straight, so only the rows near its corner pay for them.
+    shortfall = problem.shortfall(residual)
+    corner = jnp.where(jnp.abs(shortfall) < blur, (blur - jnp.abs(shortfall)) ** 2 / (4 * blur), 0)
+    loss = row_sum(problem.row_loss(jnp.maximum(shortfall, 0) + corner))
+    squared_norm = row_sum(dual * (problem.y - residual - bias[:, None]))
+    at_stake = jnp.minimum(jnp.abs(dual), problem.limit() / 4)
+    return Objectives(
+        squared_norm / 2 + problem.price(loss),
+        dual_mass(problem, dual) - squared_norm / 2,
+        squared_norm,
+        blur,
+        1.5 * row_sum(jnp.where(problem.is_free(dual), blur * at_stake, 0)),
+    )
+
+
+def certify(
+    problem: KernelProblem, dual: Array, bias: Array, best: Certificate, aim: Aim, active: Array
+) -> Certificate:
+    """Make a point feasible, compute its scores afresh, and keep it if its gap is the narrowest."""
+    dual = balance(problem, dual, exact_sum(dual))
+    change, terms = dual - best.anchor.dual, row_sum(dual * dual * problem.features.diagonal)
+    nearby = row_sum(change * change * problem.features.diagonal) < NEARBY**2 * terms
+    pull, change = select_lanes(nearby, (best.anchor.pull, change), (jnp.zeros_like(dual), dual))
+    pull += problem.features.product(jnp.where(active[:, None], change, 0))
+    bias += centring_shift(problem, problem.y - pull - bias[:, None], dual)
+    scores = pull + bias[:, None]
+    found = objectives(problem, dual, bias, problem.y - scores)
+
+    above = PrimalBound(jnp.column_stack([dual, bias]), found.primal, found.squared_norm, scores)
+    distance = jnp.abs(found.primal - found.dual)
+    better = active & (distance <= jnp.abs(best.above.value - best.below.value))
+    above, below = select_lanes(
+        better, (above, DualBound(dual, found.dual)), (best.above, best.below)
+    )
+    return Certificate(
+        above,
+        below,
+        Anchor(dual, pull),
+        problem.y - scores,
+        dual_mass(problem, dual),
+        found.goal(aim, floors=ACCEPTED_FLOORS),
+        rounding_matters=found.floor > 0.1 * aim.tol * jnp.abs(found.dual),
+        overflowed=~jnp.isfinite(found.squared_norm),
+        hulls_touch=found.squared_norm < HULL_ROUNDINGS * problem.eps * terms,
+    )

@@ -1,0 +1,221 @@
+"""Kernels, as pytrees whose parameters are traced. An array of a parameter makes a grid.
+
+A gamma left as None becomes 1 / (features × the variance of all of X), after any scaling.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm.arrays import ArrayLike, einsum
+from jaxsvm.operators.distances import (
+    lift,
+    manhattan_distances,
+    negated_squared_distances,
+)
+
+__all__ = ["RBF", "Custom", "Kernel", "Laplacian", "Polynomial", "Precomputed", "Sigmoid"]
+
+DEGREE_BITS = 6
+# Below this many features, a product with X and an exponential are as quick as reading memory.
+CHEAP_FEATURES = 32
+# The most differences of two rows' entries that a user's function is assumed to hold at once.
+CUSTOM_CELLS = 2**24
+
+_STATIC = {"static": True}
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """What fitting and prediction ask of a kernel. Its methods take one point of a grid."""
+
+    # Whether it depends only on x - z, and is 1 where they are equal.
+    stationary: ClassVar[bool] = False
+
+    def __call__(self, A: ArrayLike, B: ArrayLike) -> Array:
+        """The matrix of k(a, b) for the rows of A and of B."""
+        A, B = (jnp.asarray(rows) * 1.0 for rows in (A, B))
+        return self.between(self.embed(A), self.embed(self.basis(B)))
+
+    def parameters(self) -> dict[str, Any]:
+        """The traced parameters, in the order of their axes in a grid."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if not f.metadata}
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Self:
+        """The same kernel with other parameters."""
+        return replace(self, **values)
+
+    @property
+    def own_axes(self) -> int:
+        """How many trailing axes of each parameter belong to one kernel, and not to a grid."""
+        return 0
+
+    def basis(self, X: Any) -> Any:
+        """What a model has to keep of its training rows."""
+        return X
+
+    def embed(self, X: Array) -> Array:
+        """Rows in the form that `between` takes, so that work on a single row is done once."""
+        return X
+
+    def between(self, A: Array, B: Array) -> Array:
+        """The matrix for embedded rows A, and embedded rows B of the basis."""
+        raise NotImplementedError
+
+    def is_cheap(self, features: int) -> bool:
+        """Whether computing an entry is about as quick as reading it."""
+        return False
+
+    def is_semidefinite(self) -> Any:
+        """Whether its matrices are known to be positive semidefinite, without a check."""
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class _OfDistance(Kernel):
+    gamma: ArrayLike = None
+    per_feature: bool = field(default=False, kw_only=True, metadata=_STATIC)
+
+    stationary: ClassVar[bool] = True
+
+    @property
+    def own_axes(self) -> int:
+        return int(self.per_feature)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class RBF(_OfDistance):
+    """exp(-Σ gamma (x - z)²). With `per_feature`, the last axis of gamma runs over the features."""
+
+    def embed(self, X: Array) -> Array:
+        return lift(X * jnp.sqrt(jnp.asarray(self.gamma, X.dtype)))
+
+    def between(self, A: Array, B: Array) -> Array:
+        return jnp.exp(negated_squared_distances(A, B))
+
+    def is_cheap(self, features: int) -> bool:
+        return features < CHEAP_FEATURES
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Laplacian(_OfDistance):
+    """exp(-Σ gamma |x - z|). With `per_feature`, the last axis of gamma runs over the features."""
+
+    def embed(self, X: Array) -> Array:
+        return X * jnp.asarray(self.gamma, X.dtype)
+
+    def between(self, A: Array, B: Array) -> Array:
+        return jnp.exp(-manhattan_distances(A, B))
+
+
+@dataclass(frozen=True, eq=False)
+class _OfProduct(Kernel):
+    gamma: ArrayLike = None
+    coef0: ArrayLike = 0.0
+
+    def _affine(self, A: Array, B: Array) -> Array:
+        return self.gamma * einsum("ad,bd->ab", A, B) + self.coef0
+
+    def is_cheap(self, features: int) -> bool:
+        return features < CHEAP_FEATURES
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Polynomial(_OfProduct):
+    """(gamma x·z + coef0) ** degree, for a whole degree from 1 to 63."""
+
+    degree: ArrayLike = 3
+
+    def between(self, A: Array, B: Array) -> Array:
+        # By repeated squaring, since a power with a traced exponent is many times slower.
+        base, degree = self._affine(A, B), jnp.asarray(self.degree).astype(jnp.int32)
+        power = jnp.ones_like(base)
+        for bit in reversed(range(DEGREE_BITS)):
+            power *= power * jnp.where((degree >> bit) & 1 == 1, base, 1)
+        return power
+
+    def is_semidefinite(self) -> Any:
+        return self.coef0 >= 0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Sigmoid(_OfProduct):
+    """tanh(gamma x·z + coef0), which is seldom positive semidefinite."""
+
+    def between(self, A: Array, B: Array) -> Array:
+        return jnp.tanh(self._affine(A, B))
+
+    def is_semidefinite(self) -> Any:
+        return False
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Precomputed(Kernel):
+    """X is itself the kernel: (n, n) to fit, and (rows, n) to predict.
+
+    `semidefinite=True` vouches for the matrix, and skips the check that it is.
+    """
+
+    semidefinite: bool = field(default=False, kw_only=True, metadata=_STATIC)
+
+    def basis(self, X: Any) -> Any:
+        return jnp.arange(X.shape[0], dtype=X.dtype)[:, None]
+
+    def between(self, A: Array, B: Array) -> Array:
+        return jnp.take(A, B[:, 0].astype(jnp.int32), axis=1, mode="clip")
+
+    def is_semidefinite(self) -> Any:
+        return self.semidefinite
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Custom(Kernel):
+    """`function(x, z, **params)`, any JAX function of two rows that gives a number.
+
+    `semidefinite=True` vouches for its matrices, and skips the check that they are.
+    """
+
+    function: Callable[..., Any] = field(metadata=_STATIC)
+    params: Mapping[str, ArrayLike] = field(default_factory=dict)
+    semidefinite: bool = field(default=False, kw_only=True, metadata=_STATIC)
+
+    def parameters(self) -> dict[str, Any]:
+        return dict(sorted(self.params.items()))
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Self:
+        return replace(self, params={**self.params, **values})
+
+    def between(self, A: Array, B: Array) -> Array:
+        def entry(x: Array, z: Array) -> Array:
+            value = jnp.asarray(self.function(x, z, **self.params), A.dtype)
+            if value.ndim:
+                raise ValueError(f"A kernel must give one number for two rows, not {value.shape}")
+            return value
+
+        def row(x: Array) -> Array:
+            return jax.vmap(entry, (None, 0))(x, B)
+
+        return lax.map(row, A, batch_size=min(max(CUSTOM_CELLS // B.size, 1), A.shape[0]))
+
+    def is_semidefinite(self) -> Any:
+        return self.semidefinite
+
+
+BY_NAME: dict[str, Kernel | None] = {
+    "linear": None,
+    "rbf": RBF(),
+    "poly": Polynomial(),
+    "sigmoid": Sigmoid(),
+    "laplacian": Laplacian(),
+    "precomputed": Precomputed(),
+}

@@ -1,0 +1,160 @@
+"""Walk a batch of lanes up the C values, on linear features or on a kernel matrix."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm.arrays import einsum, select_lanes
+from jaxsvm.kernels import Kernel
+from jaxsvm.lanes.terms import Fits, Settings
+from jaxsvm.operators.dense import DenseFeatures
+from jaxsvm.operators.kernel_matrix import KernelMatrix
+from jaxsvm.problem import LinearProblem, Problem
+from jaxsvm.scaling import Scaling
+from jaxsvm.solvers.driver import Solution, Stopping, Trail, cold_trail, recertify, solve
+from jaxsvm.status import Status
+
+
+class Lanes(NamedTuple):
+    """What sets the lanes of a batch apart.
+
+    Attributes:
+        weight: (lanes, n), of mean 1.
+        C_unit: (lanes,), what C is multiplied by to make up for that, and for the unit of y.
+        usable: (lanes,).
+        scaling: Each lane's own, or None.
+        watched: (lanes, h), the rows whose scores to keep, or None for all.
+    """
+
+    weight: Array
+    C_unit: Array
+    usable: Array
+    scaling: Scaling | None
+    watched: Array | None
+
+
+class Task(NamedTuple):
+    """What the lanes share, apart from X. `C` is (length, lanes), ascending."""
+
+    y: Array
+    epsilon: Array | None
+    C: Array
+    stopping: Stopping
+
+
+# Gives results as (length, lanes, ...).
+Path = Callable[[Task, Lanes], Fits]
+
+
+def is_wide(X: Any) -> bool:
+    """Whether [X, 1] has more features than rows."""
+    return bool(X.shape[1] - 1 > X.shape[0])
+
+
+def _walk(
+    problem: Problem,
+    settings: Settings,
+    task: Task,
+    lanes: Lanes,
+    finish: Callable[[Solution, Array], Fits],
+) -> Fits:
+    def solve_next(trail: Trail, C: Array) -> tuple[Trail, Fits]:
+        valid = lanes.usable & (C > 0)
+        C = jnp.where(valid, C * lanes.C_unit, 1)
+        solution, trail = solve(replace(problem, C=C), settings.solver, task.stopping, valid, trail)
+        fits = finish(solution, C)
+        if lanes.watched is not None:
+            scores = jnp.take_along_axis(fits.scores, lanes.watched, axis=1, mode="clip")
+            fits = fits._replace(scores=scores)
+        return trail, fits
+
+    return lax.scan(solve_next, cold_trail(problem, settings.solver), task.C)[1]
+
+
+def _row_space(X: Array, penalty: Array, sample: Array) -> tuple[DenseFeatures, Array]:
+    """Wide data as n features with the same Gram matrix, and the basis that maps w back."""
+    unit = jnp.sqrt(penalty[:-1])
+    basis, triangle = jnp.linalg.qr((X[:, :-1] / unit).T)
+    return DenseFeatures.of(jnp.column_stack([triangle.T, X[:, -1]]), sample), basis / unit[:, None]
+
+
+def linear_path(X: Array, sample: Array, settings: Settings) -> Path:
+    """Lanes share X whatever their scaling, unless it is wide: then scaled lanes come singly."""
+    features = DenseFeatures.of(X, sample)
+    unit_penalty = jnp.ones(X.shape[1], X.dtype).at[-1].set(0)
+    shared_space = (
+        _row_space(X, unit_penalty, sample) if is_wide(X) and not settings.scale else None
+    )
+
+    def path(task: Task, lanes: Lanes) -> Fits:
+        count = lanes.usable.size
+        penalty = jnp.tile(unit_penalty, (count, 1))
+        if lanes.scaling is not None:
+            penalty = lanes.scaling.square.at[:, -1].set(0)
+        terms = task.y, lanes.weight, lanes.C_unit, task.epsilon, settings.power
+        problem = original = LinearProblem(features, *terms, penalty)
+        if is_wide(X):
+            reduced, basis = shared_space or _row_space(X, penalty[0], sample)
+            ones = jnp.ones((count, X.shape[0] + 1), X.dtype)
+            problem = LinearProblem(reduced, *terms, ones.at[:, -1].set(0))
+
+        def finish(solution: Solution, C: Array) -> Fits:
+            params = solution.model.params
+            if is_wide(X):
+                params = jnp.column_stack(
+                    [einsum("dr,lr->ld", basis, params[:, :-1]), params[:, -1]]
+                )
+                solution = recertify(replace(original, C=C), params, solution, task.stopping.tol)
+                params = solution.model.params
+            coef = params if lanes.scaling is None else params / lanes.scaling.unit
+            scores = features.scores(params)
+            return Fits(solution.info, coef[:, :-1], params[:, -1], solution.dual, scores=scores)
+
+        return _walk(problem, settings, task, lanes, finish)
+
+    return path
+
+
+def kernel_path(
+    kernel: Kernel, X: Array, basis: Array, sample: Array, present: Array, settings: Settings
+) -> Path:
+    """Lanes share K, unless they are scaled: then they come singly, each with its own."""
+
+    def build(X: Array, basis: Array) -> tuple[KernelMatrix, Array]:
+        K = KernelMatrix.of(kernel, X, basis, sample)
+        return K, K.is_semidefinite(present)
+
+    shared = None if settings.scale else build(X, basis)
+
+    def path(task: Task, lanes: Lanes) -> Fits:
+        if shared is None:
+            assert lanes.scaling is not None
+            centre, square, _ = (values[0, :-1] for values in lanes.scaling)
+            scaled = (X - centre) / jnp.sqrt(square)
+        K, semidefinite = shared or build(scaled, scaled)
+        problem = Problem(K, task.y, lanes.weight, lanes.C_unit, task.epsilon, settings.power)
+
+        def finish(solution: Solution, _: Array) -> Fits:
+            model, dual, info = solution
+            unproved = info._replace(
+                gap=info.gap * jnp.nan,
+                converged=jnp.zeros_like(info.converged),
+                status=jnp.full_like(info.status, Status.INDEFINITE_KERNEL),
+            )
+            info = select_lanes(
+                semidefinite | (info.status == Status.INVALID_INPUT), info, unproved
+            )
+            status = jnp.where(K.overflows & lanes.usable, Status.KERNEL_OVERFLOW, info.status)
+            info = info._replace(objective=info.objective / K.unit, status=status.astype(jnp.int32))
+            norm = jnp.sqrt(model.squared_norm / K.unit)
+            return Fits(info, None, model.params[:, -1], dual / K.unit, norm, scores=model.scores)
+
+        normalised = lanes._replace(
+            C_unit=lanes.C_unit * K.unit, usable=lanes.usable & ~K.overflows
+        )
+        return _walk(problem, settings, task, normalised, finish)
+
+    return path

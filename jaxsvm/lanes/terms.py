@@ -1,0 +1,60 @@
+"""What goes into the compiled program, and what comes out."""
+
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from jaxsvm.calibration import Sigmoids
+from jaxsvm.dataset import Dataset
+from jaxsvm.solvers.driver import Stopping
+from jaxsvm.solvers.interface import Solver
+from jaxsvm.status import FitInfo
+
+
+class Inputs(NamedTuple):
+    """The traced arguments of a job.
+
+    Attributes:
+        data: The rows.
+        class_factors: (classes,), or None to regress.
+        stopping: When to stop.
+        calibration_key: The words of the key that draws the calibration's folds, or None.
+        valid: False if a check on any of them failed.
+    """
+
+    data: Dataset
+    class_factors: Array | None
+    stopping: Stopping
+    calibration_key: Array | None
+    valid: Any
+
+
+class Settings(NamedTuple):
+    """The static arguments of a job."""
+
+    solver: Solver
+    power: int
+    scale: str | None
+    balanced: bool
+
+
+class Fits(NamedTuple):
+    """Solved lanes, in the units of X and y. What the caller has no use for is None.
+
+    Attributes:
+        info: The proofs.
+        coef: (..., d), for a linear model.
+        bias: The score at the origin, or b for a kernel.
+        dual: (..., rows).
+        norm: ‖w‖, for a kernel.
+        sigmoids: The calibration.
+        scores: (..., h), f on the held-out rows.
+    """
+
+    info: FitInfo
+    coef: Any = None
+    bias: Any = None
+    dual: Any = None
+    norm: Any = None
+    sigmoids: Sigmoids | None = None
+    scores: Any = None

@@ -1,0 +1,283 @@
+"""Damped Newton steps on the dual's free support vectors, for kernels.
+
+A step solves for the free rows, and for some of the rows that most want to leave a bound, as if
+there were no box, and then clips. The clipped rows rest, and the unclipped solution's residual
+names the rows to enter next. Once these sets settle the solution is exact, however badly K is
+conditioned, and only the free rows' block of K is ever factored.
+
+The damping |Δβ|² / 2σ keeps the sets from cycling. σ grows while clipping undoes little of a step,
+and falls when steps stop improving. A small enough σ gives plain projected ascent.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsvm.arrays import exact_sum, row_sum, select_lanes
+from jaxsvm.certificates.bounds import Anchor, relative_gap
+from jaxsvm.certificates.kernel import Objectives, objectives
+from jaxsvm.operators.kernel_matrix import system_sides
+from jaxsvm.problem import KernelProblem
+from jaxsvm.solvers.interface import Iterate, Proposal, Request
+
+# All tuned on nine public data sets at several gammas, with C from 0.01 to 1,000.
+BLOCK_STEPS = 40
+# A system has room for at least this many entrants, and these shares of the free and of all rows.
+FEWEST_ENTRANTS, SHARE_OF_FREE, SHARE_OF_ALL = 50, 0.15, 1 / 100
+# Free rows take at most this share of the largest system. The rest wait their turn.
+MOST_FREE_SHARE = 0.85
+BISECTIONS = 12
+# σ starts at, and stays below, these multiples of the reach of β: C, or less while β is far less.
+FIRST_STEP_SIZE, MOST_STEP_SIZE, LEAST_REACH = 2.0, 30.0, 30.0
+# σ grows by this factor after a step of whose gain clipping undid less than this share.
+GROWTH, HARMLESS_CLIPPING = 3.0, 0.5
+# After this many steps without a better dual value, a ceiling cuts σ. Records lift it again.
+IDLE_STEPS, CUT, RECOVERY = 4, 0.3, 1.5
+# The share of the aim that is spent on holding free rows a little outside the margin.
+CLEARANCE_SHARE = 0.3
+BLURS=1.1
+FEW_BOUND=.5
+# Rows rest as long as their violations together cost less than this share of the aim.
+NEGLIGIBLE_SHARE = 0.3
+# A large C is reached from this one, by factors of at most CLIMB. Each rung takes at least
+# RUNG_STEPS, and lasts until every violator fits in the system.
+FIRST_C, CLIMB, RUNG_STEPS = 1.0, 4.0, 3
+
+
+class Memory(NamedTuple):
+    """What the damping has learnt.
+
+    Attributes:
+        lead: (lanes, n), the residual of the last solution before it was clipped.
+        C: The rung that is being solved, on the way up to the lane's own C.
+        rung_steps: The steps taken on it.
+        ceiling: The limit on σ.
+        records: (lanes, 2), the highest dual value, and the negated narrowest gap.
+        recent: The highest dual value since the last cut.
+        idle_steps: The steps since that was raised.
+        clock: The steps so far, which vary the choice of rows.
+    """
+
+    lead: Array
+    C: Array
+    rung_steps: Array
+    ceiling: Array
+    records: Array
+    recent: Array
+    idle_steps: Array
+    clock: Array
+
+    @classmethod
+    def fresh(cls, C: Array, lead: Array) -> "Memory":
+        """The memory at the start of a rung."""
+        infinity, zero = jnp.full_like(C, jnp.inf), jnp.zeros_like(C, jnp.int32)
+        return cls(lead, C, zero, infinity, -jnp.stack([infinity] * 2, -1), -infinity, zero, zero)
+
+
+class _Block(NamedTuple):
+    dual: Array
+    bias: Array
+    residual: Array
+    found: Objectives
+    step_size: Array
+    memory: Memory
+    settled: Array
+    ready: Array
+    steps: Array
+
+
+def _reach(problem: KernelProblem, dual: Array) -> Array:
+    largest = jnp.where(problem.weight > 0, jnp.abs(dual) / problem.weight, 0).max(axis=-1)
+    reach = jnp.maximum(largest, LEAST_REACH)
+    # A squared loss has a ridge of its own, so a small C calls for no more damping.
+    return jnp.minimum(problem.C, reach) if problem.power == 1 else reach
+
+
+def _choose_rows(free: Array, violation: Array, clock: Array) -> tuple[Array, Array]:
+    """The free rows, and as many of the worst violators as fit, and whether some did not."""
+    n, dtype = free.shape[-1], violation.dtype
+    sides = np.array(system_sides(n), dtype)
+    # A golden-ratio sequence breaks ties evenly over the rows, and differently at each step.
+    stride = np.uint32(0x9E3779B9) + clock.astype(jnp.uint32)[:, None] * np.uint32(0x3C6EF372)
+    luck = ((jnp.arange(1, n + 1, dtype=jnp.uint32) * stride) >> 8).astype(dtype) / 2**24
+    if n > sides[-1]:
+        free &= luck * row_sum(free.astype(dtype))[:, None] < MOST_FREE_SHARE * sides[-1]
+    urge = jnp.where(free, 0, violation * (1 + luck))
+    staying, waiting = row_sum(free.astype(dtype)), row_sum(jnp.sign(urge))
+    entrants = FEWEST_ENTRANTS + jnp.maximum(SHARE_OF_FREE * staying, SHARE_OF_ALL * n)
+    wanted = staying + jnp.minimum(waiting, entrants)
+    room = jnp.where(sides >= wanted[:, None], sides, sides[-1]).min(axis=-1) - staying
+
+    def bisect(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bracket
+        middle = high * jnp.sqrt(low / high)
+        crowded = row_sum((urge > middle[:, None]).astype(dtype)) > room
+        return jnp.where(crowded, middle, low), jnp.where(crowded, high, middle)
+
+    crowded, most = waiting > room, urge.max(axis=-1)
+    bisections = jnp.where(crowded.any(), BISECTIONS + n.bit_length() // 8, 0)
+    threshold = lax.fori_loop(0, bisections, bisect, (most * 1e-4, most))[1]
+    return free | (urge > jnp.where(crowded, threshold, 0)[:, None]), crowded
+
+
+def _adapt(block: _Block, gap: Array, harmless: Array, failed: Array) -> tuple[Array, Memory]:
+    """The next σ, after a step that ended in `block`."""
+    memory, value = block.memory, block.found.dual
+    marks = jnp.stack([value, -gap], axis=-1)
+    idle_steps = jnp.where(value > memory.recent, 0, memory.idle_steps + 1)
+    cut = failed | (idle_steps >= IDLE_STEPS)
+    lift = jnp.where((marks > memory.records).any(axis=-1), RECOVERY, 1)
+    ceiling = jnp.where(cut, CUT * block.step_size, memory.ceiling * lift)
+    step_size = jnp.minimum(jnp.where(harmless, GROWTH, 1) * block.step_size, ceiling)
+    return step_size, memory._replace(
+        ceiling=ceiling,
+        records=jnp.fmax(marks, memory.records),
+        recent=jnp.where(cut, value, jnp.fmax(value, memory.recent)),
+        idle_steps=jnp.where(cut, 0, idle_steps),
+        rung_steps=memory.rung_steps + 1,
+        clock=memory.clock + 1,
+    )
+
+
+def _climb(problem: KernelProblem, block: _Block) -> _Block:
+    """Go up a rung where the last has settled. Rows at their bound stay there, so β is scaled."""
+    limit = replace(problem, C=block.memory.C).limit()
+    at_bound = (jnp.abs(block.dual) >= limit) & (limit > 0)
+    rising = block.settled & (block.memory.C < problem.C)
+    bound, support = (row_sum(rows.astype(limit.dtype)) for rows in (at_bound, block.dual != 0))
+    pressing = bound > FEW_BOUND * (support - bound)
+    C = jnp.where(pressing, jnp.minimum(CLIMB * block.memory.C, problem.C), problem.C)
+    # Up here a bound holds nothing that rounding would not swamp.
+    C = jnp.where(C > 1 / problem.eps, problem.C, C)
+    growth = jnp.where(pressing & (C <= 1 / problem.eps), C / block.memory.C, 1)
+    rung = replace(problem, C=C)
+    held = at_bound & (growth > 1)[:, None]
+    dual = jnp.where(held, jnp.sign(block.dual) * rung.limit(), block.dual * growth[:, None])
+    risen = block._replace(
+        dual=dual,
+        bias=block.bias * growth,
+        residual=problem.y - growth[:, None] * (problem.y - block.residual),
+        step_size=FIRST_STEP_SIZE * _reach(rung, dual),
+        # The old residual names few entrants, so the first step only follows the path.
+        memory=Memory.fresh(C, block.memory.lead)._replace(clock=block.memory.clock),
+    )
+    return select_lanes(rising, risen, block)
+
+
+def _step(target: KernelProblem, request: Request, block: _Block, active: Array) -> _Block:
+    dual, bias, residual, found, step_size, memory, *_ = block = _climb(target, block)
+    problem = replace(target, C=memory.C)
+    K, side = problem.features, problem.side(dual, memory.lead)
+    lower, upper = problem.bounds(side)
+    # A free row is aimed just outside the margin when β is small, and just inside when it is near
+    # its bound, because that is where an error in its score costs least.
+    allowed = request.trust * request.aim.at(found.dual) * jnp.abs(found.dual)
+    spare = jnp.nan_to_num(CLEARANCE_SHARE * allowed / row_sum(jnp.abs(dual)), posinf=0)[:, None]
+    clearance = BLURS * found.blur + spare
+    offset = -clearance if problem.epsilon is None else jnp.maximum(problem.epsilon - clearance, 0)
+    weight = jnp.where(problem.weight > 0, problem.weight, 1)
+    bend = (2 * clearance if problem.power == 1 else 0.5) / (problem.C[:, None] * weight)
+    wanted = side * offset + bend * dual
+
+    slope, free, excess = memory.lead - wanted, problem.is_free(dual), exact_sum(dual)
+    violation = jnp.where(jnp.where(slope > 0, dual < upper, dual > lower), jnp.abs(slope), 0)
+    cost = jnp.where(free, 0, problem.row_loss(violation - (spare + found.blur) / 2))
+    negligible = NEGLIGIBLE_SHARE * allowed / (problem.C * row_sum(jnp.sign(cost)))
+    violation = jnp.where(free | (cost > jnp.nan_to_num(negligible)[:, None]), violation, 0)
+    chosen, crowded = _choose_rows(free, violation, memory.clock)
+    # With no free row, the one nearest to leaving its bound has to take up Σβ.
+    able = jnp.where(excess[:, None] > 0, dual > lower, dual < upper)
+    nearness = jnp.where(able, -jnp.sign(excess)[:, None] * slope, -jnp.inf)
+    nearest = jnp.arange(dual.shape[-1]) == nearness.argmax(axis=-1)[:, None]
+    chosen = active[:, None] & (chosen | (nearest & able & ~chosen.any(axis=-1, keepdims=True)))
+    solved = K.solve(chosen, bend + 1 / (step_size[:, None] * weight), residual - wanted)
+    totals = row_sum(solved)
+    shift = (totals[:, 0] + excess) / totals[:, 1]
+    moved = jnp.isfinite(shift)
+    shift = jnp.where(moved, shift, 0)
+    # Rounded first, so that the residual follows the β that is really held.
+    unclipped = dual + jnp.where(moved[:, None], solved[:, 0] - shift[:, None] * solved[:, 1], 0)
+    move = unclipped - dual
+    lead = residual - K.product(move) - shift[:, None]
+    clipped = jnp.clip(unclipped, lower, upper)
+    after = lead - K.product(clipped - unclipped)
+
+    gain, undone = (
+        row_sum(move * (residual - lead)),
+        row_sum((clipped - unclipped) * (lead - after)),
+    )
+    found = objectives(problem, clipped, bias + shift, after)
+    # Clipping leaves Σβ off zero, which the Lagrangian prices at b.
+    found = found._replace(dual=found.dual - (bias + shift) * exact_sum(clipped))
+    gap = relative_gap(found.primal, found.dual)
+    block = _Block(
+        clipped,
+        bias + shift,
+        after,
+        found,
+        step_size,
+        memory._replace(lead=lead),
+        settled=~crowded & (memory.rung_steps + 1 >= RUNG_STEPS),
+        ready=(gap <= found.goal(request.aim, request.trust)) & (memory.C == target.C),
+        steps=block.steps + 1,
+    )
+    harmless = undone <= HARMLESS_CLIPPING * gain
+    step_size, memory = _adapt(block, gap, harmless, ~moved & (totals[:, 1] != 0))
+    step_size = jnp.minimum(step_size, MOST_STEP_SIZE * _reach(problem, clipped))
+    return block._replace(step_size=step_size, memory=memory)
+
+
+@dataclass(frozen=True)
+class ActiveSet:
+    """One factorisation and two products with a few rows of K a step. Its `params` are b alone."""
+
+    default_max_steps: int = 20_000
+    patience: int = 4
+
+    def start(self, problem: KernelProblem) -> tuple[Iterate, Anchor]:
+        """The state at β = 0."""
+        zeros, bias = jnp.zeros_like(problem.weight), problem.constant_score()[:, None]
+        C = jnp.minimum(problem.C, FIRST_C)
+        step_size = FIRST_STEP_SIZE * _reach(replace(problem, C=C), zeros)
+        memory = Memory.fresh(C, problem.y - bias)
+        return Iterate(bias, problem.y - bias, zeros, step_size, memory), Anchor(zeros, zeros)
+
+    def resume(
+        self, problem: KernelProblem, iterate: Iterate, anchor: Anchor, growth: Array
+    ) -> tuple[Iterate, Anchor]:
+        """Mark the last C as a rung that has settled."""
+        settled = iterate.memory._replace(rung_steps=-jnp.ones_like(iterate.memory.clock))
+        return iterate._replace(memory=settled), anchor
+
+    def advance(self, problem: KernelProblem, iterate: Iterate, request: Request) -> Proposal:
+        """Step until every lane looks optimal, or the block ends."""
+        limit = jnp.minimum(request.steps_left, BLOCK_STEPS)
+        dual, bias, anchor = iterate.multiplier, iterate.params[:, 0], request.anchor
+        change = jnp.where(limit[:, None] > 0, dual - anchor.dual, 0)
+        residual = problem.y - iterate.params - anchor.pull - problem.features.product(change)
+
+        def is_active(block: _Block) -> Array:
+            return ~block.ready & (block.steps < limit)
+
+        def step(block: _Block) -> _Block:
+            active = is_active(block)
+            stepped = _step(problem, request, block, active)
+            return stepped if active.size == 1 else select_lanes(active, stepped, block)
+
+        start = _Block(
+            dual,
+            bias,
+            residual,
+            objectives(replace(problem, C=iterate.memory.C), dual, bias, residual),
+            iterate.step_size,
+            iterate.memory,
+            settled=iterate.memory.rung_steps < 0,
+            ready=jnp.zeros_like(limit, bool),
+            steps=jnp.zeros_like(limit),
+        )
+        end = lax.while_loop(lambda block: is_active(block).any(), step, start)
+        ended = Iterate(end.bias[:, None], end.residual, end.dual, end.step_size, end.memory)
+        return Proposal(ended, end.dual, end.steps)

@@ -1,0 +1,40 @@
+"""Which solver a user's words ask for."""
+
+from typing import Any
+
+import jax
+
+from jaxsvm.checks import choose
+from jaxsvm.solvers.active_set import ActiveSet
+from jaxsvm.solvers.dual import Dual
+from jaxsvm.solvers.interface import Solver
+from jaxsvm.solvers.newton import Newton
+from jaxsvm.solvers.primal import Primal
+
+SOLVERS = ("auto", "newton", "primal", "dual")
+# The linear solvers factor a square matrix of this side, the smaller of the rows and the features.
+MOST_RANK = 20_000
+# From this side on, a factorisation costs so much that gradient steps between them pay.
+PRIMAL_RANK = 512
+
+
+def choose_solver(name: str, optimizer: Any, shape: tuple[int, int], *, linear: bool) -> Solver:
+    """The solver for X of this shape."""
+    choose("solver", name, SOLVERS)
+    if not linear:
+        if name == "primal" or optimizer is not None:
+            raise ValueError("The primal solver and its optimizer are for kernel='linear'")
+        return ActiveSet()
+    if min(shape) > MOST_RANK:
+        raise ValueError(f"X is {shape[0]} x {shape[1]}: one side must be at most {MOST_RANK}")
+    if optimizer is not None:
+        if name not in ("auto", "primal"):
+            raise ValueError(f"optimizer is for solver='primal', not {name!r}")
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+            raise ValueError("optimizer must be an optax optimiser, such as optax.adam(0.1)")
+        return Primal(optimizer)
+    if name == "auto":
+        large = min(shape) >= PRIMAL_RANK and jax.default_backend() == "cpu"
+        name = "primal" if large else "newton"
+    solvers: dict[str, Solver] = {"newton": Newton(), "primal": Primal(), "dual": Dual()}
+    return solvers[name]
