@@ -7,7 +7,7 @@ import os
 import platform
 from pathlib import Path
 
-SUITES = ("linear", "metrics")
+SUITES = ("linear", "kernels", "metrics")
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ class PublicSet(NamedTuple):
     prepare: Callable[[np.ndarray], np.ndarray] = standardised
     label: str | None = None
     drop: tuple[str, ...] = ()
+    rows: int | None = None
 
 
 PUBLIC = {
@@ -37,6 +38,14 @@ PUBLIC = {
     "skin_nonskin": PublicSet("skin_nonskin.csv.gz"),
     "mnist_5k": PublicSet("mnist_5k.csv.gz", lambda X: X / 255),
 }
+FOR_KERNELS = {
+    "svmguide1": PublicSet("svmguide1.gz"),
+    "mnist_digits": PUBLIC["mnist_5k"],
+    "magic_10k": PUBLIC["magic"]._replace(rows=10_000),
+    "a9a_10k": PUBLIC["a9a"]._replace(rows=10_000),
+    "letter": PublicSet("letter.dat.gz"),
+    "cpusmall": PublicSet("cpusmall.gz"),
+}
 GENERATED = {"generated_500k": (500_000, 50), "generated_50k": (50_000, 50)}
 
 
@@ -49,7 +58,7 @@ def generate(rows: int, features: int) -> Data:
 
 
 def load(name: str, folder: Path | None) -> Data:
-    """X in float32, and y as class numbers."""
+    """X in float32, and y as class numbers, or as floats to regress on."""
     if name in GENERATED:
         X, y = generate(*GENERATED[name])
     elif name == "breast_cancer":
@@ -58,8 +67,12 @@ def load(name: str, folder: Path | None) -> Data:
     elif folder is None:
         raise ValueError(f"{name} is a public data set: name its folder with --data")
     else:
-        source = PUBLIC[name]
+        source = (PUBLIC | FOR_KERNELS)[name]
         X, y = read_file(folder / source.file, source.label, source.drop)[:2]
         X = source.prepare(X)
         y = y % 2 if name == "mnist_5k" else y
-    return np.ascontiguousarray(X, np.float32), np.unique(y, return_inverse=True)[1]
+        if source.rows:
+            chosen = np.random.default_rng(0).permutation(len(y))[: source.rows]
+            X, y = X[chosen], y[chosen]
+    y = y.astype(np.float64) if name == "cpusmall" else np.unique(y, return_inverse=True)[1]
+    return np.ascontiguousarray(X, np.float32), y

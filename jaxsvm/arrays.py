@@ -183,10 +183,9 @@ def row_sum(values: Array) -> Array:
 
 def exact_sum(values: Array) -> Array:
     """`row_sum` for terms that cancel: their leading digits are summed without rounding."""
-    # No partial sum passes this total, so multiples of its last place add exactly.
-    exponent = jnp.frexp(row_sum(jnp.abs(values)))[1] - jnp.finfo(values.dtype).nmant
-    place = jnp.ldexp(jnp.ones((), values.dtype), jnp.maximum(exponent, -100))[..., None]
-    head = jnp.round(values / place) * place
+    # Adding more than any partial sum rounds the terms to a last place at which they add exactly.
+    ceiling = 3 * row_sum(jnp.abs(values))[..., None]
+    head = (values + ceiling) - ceiling
     return row_sum(head) + row_sum(values - head)
 
 

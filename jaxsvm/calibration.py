@@ -19,6 +19,8 @@ NEWTON_STEPS = 25
 LEAST_SLOPE = 1e-3
 # Coupling resolves no probability below this one.
 LEAST_PROBABILITY = 1e-7
+# Those of a machine whose one side has no weight.
+CERTAIN_LOG_ODDS = 100.0
 
 
 class Sigmoids(NamedTuple):
@@ -76,10 +78,13 @@ def couple(log_odds: Array, classes: int) -> Array:
     Σ (r_ji p_i - r_ij p_j)² over Σp = 1.
     """
     same = jnp.eye(classes, dtype=bool)
-    wins = jnp.where(same, 0, jax.nn.sigmoid(jnp.moveaxis(as_duels(log_odds, classes), -1, -3)))
+    duels = jnp.moveaxis(as_duels(log_odds, classes), -1, -3)
+    wins = jnp.where(same, 0, jax.nn.sigmoid(duels))
     quadratic = jnp.where(same, (wins**2).sum(axis=-2, keepdims=True), -wins * wins.mT)
     # Adding (Σp)² changes no solution, and makes the matrix definite.
     solved = jnp.linalg.solve(quadratic + 1, jnp.ones_like(wins[..., :1]))[..., 0]
+    # Least squares would leave a little even to a class that had no rows to learn from.
+    solved *= (duels.max(axis=-1) > 0) | (duels.min(axis=-1) > 1 - CERTAIN_LOG_ODDS)
     shares = jnp.maximum(solved / solved.sum(axis=-1, keepdims=True), LEAST_PROBABILITY)
     return jnp.log(shares / shares.sum(axis=-1, keepdims=True)).mT
 

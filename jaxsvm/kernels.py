@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxsvm.arrays import ArrayLike, einsum
 from jaxsvm.operators.distances import (
+    distance_rounding,
     lift,
     manhattan_distances,
     negated_squared_distances,
@@ -25,6 +26,9 @@ DEGREE_BITS = 6
 CHEAP_FEATURES = 32
 # The most differences of two rows' entries that a user's function is assumed to hold at once.
 CUSTOM_CELLS = 2**24
+
+# Six terms of exp(x) - 1 hold float32's digits this far, and pay above this mean value.
+SERIES_REACH, NEAR_ONE = 0.25, 0.6
 
 _STATIC = {"static": True}
 
@@ -66,6 +70,18 @@ class Kernel:
         """The matrix for embedded rows A, and embedded rows B of the basis."""
         raise NotImplementedError
 
+    def lowered(self, A: Array, B: Array, by_one: Array) -> Array:
+        """`between`, less 1 if `by_one`. Values near 1 then keep the digits in which they differ."""
+        return self.between(A, B) - by_one
+
+    def is_near_one(self, sample: Array) -> Array:
+        """Whether lowering the values among these embedded rows would make them more accurate."""
+        return jnp.asarray(False)
+
+    def rounding(self, rows: Array) -> Array | float:
+        """The relative error of the values at each embedded row, in roundings."""
+        return 1.0
+
     def is_cheap(self, features: int) -> bool:
         """Whether computing an entry is about as quick as reading it."""
         return False
@@ -86,6 +102,26 @@ class _OfDistance(Kernel):
     def own_axes(self) -> int:
         return int(self.per_feature)
 
+    def _weight(self, features: int, dtype: Any) -> Array:
+        return jnp.broadcast_to(jnp.asarray(self.gamma, dtype), (features,))
+
+    def _exponent(self, A: Array, B: Array) -> Array:
+        raise NotImplementedError
+
+    def between(self, A: Array, B: Array) -> Array:
+        return jnp.exp(self._exponent(A, B))
+
+    def lowered(self, A: Array, B: Array, by_one: Array) -> Array:
+        x = self._exponent(A, B)
+        if x.dtype != jnp.float32:
+            return jnp.exp(x) - by_one
+        # XLA's expm1 would double the time of a product, and this series is as accurate.
+        series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
+        return jnp.where(by_one & (x > -SERIES_REACH), series, jnp.exp(x) - by_one)
+
+    def is_near_one(self, sample: Array) -> Array:
+        return self.between(sample, sample).mean() > NEAR_ONE
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
@@ -93,10 +129,13 @@ class RBF(_OfDistance):
     """exp(-Σ gamma (x - z)²). With `per_feature`, the last axis of gamma runs over the features."""
 
     def embed(self, X: Array) -> Array:
-        return lift(X * jnp.sqrt(jnp.asarray(self.gamma, X.dtype)))
+        return lift(X, self._weight(X.shape[1], X.dtype))
 
-    def between(self, A: Array, B: Array) -> Array:
-        return jnp.exp(negated_squared_distances(A, B))
+    def _exponent(self, A: Array, B: Array) -> Array:
+        return negated_squared_distances(A, B, self._weight(A.shape[1] - 2, A.dtype))
+
+    def rounding(self, rows: Array) -> Array:
+        return 1 + distance_rounding(rows) / 2
 
     def is_cheap(self, features: int) -> bool:
         return features < CHEAP_FEATURES
@@ -107,11 +146,8 @@ class RBF(_OfDistance):
 class Laplacian(_OfDistance):
     """exp(-Σ gamma |x - z|). With `per_feature`, the last axis of gamma runs over the features."""
 
-    def embed(self, X: Array) -> Array:
-        return X * jnp.asarray(self.gamma, X.dtype)
-
-    def between(self, A: Array, B: Array) -> Array:
-        return jnp.exp(-manhattan_distances(A, B))
+    def _exponent(self, A: Array, B: Array) -> Array:
+        return -manhattan_distances(A, B, self._weight(A.shape[1], A.dtype))
 
 
 @dataclass(frozen=True, eq=False)

@@ -147,18 +147,23 @@ class Labels:
         return index, require(known.all(), lambda: message + list_values(y[~known]))
 
 
+def looks_like_targets(distinct: np.ndarray, rows: int) -> bool:
+    """Whether the distinct labels of this many rows are too many or too fine to be classes."""
+    fractions = distinct.dtype.kind == "f" and bool((distinct != np.rint(distinct)).any())
+    crowded = distinct.size > min(MOST_FITTED_CLASSES, max(rows / 2, FEW_CLASSES))
+    return distinct.size > 2 and (fractions or crowded)
+
+
 def _seen_classes(y: np.ndarray) -> np.ndarray:
     require(y.dtype.kind != "f" or np.isfinite(y).all(), "y has NaN or infinite labels")
     classes = distinct_labels(y)
     require(classes.size > 1, lambda: f"y has one class ({list_values(classes)}): a fit needs two")
-    fractions = y.dtype.kind == "f" and (classes != np.rint(classes)).any()
-    crowded = classes.size > MOST_FITTED_CLASSES or classes.size > max(y.size / 2, FEW_CLASSES)
     require(
-        classes.size == 2 or not (fractions or crowded),
+        not looks_like_targets(classes, y.size),
         lambda: (
             f"y has {classes.size} classes ({list_values(classes)}) in {y.size} rows. To "
-            "regress, pass loss='epsilon_insensitive'. Classes are text or whole numbers, and at most "
-            f"{MOST_FITTED_CLASSES}"
+            "regress, pass loss='epsilon_insensitive'. Classes are text or whole numbers, "
+            f"and at most {MOST_FITTED_CLASSES}"
         ),
     )
     return classes

@@ -106,13 +106,15 @@ def _gather_support(expansion: Expansion, dual: Any, traced: bool) -> tuple[_Sup
 
 def _expand(X: Array, kernel: Kernel, support: _Support, dual: Array, groups: int) -> Array:
     """Σ β k(x, row) over each group's rows, as (groups, lanes, slots, rows of X)."""
-    X = kernel.embed(X)
+    X, sample = kernel.embed(X), kernel.embed(support.sample)
     # A machine's β sums to zero, so a constant can come off k. That keeps the partial sums small.
-    typical = kernel.between(X, kernel.embed(support.sample)).mean(axis=1, keepdims=True)
+    lowered = kernel.is_near_one(sample)
+    typical = kernel.lowered(X, sample, lowered).mean(axis=1, keepdims=True)
 
     @partial(jax.checkpoint, prevent_cse=False)
     def add_block(block: Array, sums: Array) -> Array:
-        tile, weights = kernel.between(X, kernel.embed(support.rows[block])) - typical, dual[block]
+        tile = kernel.lowered(X, kernel.embed(support.rows[block]), lowered) - typical
+        weights = dual[block]
         if weights.size == SUPPORT_BLOCK:
             added = (tile * weights[0]).sum(axis=1)[None, None]
         else:

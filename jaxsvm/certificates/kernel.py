@@ -19,7 +19,7 @@ from jaxsvm.certificates.bounds import (
 from jaxsvm.problem import KernelProblem
 
 # Scores are taken to be anywhere within this many roundings of their typical term's size.
-SCORE_ROUNDINGS = 2
+SCORE_ROUNDINGS = 1.5
 # The classes' hulls count as touching when βᵀKβ is within this many roundings of its terms.
 HULL_ROUNDINGS = 4
 # Scores computed afresh differ from the solver's, so the certificate accepts more than it aims for.
@@ -51,16 +51,23 @@ class Objectives(NamedTuple):
         return jnp.minimum(trust * aim.at(self.primal) + floors * floor, aim.tol)
 
 
-def objectives(problem: KernelProblem, dual: Array, bias: Array, residual: Array) -> Objectives:
-    """Evaluate a point of the box, given its residual y - Kβ - b."""
+def objectives(problem: KernelProblem, dual: Array, bias: Array, pull: Array) -> Objectives:
+    """Evaluate a point of the box, given its `pull` Kβ."""
     terms = problem.features.rounding(dual) + jnp.abs(bias)[:, None] + jnp.abs(problem.y)
     blur = SCORE_ROUNDINGS * problem.eps * terms
-    # Errors cancel where the loss is straight, so only the rows near its corner pay for them.
-    shortfall = problem.shortfall(residual)
-    corner = jnp.where(jnp.abs(shortfall) < blur, (blur - jnp.abs(shortfall)) ** 2 / (4 * blur), 0)
+    # Errors cancel where the loss is straight, so only the rows near a corner pay for them.
+    shortfall = problem.shortfall(problem.y - bias[:, None] - pull)
+    distances = (
+        [shortfall] if problem.epsilon is None else [shortfall, shortfall + 2 * problem.epsilon]
+    )
+    corner = sum(jnp.maximum(blur - jnp.abs(d), 0) ** 2 for d in distances) / (4 * blur)
+    corner = jnp.where(blur > 0, corner, 0)
     loss = row_sum(problem.row_loss(jnp.maximum(shortfall, 0) + corner))
-    squared_norm = row_sum(dual * (problem.y - residual - bias[:, None]))
+    squared_norm = row_sum(dual * pull)
     at_stake = jnp.minimum(jnp.abs(dual), problem.limit() / 4)
+    if problem.epsilon is not None and problem.power == 1:
+        # A tube this narrow leaves no room to aim inside it.
+        at_stake = jnp.where(problem.epsilon < blur, problem.limit() / 2, at_stake)
     return Objectives(
         squared_norm / 2 + problem.price(loss),
         dual_mass(problem, dual) - squared_norm / 2,
@@ -81,7 +88,7 @@ def certify(
     pull += problem.features.product(jnp.where(active[:, None], change, 0))
     bias += centring_shift(problem, problem.y - pull - bias[:, None], dual)
     scores = pull + bias[:, None]
-    found = objectives(problem, dual, bias, problem.y - scores)
+    found = objectives(problem, dual, bias, pull)
 
     above = PrimalBound(jnp.column_stack([dual, bias]), found.primal, found.squared_norm, scores)
     distance = jnp.abs(found.primal - found.dual)

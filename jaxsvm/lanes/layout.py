@@ -45,7 +45,9 @@ def _cut(inputs: Inputs, settings: Settings, grid: Grid, parts: int, machines: A
     rows = X.shape[0] if machines is None or machines.rows is None else machines.rows.shape[1]
     side = min(rows, X.shape[1]) if kernel is None else system_sides(rows)[-1]
     lane_bytes = (FLOATS_PER_ROW * rows + SQUARE_MATRICES * side**2) * X.dtype.itemsize
-    stored = kernel is not None and is_stored(kernel, rows, X.shape[1] - 1, X.dtype)
+    sets = 1 if inputs.calibration_key is None else 1 + CALIBRATION_FOLDS
+    sharing = grid.C.size * (1 if settings.scale else parts * sets)
+    stored = kernel is not None and is_stored(kernel, rows, X.shape[1] - 1, X.dtype, sharing)
     wide = kernel is None and is_wide(np.broadcast_to(0, (rows, X.shape[1])))
 
     lanes = _most_lanes(lane_bytes)
@@ -58,7 +60,6 @@ def _cut(inputs: Inputs, settings: Settings, grid: Grid, parts: int, machines: A
 
     count = 1 if machines is None else machines.positive.size
     points = grid.size // grid.C.size
-    sets = 1 if inputs.calibration_key is None else 1 + CALIBRATION_FOLDS
     together = max(lanes // sets, 1)
     if kernel is not None and (count > 1 or (stored and not settings.scale)):
         # Parts that share a piece share its K and its rows, but every worker needs a piece.

@@ -119,12 +119,18 @@ def linear_path(X: Array, sample: Array, settings: Settings) -> Path:
 
 
 def kernel_path(
-    kernel: Kernel, X: Array, basis: Array, sample: Array, present: Array, settings: Settings
+    kernel: Kernel,
+    X: Array,
+    basis: Array,
+    sample: Array,
+    present: Array,
+    settings: Settings,
+    sharing: int,
 ) -> Path:
-    """Lanes share K, unless they are scaled: then they come singly, each with its own."""
+    """`sharing` lanes use one K. They all share it, unless they are scaled: then they come singly, each with its own."""
 
     def build(X: Array, basis: Array) -> tuple[KernelMatrix, Array]:
-        K = KernelMatrix.of(kernel, X, basis, sample)
+        K = KernelMatrix.of(kernel, X, basis, sample, sharing)
         return K, K.is_semidefinite(present)
 
     shared = None if settings.scale else build(X, basis)

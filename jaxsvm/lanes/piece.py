@@ -8,7 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm.arrays import einsum, even_groups, map_lanes, row_sum
-from jaxsvm.calibration import CALIBRATION_FOLDS, Sigmoids, calibration_folds, fit_sigmoids
+from jaxsvm.calibration import (
+    CALIBRATION_FOLDS,
+    CERTAIN_LOG_ODDS,
+    Sigmoids,
+    calibration_folds,
+    fit_sigmoids,
+)
 from jaxsvm.dataset import sample_rows
 from jaxsvm.kernels import Kernel
 from jaxsvm.lanes.paths import Lanes, Path, Task, kernel_path, linear_path
@@ -17,9 +23,8 @@ from jaxsvm.multiclass import REST, Machines
 from jaxsvm.scaling import Scaling, learn_scaling, to_unit_range
 from jaxsvm.status import FitInfo, has_model
 
-# The score of a class without weight against the rest, and the slope that makes any constant
-# machine certain.
-ABSENT_SCORE, CERTAIN_SLOPE = -1e9, 100.0
+# The score of a class without weight against the rest.
+ABSENT_SCORE = -1e9
 
 
 class Piece(NamedTuple):
@@ -151,7 +156,7 @@ def _calibrate(fits: Fits, y: Array, weight: Array, folds: Array, two_sided: Arr
     scores = jnp.where(usable[..., None], fits.scores, whole.scores[:, :, None])
     scores = jnp.take_along_axis(scores, folds[None, :, None] + 1, axis=2)[:, :, 0]
     sigmoids = fit_sigmoids(scores, y > 0, weight)
-    certain = Sigmoids(jnp.asarray(CERTAIN_SLOPE), jnp.asarray(0.0))
+    certain = Sigmoids(jnp.asarray(CERTAIN_LOG_ODDS), jnp.asarray(0.0))
     sigmoids = _where_sets(two_sided.reshape(parts, -1)[:, 0], sigmoids, certain)
     return whole._replace(sigmoids=sigmoids)
 
@@ -176,9 +181,9 @@ def solve_piece(
         if rows is None:
             # The padding repeats a real row, because a user's kernel may be undefined at zero.
             rows = jnp.where(jnp.arange(present.size) < data.size, jnp.arange(present.size), 0)
-        whole = X[:, :-1]
+        whole, sharing = X[:, :-1], piece.C.size * (1 if settings.scale else sets.trainable.size)
         return kernel_path(
-            kernel, whole[rows], kernel.basis(whole)[rows], sample, present, settings
+            kernel, whole[rows], kernel.basis(whole)[rows], sample, present, settings, sharing
         )
 
     has_own_rows = piece.machines is not None and piece.machines.rows is not None

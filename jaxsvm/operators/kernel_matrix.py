@@ -1,6 +1,7 @@
 """A kernel matrix, stored or computed in blocks, of which only the rows that count are read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +9,16 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxsvm.arrays import batch_max, einsum, list_rows, map_lanes, row_sum
+from jaxsvm.arrays import batch_max, einsum, exact_sum, list_rows, map_lanes, row_sum
 from jaxsvm.kernels import Kernel
 from jaxsvm.operators.cholesky import lower_cholesky
 from jaxsvm.pairs import Pair, add_pairs
 
 STORED_BYTES = 2**30
-# Rows of K in one step of a product. A power of two.
-CHUNK_ROWS = 64
+# A cheap kernel is stored only if much of it stays in cache, and several lanes read it.
+CACHED_BYTES, FEWEST_SHARING_LANES = 2**26, 3
+# Rows of K in one step of a product, as powers of two. A CPU adds stored rows in one fused loop.
+CHUNK_ROWS, FUSED_ROWS, ACCELERATOR_ROWS = 64, 16, 1024
 # The sides of the systems that can be solved. Each compiles its own branch, and a factorisation
 # takes the cube of its side, so they lie closer together as they grow. 248 is the last that
 # OpenBLAS factors without waking its threads.
@@ -29,9 +32,12 @@ JITTER_ROUNDINGS, FORGIVEN_ROUNDINGS = 4, 16
 HEADROOM = 1e-4
 
 
-def is_stored(kernel: Kernel, rows: int, features: int, dtype: np.dtype) -> bool:
-    """Whether K is kept in memory: where it fits, and reading it is quicker than computing it."""
-    return rows**2 * dtype.itemsize <= STORED_BYTES and not kernel.is_cheap(features)
+def is_stored(kernel: Kernel, rows: int, features: int, dtype: np.dtype, lanes: int) -> bool:
+    """Whether K is kept in memory: where it fits, and enough lanes use it to repay building it."""
+    size = rows**2 * dtype.itemsize
+    if kernel.is_cheap(features):
+        return size <= CACHED_BYTES and lanes >= FEWEST_SHARING_LANES
+    return size <= STORED_BYTES
 
 
 def system_sides(rows: int) -> list[int]:
@@ -52,71 +58,96 @@ class KernelMatrix:
         kernel: One point of the grid.
         rows: The embedded rows.
         basis: The same, as `kernel.between` takes them on its right.
-        stored: K, or None if it is computed as needed.
+        lowered: Whether products are taken with K - 1, which is then the smaller.
+        stored: K, lowered or not, or None if it is computed as needed.
         unit: A power of two.
         diagonal: (n,), the sizes of the diagonal entries.
-        coherence: The typical size of an entry beside its two diagonal ones, at most 1.
+        noise: (2, n), each row's error in Kβ per unit of ‖β‖, and per unit of its own β.
         overflows: Whether some entry is too large, or NaN.
     """
 
     kernel: Kernel
     rows: Array
     basis: Array
+    lowered: Array
     stored: Array | None
     unit: Array
     diagonal: Array
-    coherence: Array
+    noise: Array
     overflows: Array
 
     @classmethod
-    def of(cls, kernel: Kernel, X: Array, basis: Array, sample: Array) -> "KernelMatrix":
+    def of(
+        cls, kernel: Kernel, X: Array, basis: Array, sample: Array, lanes: int
+    ) -> "KernelMatrix":
         """The matrix of X, whose sizes are estimated from the rows listed in `sample`."""
         rows, basis = kernel.embed(X), kernel.embed(basis)
-        stored = kernel.between(rows, basis) if is_stored(kernel, *X.shape, X.dtype) else None
+        lowered = kernel.is_near_one(rows[sample])
+        stored = (
+            kernel.lowered(rows, basis, lowered)
+            if is_stored(kernel, *X.shape, X.dtype, lanes)
+            else None
+        )
         if kernel.stationary:
-            diagonal, largest = jnp.ones(X.shape[0], X.dtype), jnp.abs(rows).max()
+            diagonal, largest = jnp.ones(X.shape[0], X.dtype), jnp.zeros(())
         else:
             pairs = rows[:, None], basis[:, None]
             diagonal = jnp.abs(jax.vmap(kernel.between)(*pairs)[:, 0, 0])
             largest = jnp.abs(diagonal if stored is None else stored).max()
         overflows = ~(largest <= HEADROOM * jnp.finfo(X.dtype).max)
         unit = jnp.ldexp(jnp.ones((), X.dtype), jnp.frexp(diagonal[sample].mean())[1] - 1)
-        matrix = cls(kernel, rows, basis, stored, unit, diagonal / unit, unit, overflows)
-        root = jnp.sqrt(matrix.diagonal[sample])
-        cosines = jnp.nan_to_num(matrix.block(sample) / root / root[:, None], posinf=1, neginf=1)
-        return replace(matrix, coherence=jnp.sqrt(jnp.minimum(cosines**2, 1).mean()))
+        diagonal /= unit
+        sampled = kernel.lowered(rows, basis[sample], lowered) / unit / jnp.sqrt(diagonal[sample])
+        squares = jnp.fmin(sampled * sampled, diagonal[:, None]).mean(axis=1)
+        # A row's near neighbours can all be missing from the sample.
+        typical = jnp.sqrt(squares + squares[sample].mean() * diagonal / 16)
+        rounding = kernel.rounding(rows)
+        noise = jnp.stack([rounding * typical, (rounding - lowered) * diagonal])
+        return cls(kernel, rows, basis, lowered, stored, unit, diagonal, noise, overflows)
 
     def block(self, index: Array) -> Array:
         """The square block of the listed rows."""
-        if self.stored is None:
+        # Gathering scattered entries is slower than a cheap kernel.
+        if self.stored is None or self.kernel.is_cheap(self.rows.shape[1]):
             return self.kernel.between(self.rows[index], self.basis[index]) / self.unit
-        return self.stored.at[index[:, None], index].get(mode="promise_in_bounds") / self.unit
+        block = self.stored.at[index[:, None], index].get(mode="promise_in_bounds")
+        return (block + self.lowered) / self.unit
 
     def _weighted_rows(self, index: Array, weight: Array) -> Array:
         if self.stored is None:
-            # As a sum this fuses with the kernel's last step, which a product would not.
-            return (self.kernel.between(self.rows, self.basis[index]) * weight).sum(axis=1)
+            tile = self.kernel.lowered(self.rows, self.basis[index], self.lowered)
+            return einsum("nc,c->n", tile, weight)
+        if index.size == FUSED_ROWS:
+            row = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+            return reduce(
+                jnp.add, (weight[k] * row(self.stored, index[k]) for k in range(index.size))
+            )
         return einsum("c,cn->n", weight, self.stored.at[index].get(mode="promise_in_bounds"))
 
     def product(self, vectors: Array) -> Array:
         """Kv for each lane (lanes, n), in time that grows with the non-zero entries of v."""
+        size = CHUNK_ROWS if self.stored is None else FUSED_ROWS
+        size = size if jax.default_backend() == "cpu" else ACCELERATOR_ROWS
 
         def multiply(vector: Array) -> Array:
             listed, count = list_rows(vector != 0)
-            chunks = batch_max(-(-count // CHUNK_ROWS))
+            chunks = batch_max(-(-count // size))
 
             def add_chunk(chunk: Array, total: Pair) -> Pair:
                 # Neighbours come from far apart, so that rows sorted by class cancel as they go.
-                ranks = chunk + chunks * _bit_reversed(CHUNK_ROWS)
+                ranks = chunk + chunks * _bit_reversed(size)
                 index = listed[jnp.where(ranks < count, ranks, 0)]
                 weight = jnp.where(ranks < count, vector[index], 0)
                 return add_pairs(total, (self._weighted_rows(index, weight), zeros))
 
             zeros = jnp.zeros_like(vector)
             value, error = lax.fori_loop(0, chunks, add_chunk, (zeros, zeros))
-            return (value + error) / self.unit
+            return value + error
 
-        return map_lanes(multiply, vectors)
+        products = map_lanes(multiply, vectors)
+        if self.kernel.stationary:
+            products += self.lowered * exact_sum(vectors)[:, None]
+        return products / self.unit
 
     def solve(self, chosen: Array, ridge: Array, right: Array) -> Array:
         """Solve K + diag(ridge) on each lane's `chosen` rows, for `right` and for ones.
@@ -149,8 +180,7 @@ class KernelMatrix:
     def rounding(self, dual: Array) -> Array:
         """The typical error of each entry of Kβ, in roundings of 1."""
         size = jnp.sqrt(row_sum(dual * dual * self.diagonal))
-        shared = (self.coherence * size)[:, None] * jnp.sqrt(self.diagonal)
-        return shared + jnp.abs(dual) * self.diagonal
+        return self.noise[0] * size[:, None] + self.noise[1] * jnp.abs(dual)
 
     def is_semidefinite(self, present: Array) -> Array:
         """Whether βᵀKβ ≥ 0, to within rounding, for every β on these rows with Σβ = 0."""

@@ -111,6 +111,11 @@ def summarise_folds(
     return CrossValidation(scores, decision, folds, info)
 
 
+def validate_job(job: Job, parts: Parts, metrics: Mapping[str, Metric]) -> CrossValidation:
+    """Cross-validate prepared data, without warnings."""
+    return summarise_folds(job, parts, metrics, *solve_folds(job, parts.rows, parts.valid))
+
+
 def warn_about(result: CrossValidation) -> None:
     """Warn of fits that did not converge, and of metrics that had no value although a fit did."""
     if result.info is not None:
@@ -149,7 +154,6 @@ def cross_validate(
     """
     job = prepare(X, y, C, key, **options)
     suited = suit_metrics(job, metrics)
-    parts = split_job(job, folds, fold_count, key)
-    result = summarise_folds(job, parts, suited, *solve_folds(job, parts.rows, parts.valid))
+    result = validate_job(job, split_job(job, folds, fold_count, key), suited)
     warn_about(result)
     return result

@@ -18,9 +18,8 @@ from jaxsvm.metrics.registry import Metric, MetricLike, Metrics, resolve
 from jaxsvm.model import Model
 from jaxsvm.selection.cross_validation import (
     CrossValidation,
-    solve_folds,
     split_job,
-    summarise_folds,
+    validate_job,
     warn_about,
 )
 from jaxsvm.selection.parts import Parts
@@ -68,7 +67,7 @@ def best_candidate(means: Any, name: str, lower_is_better: bool = False) -> tupl
 
 
 def search_metrics(
-    job: Job, metric: MetricLike | None, others: Metrics
+    job: Job, metric: MetricLike | None, others: Metrics | None
 ) -> tuple[str, dict[str, Metric]]:
     """The name of the metric that chooses, and all the metrics to report."""
     name, chooser = resolve(default_metrics(job)[0] if metric is None else metric)
@@ -79,7 +78,7 @@ def choose_point(
     job: Job, parts: Parts, name: str, metrics: Mapping[str, Metric]
 ) -> tuple[CrossValidation, Any, Grid]:
     """Cross-validate prepared data. Returns the results, and the best point's index and values."""
-    cv = summarise_folds(job, parts, metrics, *solve_folds(job, parts.rows, parts.valid))
+    cv = validate_job(job, parts, metrics)
     index, found = best_candidate(cv.mean(name), name, metrics[name].lower_is_better)
     best = job.grid.at(index)
     xp = namespace(index, best.C)

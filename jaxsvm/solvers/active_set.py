@@ -38,13 +38,15 @@ GROWTH, HARMLESS_CLIPPING = 3.0, 0.5
 IDLE_STEPS, CUT, RECOVERY = 4, 0.3, 1.5
 # The share of the aim that is spent on holding free rows a little outside the margin.
 CLEARANCE_SHARE = 0.3
-BLURS=1.1
-FEW_BOUND=.5
+# They are also held this many times the reach of their scores' rounding from it.
+BLURS = 1.1
 # Rows rest as long as their violations together cost less than this share of the aim.
 NEGLIGIBLE_SHARE = 0.3
 # A large C is reached from this one, by factors of at most CLIMB. Each rung takes at least
 # RUNG_STEPS, and lasts until every violator fits in the system.
 FIRST_C, CLIMB, RUNG_STEPS = 1.0, 4.0, 3
+# With fewer bound rows than this for each free one, C hardly shapes β, and the climb ends.
+FEW_BOUND = 0.5
 
 
 class Memory(NamedTuple):
@@ -97,14 +99,14 @@ def _reach(problem: KernelProblem, dual: Array) -> Array:
 
 
 def _choose_rows(free: Array, violation: Array, clock: Array) -> tuple[Array, Array]:
-    """The free rows, and as many of the worst violators as fit, and whether some did not."""
+    """The free rows, and as many of the worst violators as fit, and whether more could yet."""
     n, dtype = free.shape[-1], violation.dtype
     sides = np.array(system_sides(n), dtype)
     # A golden-ratio sequence breaks ties evenly over the rows, and differently at each step.
     stride = np.uint32(0x9E3779B9) + clock.astype(jnp.uint32)[:, None] * np.uint32(0x3C6EF372)
     luck = ((jnp.arange(1, n + 1, dtype=jnp.uint32) * stride) >> 8).astype(dtype) / 2**24
-    if n > sides[-1]:
-        free &= luck * row_sum(free.astype(dtype))[:, None] < MOST_FREE_SHARE * sides[-1]
+    fullness = row_sum(free.astype(dtype)) / (MOST_FREE_SHARE * sides[-1]) * (n > sides[-1])
+    free &= luck * fullness[:, None] < 1
     urge = jnp.where(free, 0, violation * (1 + luck))
     staying, waiting = row_sum(free.astype(dtype)), row_sum(jnp.sign(urge))
     entrants = FEWEST_ENTRANTS + jnp.maximum(SHARE_OF_FREE * staying, SHARE_OF_ALL * n)
@@ -120,17 +122,22 @@ def _choose_rows(free: Array, violation: Array, clock: Array) -> tuple[Array, Ar
     crowded, most = waiting > room, urge.max(axis=-1)
     bisections = jnp.where(crowded.any(), BISECTIONS + n.bit_length() // 8, 0)
     threshold = lax.fori_loop(0, bisections, bisect, (most * 1e-4, most))[1]
-    return free | (urge > jnp.where(crowded, threshold, 0)[:, None]), crowded
+    return free | (urge > jnp.where(crowded, threshold, 0)[:, None]), crowded & (fullness <= 1)
 
 
-def _adapt(block: _Block, gap: Array, harmless: Array, failed: Array) -> tuple[Array, Memory]:
+def _adapt(
+    block: _Block, gap: Array, gain: Array, undone: Array, failed: Array
+) -> tuple[Array, Memory]:
     """The next σ, after a step that ended in `block`."""
     memory, value = block.memory, block.found.dual
     marks = jnp.stack([value, -gap], axis=-1)
-    idle_steps = jnp.where(value > memory.recent, 0, memory.idle_steps + 1)
+    # A step that needed no clipping has gained, even if rounding hides it.
+    whole = (undone == 0) & ~failed
+    idle_steps = jnp.where(whole | (value > memory.recent), 0, memory.idle_steps + 1)
     cut = failed | (idle_steps >= IDLE_STEPS)
     lift = jnp.where((marks > memory.records).any(axis=-1), RECOVERY, 1)
     ceiling = jnp.where(cut, CUT * block.step_size, memory.ceiling * lift)
+    harmless = undone <= HARMLESS_CLIPPING * gain
     step_size = jnp.minimum(jnp.where(harmless, GROWTH, 1) * block.step_size, ceiling)
     return step_size, memory._replace(
         ceiling=ceiling,
@@ -151,8 +158,8 @@ def _climb(problem: KernelProblem, block: _Block) -> _Block:
     pressing = bound > FEW_BOUND * (support - bound)
     C = jnp.where(pressing, jnp.minimum(CLIMB * block.memory.C, problem.C), problem.C)
     # Up here a bound holds nothing that rounding would not swamp.
-    C = jnp.where(C > 1 / problem.eps, problem.C, C)
-    growth = jnp.where(pressing & (C <= 1 / problem.eps), C / block.memory.C, 1)
+    C = jnp.where(1 / problem.eps < C, problem.C, C)
+    growth = jnp.where(pressing & (1 / problem.eps >= C), C / block.memory.C, 1)
     rung = replace(problem, C=C)
     held = at_bound & (growth > 1)[:, None]
     dual = jnp.where(held, jnp.sign(block.dual) * rung.limit(), block.dual * growth[:, None])
@@ -189,7 +196,7 @@ def _step(target: KernelProblem, request: Request, block: _Block, active: Array)
     violation = jnp.where(free | (cost > jnp.nan_to_num(negligible)[:, None]), violation, 0)
     chosen, crowded = _choose_rows(free, violation, memory.clock)
     # With no free row, the one nearest to leaving its bound has to take up Σβ.
-    able = jnp.where(excess[:, None] > 0, dual > lower, dual < upper)
+    able = (excess != 0)[:, None] & jnp.where(excess[:, None] > 0, dual > lower, dual < upper)
     nearness = jnp.where(able, -jnp.sign(excess)[:, None] * slope, -jnp.inf)
     nearest = jnp.arange(dual.shape[-1]) == nearness.argmax(axis=-1)[:, None]
     chosen = active[:, None] & (chosen | (nearest & able & ~chosen.any(axis=-1, keepdims=True)))
@@ -209,10 +216,12 @@ def _step(target: KernelProblem, request: Request, block: _Block, active: Array)
         row_sum(move * (residual - lead)),
         row_sum((clipped - unclipped) * (lead - after)),
     )
-    found = objectives(problem, clipped, bias + shift, after)
+    found = objectives(problem, clipped, bias + shift, problem.y - (bias + shift)[:, None] - after)
     # Clipping leaves Σβ off zero, which the Lagrangian prices at b.
-    found = found._replace(dual=found.dual - (bias + shift) * exact_sum(clipped))
-    gap = relative_gap(found.primal, found.dual)
+    excess = exact_sum(clipped)
+    found = found._replace(dual=found.dual - (bias + shift) * excess)
+    imbalance = jnp.nan_to_num(jnp.abs(excess) / row_sum(jnp.abs(clipped)))
+    gap = relative_gap(found.primal, found.dual) + imbalance
     block = _Block(
         clipped,
         bias + shift,
@@ -224,9 +233,11 @@ def _step(target: KernelProblem, request: Request, block: _Block, active: Array)
         ready=(gap <= found.goal(request.aim, request.trust)) & (memory.C == target.C),
         steps=block.steps + 1,
     )
-    harmless = undone <= HARMLESS_CLIPPING * gain
-    step_size, memory = _adapt(block, gap, harmless, ~moved & (totals[:, 1] != 0))
-    step_size = jnp.minimum(step_size, MOST_STEP_SIZE * _reach(problem, clipped))
+    step_size, memory = _adapt(block, gap, gain, undone, ~moved & (totals[:, 1] != 0))
+    # Where w is nearly zero, a small C still needs long steps. Only unclipped ones earn them.
+    reach = MOST_STEP_SIZE * _reach(problem, clipped)
+    earned = jnp.minimum(jnp.where(undone == 0, step_size, block.step_size), MOST_STEP_SIZE)
+    step_size = jnp.minimum(step_size, request.trust * jnp.maximum(reach, earned))
     return block._replace(step_size=step_size, memory=memory)
 
 
@@ -257,7 +268,8 @@ class ActiveSet:
         limit = jnp.minimum(request.steps_left, BLOCK_STEPS)
         dual, bias, anchor = iterate.multiplier, iterate.params[:, 0], request.anchor
         change = jnp.where(limit[:, None] > 0, dual - anchor.dual, 0)
-        residual = problem.y - iterate.params - anchor.pull - problem.features.product(change)
+        pull = anchor.pull + problem.features.product(change)
+        residual = problem.y - iterate.params - pull
 
         def is_active(block: _Block) -> Array:
             return ~block.ready & (block.steps < limit)
@@ -271,7 +283,7 @@ class ActiveSet:
             dual,
             bias,
             residual,
-            objectives(replace(problem, C=iterate.memory.C), dual, bias, residual),
+            objectives(replace(problem, C=iterate.memory.C), dual, bias, pull),
             iterate.step_size,
             iterate.memory,
             settled=iterate.memory.rung_steps < 0,

@@ -7,6 +7,7 @@ import pytest
 
 import jaxsvm
 from jaxsvm.cli import main
+from tests.kernel_reference import blobs
 from tests.reference import noisy
 
 X, y = noisy()
@@ -64,7 +65,7 @@ def test_a9a(data_folder, capsys):
     [
         (None, "No such file"),
         ("a,b\n1,x\n2,x\n", "label column b has one value"),
-        ("a,b\n0,1\n1,2\n0,3\n", "(perhaps --label a)"),
+        ("a,b\n0,1\n1,2\n0,3\n", "(perhaps --label a"),
         ("a,b\n1,\x1b[2J\n2,y\n3,y\n", r"class \x1b[2J has 1 rows, too few for 5 folds"),
     ],
 )
@@ -75,3 +76,28 @@ def test_a_bad_file_gets_one_line_and_a_failing_status(tmp_path, capsys, content
     assert main(["cv", str(path)]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+def test_a_gamma_grid_on_many_classes(tmp_path, capsys):
+    rows, labels = blobs()
+    np.savetxt(tmp_path / "blobs.csv", np.column_stack([rows, labels]), delimiter=",")
+    arguments = ["--kernel", "rbf", "-C", "0.01,1", "--gamma", "30,0.2", "--scale", "none"]
+    assert main(["cv", str(tmp_path / "blobs.csv"), *arguments]) == 0
+    output = capsys.readouterr().out
+    result = jaxsvm.cross_validate(rows, labels, [0.01, 1], kernel=jaxsvm.kernels.RBF([30, 0.2]))
+    np.testing.assert_allclose(best_row(output)[:3], [1, 0.2, result.mean("accuracy")[1, 1]], 1e-3)
+    assert "0 (70 rows), 1 (50 rows), 2 (45 rows), 3 (35 rows)" in output
+    assert "Best by accuracy: C = 1, gamma = 0.2" in output
+
+
+def test_regression_is_suggested_and_searches_epsilon(csv, capsys):
+    arguments = ["cv", csv, "--label", "1", "-C", "1"]
+    assert main(arguments) == 1
+    assert "--loss epsilon_insensitive" in capsys.readouterr().err
+    assert main([*arguments, "--loss", "epsilon_insensitive", "--epsilon", "9,0.5"]) == 0
+    assert "Best by r2: C = 1, epsilon = 0.5" in capsys.readouterr().out
+
+
+def test_an_option_of_another_kernel_is_refused(csv, capsys):
+    assert main(["cv", csv, "--gamma", "1"]) == 1
+    assert "--gamma is not for --kernel linear" in capsys.readouterr().err
