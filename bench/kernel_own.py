@@ -40,7 +40,7 @@ def run(file: Path, Cs: np.ndarray, single_Cs: tuple[float, ...], rows: int) -> 
     fits, fit = {}, partial(jaxsvm.fit, X, y, **options)
     model, many = fit(1.0), X[np.arange(rows) % len(X)]
     for C in single_Cs:
-        seconds, fitted = best_time(lambda C=C: jax.block_until_ready(fit(C)))  # type: ignore[misc]
+        seconds, fitted = best_time(lambda C=C: jax.block_until_ready(fit(C)))
         fits[C] = seconds, np.asarray(fitted.predict(compared_rows(X)))
     model.predict(X)
     yield {

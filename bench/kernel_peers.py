@@ -28,18 +28,20 @@ def _load(peer: str, file: Path) -> tuple[Any, ...]:
 
 def _precomputed_grid(X: Any, y: Any, folds: Any, model: Any, Cs: np.ndarray) -> np.ndarray:
     """One kernel matrix, cut once for each fold. LIBSVM lets threads run side by side."""
-    K, scores = rbf_kernel(X.astype(np.float64), gamma=model.gamma), []
+    K = rbf_kernel(X.astype(np.float64), gamma=model.gamma)
+
+    def score_fold(train: np.ndarray) -> list[float]:
+        blocks = list(pool.map(lambda rows: K[np.ix_(rows, train)], (train, ~train)))
+
+        def score(C: float) -> float:
+            fitted = type(model)(C=C, kernel="precomputed", cache_size=CACHE_MB)
+            return float(fitted.fit(blocks[0], y[train]).score(blocks[1], y[~train]))
+
+        # The slowest go first, so that the threads finish together.
+        return list(pool.map(score, Cs[::-1]))[::-1]
+
     with ThreadPoolExecutor(CORES) as pool:
-        for fold in np.unique(folds):
-            train, test = folds != fold, folds == fold
-
-            def score(C: float, train: Any = train, test: Any = test) -> float:
-                fitted = type(model)(C=C, kernel="precomputed", cache_size=CACHE_MB)
-                return float(fitted.fit(blocks[0], y[train]).score(blocks[1], y[test]))
-
-            blocks = list(pool.map(lambda rows, t=train: K[np.ix_(rows, t)], (train, test)))  # type: ignore[misc]
-            # The slowest go first, so that the threads finish together.
-            scores.append(list(pool.map(score, Cs[::-1]))[::-1])
+        scores = [score_fold(folds != fold) for fold in np.unique(folds)]
     return np.mean(scores, axis=0)
 
 

@@ -41,7 +41,7 @@ def calibration_folds(key: Array, index: Array, weight: Array) -> Array:
 
 
 def fit_sigmoids(scores: Array, positive: Array, weight: Array) -> Sigmoids:
-    """Platt's maximum likelihood on the last axis, with his targets, which stop short of 0 and 1."""
+    """Platt's maximum likelihood on the last axis, for targets that stop short of 0 and 1."""
 
     def total(values: Array | float) -> Array:
         return jnp.where(weight > 0, weight * values, 0).sum(axis=-1, keepdims=True)

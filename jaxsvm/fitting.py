@@ -29,10 +29,11 @@ def model_of_part(job: Job, fits: Fits, scaling: Scaling | None, part: Any) -> M
         rows = grid.kernel.basis(as_array(job.inputs.data.X)[:n, :-1])
         index = job.y if job.multiclass == "one_vs_one" else None
         expansion = Expansion(grid.kernel, rows, index, shift, factor)
+    dual: Any = None if fits.dual is None else fits.dual[..., :n]
     return Model(
         fits.coef,
         (fits.bias + job.y_origin).astype(grid.dtype),
-        None if fits.dual is None else fits.dual[..., :n],
+        dual,
         fits.info,
         job.origin,
         job.labels,

@@ -71,7 +71,7 @@ class Kernel:
         raise NotImplementedError
 
     def lowered(self, A: Array, B: Array, by_one: Array) -> Array:
-        """`between`, less 1 if `by_one`. Values near 1 then keep the digits in which they differ."""
+        """`between`, less 1 if `by_one`. Values near 1 then keep the digits that differ."""
         return self.between(A, B) - by_one
 
     def is_near_one(self, sample: Array) -> Array:

@@ -130,13 +130,13 @@ def make_scheme(strategy: str, index: Any, classes: int) -> Scheme:
 
 
 def join_class_sums(sums: Array) -> Array:
-    """Pairs' scores (lanes, pairs, n) from what each class adds, (classes, lanes, classes - 1, n)."""
+    """Pairs' scores (lanes, pairs, n) from each class's sums, (classes, lanes, slots, n)."""
     positive, negative = machine_classes("one_vs_one", sums.shape[0])
     return jnp.swapaxes(sums[negative, :, positive - 1] + sums[positive, :, negative], 0, 1)
 
 
 def as_duels(scores: Array, classes: int) -> Array:
-    """Pairs' scores (..., pairs, n) as (..., classes, classes, n), positive where the first wins."""
+    """Pairs' scores (..., pairs, n) as (..., classes, classes, n), signed for the first class."""
     side = np.sign(np.arange(classes)[:, None] - np.arange(classes)).astype(scores.dtype)
     return scores[..., _pair_numbers(classes), :] * side[..., None]
 

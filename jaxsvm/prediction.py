@@ -29,14 +29,14 @@ class Expansion(NamedTuple):
     Attributes:
         kernel: Its parameters broadcast against the model's leading axes.
         rows: (n, d), the training rows, relative to the origin.
-        index: (n,), each one's class, if the machines are pairs.
+        row_class: (n,), each one's class, if the machines are pairs.
         shift: (d,), taken off a row before the kernel sees it, or None without scaling.
         factor: (d,), by which it is then multiplied.
     """
 
     kernel: Kernel
     rows: Array
-    index: Array | None
+    row_class: Array | None
     shift: Array | None
     factor: Array | None
 
@@ -55,13 +55,13 @@ class _Support(NamedTuple):
     Attributes:
         rows: (blocks, size, d), as the kernel sees them.
         group: (blocks,), the class.
-        count: The blocks in use, or None for all.
+        used: The blocks in use, or None for all.
         sample: (size, d), rows from all over the support.
     """
 
     rows: Any
     group: Any
-    count: Any
+    used: Any
     sample: Any
 
 
@@ -89,9 +89,9 @@ def _scaled(rows: Any, shift: Any, factor: Any) -> Any:
 
 def _gather_support(expansion: Expansion, dual: Any, traced: bool) -> tuple[_Support, Any]:
     """The support, and `dual` (points, lanes, slots, n) as (points, blocks, lanes, slots, size)."""
-    n, pairs = dual.shape[-1], expansion.index is not None
+    n, pairs = dual.shape[-1], expansion.row_class is not None
     needed = np.ones(n, bool) if is_traced(dual) else np.asarray(dual).reshape(-1, n).any(axis=0)
-    group = as_array(expansion.index) if pairs else np.zeros(n, np.int32)
+    group = as_array(expansion.row_class) if pairs else np.zeros(n, np.int32)
     index, real, owner, count = _list_support(needed, group, dual.shape[-2] + 1 if pairs else 1)
     if traced and not is_traced(count):
         index, real, owner = (values[: max(count, 1)] for values in (index, real, owner))
@@ -124,7 +124,7 @@ def _expand(X: Array, kernel: Kernel, support: _Support, dual: Array, groups: in
         group = support.group[block]
         return lax.dynamic_update_index_in_dim(sums, sums[group] + added, group, 0)
 
-    count = len(support.rows) if support.count is None else support.count
+    count = len(support.rows) if support.used is None else support.used
     zeros = jnp.zeros((groups, *dual.shape[1:3], X.shape[0]), X.dtype)
     return lax.fori_loop(0, count, add_block, zeros)
 
@@ -193,7 +193,7 @@ def score_in_blocks(
         one_lane = tuple(size if axis in varying else 1 for axis, size in enumerate(shape))
         kernel = jax.tree.map(lambda leaf: by_point(leaf, one_lane)[:, 0], kernel)
         support, dual = _gather_support(expansion, weights.vectors, traced)
-        weights, pairs = weights._replace(vectors=dual), expansion.index is not None
+        weights, pairs = weights._replace(vectors=dual), expansion.row_class is not None
         shared = jax.tree.map(to_device, (support, expansion.shift, expansion.factor))
     per_row = weights.bias[0].size * (2 if pairs or strategy == "one_vs_one" else 1)
     size = _block_rows(n, per_row)

@@ -127,7 +127,7 @@ def kernel_path(
     settings: Settings,
     sharing: int,
 ) -> Path:
-    """`sharing` lanes use one K. They all share it, unless they are scaled: then they come singly, each with its own."""
+    """All lanes share K, unless they are scaled and so come singly. `sharing` use each one."""
 
     def build(X: Array, basis: Array) -> tuple[KernelMatrix, Array]:
         K = KernelMatrix.of(kernel, X, basis, sample, sharing)

@@ -85,7 +85,7 @@ class KernelMatrix:
         lowered = kernel.is_near_one(rows[sample])
         stored = (
             kernel.lowered(rows, basis, lowered)
-            if is_stored(kernel, *X.shape, X.dtype, lanes)
+            if is_stored(kernel, len(X), X.shape[1], X.dtype, lanes)
             else None
         )
         if kernel.stationary:

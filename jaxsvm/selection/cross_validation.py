@@ -64,11 +64,12 @@ def _solve_many_classes(job: Job, rows: Any, valid: Validity) -> tuple[Any, FitI
     keep = ("coef" if job.grid.kernel is None else "dual", "bias")
     fits, scaling = job.solve(rows, keep, valid)
     X = as_array(job.inputs.data.X)[:, :-1]
+    origin = to_device(np.zeros(job.origin.shape, X.dtype))
 
     def score_part(part: Any) -> Array:
         model = model_of_part(job, fits, scaling, part)
         held_out = pick(X, pick(rows, part).clip(max=job.y.size - 1))
-        return replace(model, origin=np.zeros(job.origin.shape, X.dtype)).decide(held_out)
+        return replace(model, origin=origin).decide(held_out)
 
     decision = spread(score_part, len(rows), 1, traced=is_traced(fits))
     return namespace(decision).moveaxis(decision, 0, -3), combine_machines(fits.info)

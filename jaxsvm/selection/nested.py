@@ -59,7 +59,8 @@ def nested_cross_validate(
     name, suited = search_metrics(job, metric, metrics)
     outer = split_job(job, folds, fold_count, key, groups)
 
-    chosen, fits, searches = [], [], []
+    chosen, fits = [], []
+    searches: list[Any] = []
     for part in range(outer.rows.shape[0]):
         inner_job = job.without(outer.held_out_mask(part))
         inner = split_job(inner_job, inner_folds, None, key, groups)

@@ -34,7 +34,7 @@ def _for_many_classes(name: str, metric: Metric, job: Job) -> Metric:
     accepted = inspect.signature(function).parameters
     if "pos_label" in keywords or (metric.takes == "scores" and "classes" not in accepted):
         raise ValueError(f"{name} is for two classes, and y has {job.class_count}")
-    defaults = {"average": "macro"} | keywords | {"classes": job.class_count}
+    defaults: dict[str, Any] = {"average": "macro"} | keywords | {"classes": job.class_count}
     bound = {key: value for key, value in defaults.items() if key in accepted or key in keywords}
     return metric._replace(function=partial(function, **bound))
 
@@ -73,7 +73,8 @@ def score_decisions(
     job: Job, parts: Parts, metrics: Mapping[str, Metric], decision: Any, usable: Any
 ) -> dict[str, Array]:
     """Each metric on each fold, from finite held-out scores (..., parts, h[, classes])."""
-    plain, scores = dict(metrics), {}
+    plain = dict(metrics)
+    scores: dict[str, Array] = {}
 
     def score(chosen: Mapping[str, Metric], truth: Any, decision: Any) -> dict[str, Array]:
         predictions = _predictions(job, decision, {metric.takes for metric in chosen.values()})
