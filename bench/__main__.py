@@ -7,7 +7,7 @@ import os
 import platform
 from pathlib import Path
 
-SUITES = ("linear", "kernels", "metrics")
+SUITES = ("linear", "kernels", "scale", "metrics")
 
 
 def main() -> None:
@@ -17,7 +17,9 @@ def main() -> None:
     from bench.report import format_report
 
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--suite", choices=SUITES, action="append", help="default: all")
+    parser.add_argument(
+        "--suite", choices=(*SUITES, "accelerator"), action="append", help="default: all for a CPU"
+    )
     parser.add_argument("--data", type=Path, help="a folder with the public data files")
     parser.add_argument("--sets", nargs="+", help="only these data sets")
     parser.add_argument(

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
+from sklearn.preprocessing import normalize
 
 from jaxsvm.cli.readers import read_example, read_file
+from jaxsvm.dataset import as_dense_matrix
 
 Data = tuple[np.ndarray, np.ndarray]
 
@@ -57,6 +60,25 @@ def generate(rows: int, features: int) -> Data:
     return X, X @ w / np.linalg.norm(w) + 0.7 * random.normal(size=rows) > 0
 
 
+def small_problems(count: int) -> Data:
+    """Separate problems of 200 rows and 20 features, stacked."""
+    random = np.random.default_rng(0)
+    X, w = random.normal(size=(count, 200, 20)), random.normal(size=(count, 20, 1))
+    y = (X @ w)[..., 0] / 20**0.5 + 0.7 * random.normal(size=(count, 200)) > 0
+    return X.astype(np.float32), y
+
+
+def generate_text(rows: int, words: int, entries: int) -> tuple[Any, np.ndarray]:
+    """Sparse rows of length 1, whose words follow Zipf's law, labelled by a plane through noise."""
+    random = np.random.default_rng(0)
+    frequency = 1 / (30 + np.arange(words))
+    column = random.choice(words, entries, p=frequency / frequency.sum()).astype(np.int32)
+    places = random.integers(rows, size=entries, dtype=np.int32), column
+    X = normalize(sp.csr_array((random.exponential(size=entries).astype(np.float32), places)))
+    score = X @ random.normal(size=X.shape[1])
+    return X, score + 0.5 * random.normal(size=rows) > np.median(score)
+
+
 def load(name: str, folder: Path | None) -> Data:
     """X in float32, and y as class numbers, or as floats to regress on."""
     if name in GENERATED:
@@ -69,7 +91,7 @@ def load(name: str, folder: Path | None) -> Data:
     else:
         source = (PUBLIC | FOR_KERNELS)[name]
         X, y = read_file(folder / source.file, source.label, source.drop)[:2]
-        X = source.prepare(X)
+        X = source.prepare(as_dense_matrix(X))
         y = y % 2 if name == "mnist_5k" else y
         if source.rows:
             chosen = np.random.default_rng(0).permutation(len(y))[: source.rows]

@@ -1,6 +1,7 @@
 """Support vector machines and model evaluation in JAX, with a proof of optimality for each fit."""
 
 from jaxsvm import kernels, metrics
+from jaxsvm.feature_maps import FeatureMap, fourier_features, nystroem
 from jaxsvm.fitting import fit
 from jaxsvm.margins import (
     SupportVectors,
@@ -13,6 +14,8 @@ from jaxsvm.margins import (
     support_vectors,
 )
 from jaxsvm.model import Model
+from jaxsvm.out_of_core.fitting import fit_batches
+from jaxsvm.out_of_core.source import Batches
 from jaxsvm.selection.cross_validation import CrossValidation, cross_validate
 from jaxsvm.selection.nested import NestedCrossValidation, nested_cross_validate
 from jaxsvm.selection.own_model import cross_validate_model
@@ -24,8 +27,10 @@ from jaxsvm.status import ConvergenceWarning, FitInfo, Status
 __version__ = "0.1.0"
 
 __all__ = [
+    "Batches",
     "ConvergenceWarning",
     "CrossValidation",
+    "FeatureMap",
     "FitInfo",
     "Model",
     "NestedCrossValidation",
@@ -37,6 +42,8 @@ __all__ = [
     "cross_validate",
     "cross_validate_model",
     "fit",
+    "fit_batches",
+    "fourier_features",
     "functional_margin",
     "functional_margins",
     "geometric_margin",
@@ -48,6 +55,7 @@ __all__ = [
     "leave_one_out",
     "metrics",
     "nested_cross_validate",
+    "nystroem",
     "slacks",
     "support_vectors",
 ]

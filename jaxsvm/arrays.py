@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import NamedSharding, PartitionSpec
 
 T = TypeVar("T")
 
@@ -23,6 +24,13 @@ PREFIX_BLOCK = 32
 def einsum(subscripts: str, *operands: Array) -> Array:
     """`jnp.einsum` at full precision: GPUs default to TF32 and TPUs to bfloat16."""
     return jnp.einsum(subscripts, *operands, precision=lax.Precision.HIGHEST)
+
+
+def rough_einsum(subscripts: str, *operands: Array) -> Array:
+    """`einsum` to about 16 bits on an accelerator's matrix units, for what only guides a step."""
+    if jax.default_backend() == "cpu" or operands[0].dtype != jnp.float32:
+        return einsum(subscripts, *operands)
+    return jnp.einsum(subscripts, *operands, precision=lax.DotAlgorithmPreset.BF16_BF16_F32_X3)
 
 
 def inner(a: Array, b: Array) -> Array:
@@ -50,8 +58,23 @@ def namespace(*arrays: Any) -> ModuleType:
     return np if on_host(*arrays) else jnp
 
 
+def _gathered(array: Array) -> Any:
+    """An array that may be spread over devices: whole on the host, or under a trace on each."""
+    if isinstance(array, jax.core.Tracer):
+        sharding = jax.typeof(array).sharding
+        if not any(sharding.spec):
+            return array
+        return jax.sharding.reshard(array, NamedSharding(sharding.mesh, PartitionSpec()))
+    if len(array.sharding.device_set) == 1:
+        return array
+    if not (array.is_fully_addressable or array.is_fully_replicated):
+        array = jax.device_put(array, NamedSharding(array.sharding.mesh, PartitionSpec()))  # type: ignore[attr-defined]
+    return np.asarray(array)
+
+
 def as_array(value: ArrayLike) -> Any:
     """A NumPy array, never narrowed, if the value is on the host; otherwise a JAX array."""
+    value = _gathered(value) if isinstance(value, jax.Array) else value
     if isinstance(value, list | tuple) and value and isinstance(value[0], jax.Array):
         return jnp.asarray(value)
     return np.asarray(value) if on_host(value) else value
@@ -209,3 +232,17 @@ def list_rows(chosen: Array) -> tuple[Array, Array]:
     every_row = jnp.arange(n, dtype=jnp.int32)
     listed = jnp.zeros(n + 1, jnp.int32).at[places].set(every_row, mode="promise_in_bounds")
     return listed[:n], rank[-1]
+
+
+def list_in_blocks(starts: Any, size: int, room: int) -> tuple[Any, Any, Any]:
+    """Cut the ranges between consecutive `starts` into `room` blocks, each within one range.
+
+    Returns each block's positions (room, size), which of those are real, and its range.
+    """
+    xp = namespace(starts)
+    blocks = -((starts[:-1] - starts[1:]) // size)
+    ends, block = xp.cumsum(blocks), xp.arange(room)
+    owner = xp.minimum(xp.searchsorted(ends, block, side="right"), len(blocks) - 1)
+    first = starts[owner] + (block - (ends - blocks)[owner]) * size
+    position = first[:, None] + xp.arange(size)
+    return position, position < starts[owner + 1, None], owner.astype(np.int32)

@@ -1,5 +1,6 @@
 """Training data in the form that the solvers take: centred, narrowed and padded."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -7,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import ArrayLike, aligned_zeros, is_traced, namespace, on_host
-from jaxsvm.checks import Validity, as_numbers, require
+from jaxsvm.arrays import ArrayLike, aligned_zeros, as_array, is_traced, namespace, on_host
+from jaxsvm.checks import Validity, as_numbers, is_numeric, require
+from jaxsvm.memory import require_room
 from jaxsvm.pairs import subtract_on_device, to_pair
+from jaxsvm.shards import WHOLE, RowShards, Whole, row_axes
+from jaxsvm.sparse_input import as_sparse, is_sparse, to_dense, to_sparse_rows
 
 # Rows that place the origin and estimate each column's size. Odd, so that a median is a value of
 # the data, and subtracting it leaves integers exact and a column that is mostly zero unchanged.
@@ -23,7 +27,8 @@ class Dataset(NamedTuple):
     """Rows past the user's have no weight.
 
     Attributes:
-        X: (rows, d + 1), relative to the origin, and then a column of ones.
+        X: (rows, d + 1), relative to the origin, and then a column of ones. It is an array,
+            which may be spread over devices with padding on each, or `SparseRows`.
         y: (rows,), each row's class as an index, or its centred target over `y_unit`.
         weight: (rows,).
         sample: The indices of a few rows that have weight.
@@ -31,7 +36,7 @@ class Dataset(NamedTuple):
         y_unit: A power of two.
     """
 
-    X: Array
+    X: Any
     y: Array
     weight: Array
     sample: Array
@@ -47,41 +52,54 @@ def padded_rows(rows: int) -> int:
 
 
 def as_matrix(X: ArrayLike) -> Any:
-    """X as an (n, d) array of numbers."""
-    X = as_numbers("X", X)
+    """X as an (n, d) array of numbers. One that is sparse, or spread by rows, stays so."""
+    if not (is_sparse(X) or row_axes(X)):
+        X = as_numbers("X", X)
+    elif not is_numeric(X):
+        raise ValueError(f"X must hold real numbers, not {X.dtype}")
     if X.ndim != 2:
         hint = ": for a single feature, pass X.reshape(-1, 1)" if X.ndim == 1 else ""
         raise ValueError(f"X must have shape (rows, features), not {X.shape}{hint}")
     if X.shape[1] == 0:
         raise ValueError("X has no features")
-    return X
+    return as_sparse(X) if is_sparse(X) else X
 
 
-def require_finite(X: Any, dtype: np.dtype) -> None:
+def as_dense_matrix(X: ArrayLike) -> Any:
+    """X as a dense array in one place."""
+    X = as_matrix(X)
+    return to_dense(X, "pass fewer rows at a time") if is_sparse(X) else as_array(X)
+
+
+def require_finite(X: Any, dtype: np.dtype, where: str = "") -> None:
     """Name the first entry of a concrete X that is no finite number in the working precision."""
     if is_traced(X):
         return
-    X, largest = np.asarray(X), float(np.finfo(dtype).max) / 2
-    if X.size and not -largest <= X.min() <= X.max() <= largest:
-        row, column = np.argwhere(~(np.abs(X) <= largest))[0]
+    X, largest = X if is_sparse(X) else np.asarray(as_array(X)), float(np.finfo(dtype).max) / 2
+    values = X.data if is_sparse(X) else X
+    if values.size and not -largest <= values.min() <= values.max() <= largest:
+        place = np.argmax(~(np.abs(values) <= largest))
+        row, column = (
+            (at[place] for at in X.tocoo().coords) if is_sparse(X) else divmod(place, X.shape[1])
+        )
         value = X[row, column]
         cause = f"too large for {dtype}" if np.isfinite(value) else "not finite"
-        raise ValueError(f"X[{row}, {column}] is {value}, which is {cause}")
+        raise ValueError(f"{where}X[{row}, {column}] is {value}, which is {cause}")
 
 
 @jax.custom_batching.custom_vmap
-def _shared_presence(first_row: Array, present: Array) -> Array:
+def _shared_presence(X: Any, present: Array) -> Array:
     """`present`, or its union under a vmap that shares X, so that X is centred only once."""
     return present
 
 
 @_shared_presence.def_vmap
 def _shared_presence_rule(
-    size: int, batched: list[bool], first_row: Array, present: Array
+    size: int, batched: list[bool], X: Array, present: Array
 ) -> tuple[Array, bool]:
     if batched[0] or not batched[1]:
         return present, batched[1]
-    return _shared_presence(first_row, present.any(axis=0)), False
+    return _shared_presence(X, present.any(axis=0)), False
 
 
 def sample_rows(X: Any, weight: Any) -> Any:
@@ -91,7 +109,9 @@ def sample_rows(X: Any, weight: Any) -> Any:
         return (spacing * X.shape[0]).astype(np.int32)
     present = weight > 0
     if is_traced(present):
-        present = _shared_presence(jax.lax.stop_gradient(X[0]), present)
+        present = _shared_presence(
+            jax.lax.stop_gradient(jax.tree.leaves(X)[0]) if is_traced(X) else 0, present
+        )
     xp = namespace(present)
     count = xp.cumsum(present)
     rows = xp.searchsorted(count, (spacing * count[-1]).astype(np.int32), side="right")
@@ -149,15 +169,49 @@ def centre_targets(y: Any, weight: Any, dtype: np.dtype) -> tuple[Any, Any, Any,
     return (y - origin) / unit, origin, unit.astype(dtype), valid
 
 
-def make_dataset(
-    X: Any, y: Any, y_unit: Any, weight: Any, dtype: np.dtype, *, centred: bool
-) -> tuple[Dataset, Any]:
-    """Checked arrays as a data set, and the origin that was subtracted from X."""
-    sample, origin = sample_rows(X, weight), np.zeros((2, X.shape[1]), dtype)
+@partial(jax.jit, static_argnames=("shards", "dtype"))
+def _centre_shards(X: Array, sample: Array, shards: RowShards, dtype: np.dtype) -> Any:
+    def centre_own(X: Array, sample: Array) -> tuple[Array, Array]:
+        origin = _find_origin(shards.take(X, sample), dtype)
+        return centre(X, origin), origin
+
+    return shards.run(centre_own, jax.lax.stop_gradient(X), sample, by_rows=True)
+
+
+def _centre_dense(X: Any, sample: Any, dtype: np.dtype, centred: bool, shards: Whole) -> Any:
+    (rows, features), remedy = X.shape, "use fit_batches, a sparse X, or shard='rows' on a mesh"
+    require_room("A centred copy of X", rows * features * dtype.itemsize / shards.count, remedy)
+    if isinstance(shards, RowShards) and (is_traced(X) or row_axes(X)):
+        held, origin = _centre_shards(X, sample, shards, dtype)
+        return held, as_array(origin)
+    origin = np.zeros((2, features), dtype)
+    if isinstance(shards, RowShards):
+        X = np.asarray(X)
     if centred:
         # X on the host is centred there, at its own precision, even if the weights are not known.
         readable = on_host(sample) or not on_host(X)
         origin = _find_origin(X[sample if readable else sample_rows(X, None)], dtype)
-    weight = np.ones(X.shape[0], dtype) if weight is None else weight
-    rows = centre(X, origin), pad_rows(y, dtype), pad_rows(weight, dtype)
-    return Dataset(*rows, sample, np.int32(X.shape[0]), y_unit), origin
+    if isinstance(shards, RowShards):
+        return shards.place(centre(X, origin, shards.count * shards.rows)), origin
+    return centre(X, origin), origin
+
+
+def make_dataset(
+    X: Any,
+    y: Any,
+    y_unit: Any,
+    weight: Any,
+    dtype: np.dtype,
+    *,
+    centred: bool,
+    shards: Whole = WHOLE,
+) -> tuple[Dataset, Any]:
+    """Checked arrays as a data set, and the origin that was subtracted from X."""
+    sample, rows = sample_rows(X, weight), X.shape[0]
+    if is_sparse(X):
+        known = sample if on_host(sample) else sample_rows(X, None)
+        held, origin = to_sparse_rows(X, known, padded_rows(rows), dtype)
+    else:
+        held, origin = _centre_dense(X, sample, dtype, centred, shards)
+    weight = pad_rows(np.ones(rows, dtype) if weight is None else weight, dtype)
+    return Dataset(held, pad_rows(y, dtype), weight, sample, np.int32(rows), y_unit), origin

@@ -70,6 +70,8 @@ def fit(
     optimizer: Any = None,
     tol: ArrayLike = DEFAULT_TOL,
     max_steps: ArrayLike = None,
+    mesh: Any = None,
+    shard: str = "lanes",
 ) -> Model:
     """Minimise ½‖w‖² + C Σ weight·slack, where slack = max(0, 1 - y f(x)) and b is free.
 
@@ -77,7 +79,7 @@ def fit(
     gain their axes, in that order.
 
     Args:
-        X: (n, d).
+        X: (n, d), dense or sparse. If its rows are spread over devices, they stay there.
         y: (n,), labels, or numbers to regress on. Of two labels, the larger is the positive class.
         C: A positive number, or `inf` for a hard margin.
         kernel: "linear", "rbf", "poly", "sigmoid", "laplacian", "precomputed", one of
@@ -99,6 +101,8 @@ def fit(
         optimizer: Any optax optimiser, for the primal solver. The default is L-BFGS.
         tol: The relative duality gap that counts as converged.
         max_steps: The most steps for each C. The default depends on the solver.
+        mesh: A `jax.sharding.Mesh`, whose devices share the work.
+        shard: "lanes" gives each of them some of the fits, and "rows" some rows of a linear X.
 
     Returns:
         The model, with its proof in `model.info`.
@@ -106,6 +110,7 @@ def fit(
     Raises:
         ValueError: For a wrong shape, or a bad concrete value. Under `jit` or `vmap` a bad value
             gives `Status.INVALID_INPUT` and NaN instead.
+        MemoryError: For a job that cannot fit, before it allocates.
 
     Example:
         >>> model = fit([[100.0], [102.0]], ["no", "yes"])

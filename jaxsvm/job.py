@@ -17,19 +17,30 @@ from jaxsvm.checks import (
     choose,
     require,
 )
-from jaxsvm.dataset import as_matrix, centre_targets, make_dataset, pad_rows, require_finite
+from jaxsvm.dataset import (
+    Dataset,
+    as_matrix,
+    centre_targets,
+    make_dataset,
+    pad_rows,
+    require_finite,
+)
 from jaxsvm.grid import Grid
 from jaxsvm.kernels import Kernel
 from jaxsvm.keys import Key, key_words
 from jaxsvm.labels import Labels, find_classes
 from jaxsvm.lanes.layout import solve_grid
 from jaxsvm.lanes.terms import Fits, Inputs, Settings
-from jaxsvm.multiclass import STRATEGIES, make_scheme
+from jaxsvm.memory import require_room
+from jaxsvm.multiclass import STRATEGIES, machine_classes, make_scheme
+from jaxsvm.placement import choose_placement
 from jaxsvm.problem import LOSSES
 from jaxsvm.scaling import SCALES, Scaling, default_gamma
+from jaxsvm.shards import WHOLE
 from jaxsvm.solvers.choice import choose_solver
 from jaxsvm.solvers.driver import Stopping
-from jaxsvm.status import REMEDIES, Status
+from jaxsvm.sparse_input import is_sparse
+from jaxsvm.status import REMEDIES, FitInfo, Status
 
 DEFAULT_TOL, DEFAULT_EPSILON = 1e-3, 0.1
 
@@ -53,6 +64,8 @@ class FitOptions(TypedDict, total=False):
     optimizer: Any
     tol: ArrayLike
     max_steps: ArrayLike
+    mesh: Any
+    shard: str
 
 
 class Job(NamedTuple):
@@ -87,6 +100,24 @@ class Job(NamedTuple):
         """The number of classes, which is 0 for regression."""
         return 0 if self.labels is None else self.labels.values.size
 
+    @property
+    def gathers_pairs(self) -> bool:
+        """Whether each pair of classes is solved on a copy of its own rows."""
+        in_one_array = self.settings.shards is WHOLE and not is_sparse(self.X)
+        return self.multiclass == "one_vs_one" and in_one_array and not is_traced(self.y)
+
+    def _require_room(self, held_out: Any, keep: tuple[str, ...]) -> None:
+        machines = (
+            len(machine_classes(self.multiclass, self.class_count)[0]) if self.multiclass else 1
+        )
+        rows = 2 * self.y.size / self.class_count if self.gathers_pairs else self.y.size
+        sizes = {"dual": rows, "coef": self.X.shape[1], "scores": held_out.shape[1]}
+        lanes = self.grid.size * len(held_out) * machines
+        numbers = len(FitInfo._fields) + sum(sizes.get(name, 1) for name in keep)
+        # They are held twice while they are put in order.
+        needed = 2 * lanes * numbers * self.origin.dtype.itemsize
+        require_room(f"Keeping {lanes:,} fits", needed, "split the grid into several calls")
+
     def without(self, rows: Any) -> "Job":
         """The same job, with the rows of a mask (n,) removed."""
         weight = ~rows if self.sample_weight is None else ~rows * self.sample_weight
@@ -97,9 +128,14 @@ class Job(NamedTuple):
         self, held_out: Any, keep: tuple[str, ...], valid: Validity = True
     ) -> tuple[Fits, Scaling | None]:
         """Run `solve_grid`, and raise for the faults of concrete input that only it comes upon."""
-        scheme = self.multiclass and make_scheme(self.multiclass, self.y, self.class_count)
+        self._require_room(held_out, keep)
+        scheme = None
+        if self.multiclass:
+            scheme = make_scheme(
+                self.multiclass, self.y, self.class_count, gather=self.gathers_pairs
+            )
         inputs = self.inputs._replace(valid=self.inputs.valid & valid)
-        fits, scaling = solve_grid(inputs, self.settings, self.grid, held_out, scheme or None, keep)
+        fits, scaling = solve_grid(inputs, self.settings, self.grid, held_out, scheme, keep)
         if not is_traced(fits.info):
             status = np.asarray(fits.info.status)
             # Looking for the bad entry only now saves a pass over X.
@@ -147,7 +183,8 @@ def _check_classes(
     return labels, index, factors, valid
 
 
-def _check_kernel(kernel: KernelLike, shape: tuple[int, int], scale: str | None) -> Kernel | None:
+def check_kernel(kernel: KernelLike, shape: tuple[int, int], scale: str | None) -> Kernel | None:
+    """The kernel that a user's argument names, or None for the linear one."""
     if not callable(kernel):
         choose("kernel, if it is no Kernel or function,", kernel, kernels.BY_NAME)
     if isinstance(kernel, type):
@@ -168,15 +205,17 @@ def _check_kernel(kernel: KernelLike, shape: tuple[int, int], scale: str | None)
     return found
 
 
-def _with_default_gamma(kernel: Kernel | None, job: Job) -> Kernel | None:
+def with_default_gamma(
+    kernel: Kernel | None, X: Any, data: Dataset, origin: Any, scale: str | None
+) -> Kernel | None:
+    """The kernel, with a number for a gamma that was left as None."""
     if kernel is None or kernel.parameters().get("gamma", 0) is not None:
         return kernel
-    data = job.inputs.data
-    gamma = as_array(default_gamma(data.X, data.weight, job.origin, job.settings.scale))
+    gamma = as_array(default_gamma(data.X, data.weight, origin, scale))
     if not is_traced(gamma) and not 0 < gamma < np.inf:
-        require_finite(job.X, gamma.dtype)
+        require_finite(X, gamma.dtype)
         raise ValueError(f"The variance of X is out of {gamma.dtype}'s range: use scale='standard'")
-    shape = job.X.shape[1:] * kernel.own_axes
+    shape = X.shape[1:] * kernel.own_axes
     return kernel.with_parameters({"gamma": namespace(gamma).broadcast_to(gamma, shape)})
 
 
@@ -199,6 +238,8 @@ def prepare(
     optimizer: Any = None,
     tol: ArrayLike = DEFAULT_TOL,
     max_steps: ArrayLike = None,
+    mesh: Any = None,
+    shard: str = "lanes",
 ) -> Job:
     """Check and convert the arguments of `fit`, once."""
     choose("loss", loss, LOSSES)
@@ -210,8 +251,10 @@ def prepare(
     y = check_per_row("y", as_numbers("y", y) if regression else as_labels("y", y), rows)
     if rows < 2:
         raise ValueError(f"X has {rows} rows: a fit needs at least two")
-    chosen = _check_kernel(kernel, X.shape, scale)
-    method = choose_solver(solver, optimizer, X.shape, linear=chosen is None)
+    chosen = check_kernel(kernel, X.shape, scale)
+    linear, asked = chosen is None, solver if optimizer is None else "primal"
+    X, shards, mesh = choose_placement(X, mesh, shard, linear=linear, solver=asked)
+    method = choose_solver(solver, optimizer, X, linear=linear, whole=shards is WHOLE)
 
     max_steps = method.default_max_steps if max_steps is None else max_steps
     tol, valid_tol = _check_scalar("tol", tol, dtype)
@@ -238,14 +281,17 @@ def prepare(
 
     # Only a kernel that ignores the origin, or a scaling that sets its own, lets X be centred.
     centred = chosen is None or chosen.stationary or scale is not None
-    data, origin = make_dataset(X, targets, y_unit, sample_weight, dtype, centred=centred)
+    data, origin = make_dataset(
+        X, targets, y_unit, sample_weight, dtype, centred=centred, shards=shards
+    )
     valid &= valid_y
     valid = valid if is_traced(valid) else np.bool_(valid)
     words = key_words(key) if probability else None
-    job = Job(
+    grid = Grid.of(C, with_default_gamma(chosen, X, data, origin, scale), epsilon, dtype)
+    return Job(
         Inputs(data, factors, Stopping(tol, max_steps), words, valid),
-        Settings(method, power, scale, balanced=class_weight == "balanced"),
-        Grid(C, chosen, epsilon, dtype),
+        Settings(method, power, scale, class_weight == "balanced", shards, mesh),
+        grid,
         to_device(origin),
         labels,
         multiclass if labels is not None and labels.values.size > 2 else None,
@@ -254,4 +300,3 @@ def prepare(
         sample_weight,
         X,
     )
-    return job._replace(grid=Grid.of(C, _with_default_gamma(chosen, job), epsilon, dtype))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,11 +13,14 @@ from jax import Array
 
 from jaxsvm.arrays import ArrayLike, as_array, einsum, is_traced, namespace, to_device
 from jaxsvm.calibration import Sigmoids
-from jaxsvm.dataset import as_matrix, centre, require_finite
+from jaxsvm.dataset import as_dense_matrix, as_matrix, centre, require_finite
 from jaxsvm.kernels import Kernel
 from jaxsvm.labels import Labels
+from jaxsvm.memory import require_room
 from jaxsvm.parallel import pick
-from jaxsvm.prediction import Expansion, Weights, score_in_blocks
+from jaxsvm.prediction import Expansion, Weights, decide, score_in_blocks
+from jaxsvm.shards import RowShards, row_axes
+from jaxsvm.sparse_input import is_sparse, sparse_scores
 from jaxsvm.status import FitInfo, combine_machines, has_model
 
 
@@ -29,6 +33,15 @@ def _linear_scores(X: Array, coef: Array, bias: Array) -> Array:
 def _intercept(origin: Array, coef: Array, bias: Array) -> Array:
     origin = origin.reshape(origin.shape[:-2] + (1,) * (coef.ndim + 1 - origin.ndim) + (2, -1))
     return bias - (origin * coef[..., None, :]).sum(axis=(-2, -1))
+
+
+@partial(jax.jit, static_argnames=("shards", "combine"))
+def _decide_on_shards(model: "Model", X: Array, shards: RowShards, combine: bool) -> Array:
+    def decide_own(X: Array, model: Model) -> Array:
+        scores = model.decide(X, combine=combine)
+        return shards.join(scores.mT).mT if model.multiclass else shards.join(scores)
+
+    return shards.run(decide_own, X, model)
 
 
 def to_probabilities(decision: Any, by_class: bool) -> Any:
@@ -119,7 +132,18 @@ class Model:
     def decide(self, X: Any, *, combine: bool = True) -> Any:
         """`decision_function` without its checks, or unless `combine`, `machine_scores`."""
         sigmoids, strategy = (self.sigmoids, self.multiclass) if combine else (None, None)
-        if self.coef is not None and not self.multiclass and sigmoids is None:
+        classes = 0 if self.labels is None else self.labels.values.size
+        if found := row_axes(X):
+            shards = RowShards(*found, 0, len(X))
+            shards = shards.holding(-(-len(X) // shards.count))
+            scores = as_array(_decide_on_shards(self, X, shards, combine))
+        elif is_sparse(X):
+            scores = sparse_scores(X, self.origin, self.coef) + as_array(self.bias)[..., None]
+            if self.multiclass:
+                scores = as_array(decide(scores, sigmoids, strategy, classes)).swapaxes(-1, -2)
+            elif sigmoids is not None:
+                scores = jax.tree.map(as_array, sigmoids).log_odds(scores)
+        elif self.coef is not None and not self.multiclass and sigmoids is None:
             scores = _linear_scores(centre(X, self.origin), self.coef, self.bias)
             scores = as_array(scores)[..., : X.shape[0]]
         else:
@@ -128,7 +152,6 @@ class Model:
             if not self.multiclass:
                 lanes = (slice(None),) * len(self.shape)
                 weights = jax.tree.map(lambda leaf: leaf[(*lanes, None)], weights)
-            classes = 0 if self.labels is None else self.labels.values.size
             scores = score_in_blocks(X, self.origin, weights, self.expansion, strategy, classes)
             scores = scores if self.multiclass else scores[..., 0]
         return scores
@@ -139,6 +162,11 @@ class Model:
             raise ValueError(f"X has {X.shape[1]} features, but the model {features}")
         if self.is_stacked:
             return jax.vmap(lambda model: model._score(X, combine=combine))(self)
+        needed = 2 * self.bias.size * X.shape[0] * self.bias.dtype.itemsize
+        if self.multiclass and combine:
+            needed = needed * self.classes.size // self.bias.shape[-1]
+        require_room("Keeping the scores", needed, "predict fewer rows or models at a time")
+        X = as_dense_matrix(X) if self.coef is None and is_sparse(X) else X
         scores = self.decide(X, combine=combine)
         if not is_traced(scores):
             self._explain_missing_scores(X, np.asarray(scores))
@@ -147,7 +175,7 @@ class Model:
     def _explain_missing_scores(self, X: Any, scores: np.ndarray) -> None:
         missing = ~np.isfinite(scores)
         # A kernel can turn an infinite entry into a finite score.
-        if missing.any() or self.expansion is not None:
+        if missing.any() or (self.expansion is not None and not row_axes(X)):
             require_finite(X, self.bias.dtype)
         if missing.any() and self.expansion and missing[np.asarray(has_model(self.info))].any():
             raise ValueError("The kernel overflows on X, whose rows lie far from the training rows")
@@ -209,7 +237,7 @@ class Model:
                 for axis in range(chosen.ndim):
                     first = np.take(chosen, [0], axis=axis) if chosen.size else chosen
                     chosen = first if (chosen == first).all() else chosen
-            return to_device(pick(as_array(leaf).reshape(-1, *leaf.shape[axes:]), chosen))
+            return to_device(pick(as_array(leaf).reshape(places.size, *leaf.shape[axes:]), chosen))
 
         own = "coef", "bias", "dual_coef", "machine_info", "kernel_norm", "sigmoids"
         taken = jax.tree.map(take, {name: getattr(self, name) for name in own})

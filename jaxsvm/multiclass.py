@@ -97,8 +97,8 @@ def _pair_groups(sizes: np.ndarray) -> list[np.ndarray]:
     return groups
 
 
-def make_scheme(strategy: str, index: Any, classes: int) -> Scheme:
-    """The machines for rows of these classes (n,). Pairs get their own rows if those are known."""
+def make_scheme(strategy: str, index: Any, classes: int, *, gather: bool = True) -> Scheme:
+    """The machines for rows of these classes (n,). Pairs `gather` their rows, if known."""
     positive, negative = machine_classes(strategy, classes)
     n, xp = index.size, namespace(index) if is_traced(index) else np
     everything, every_row = np.arange(positive.size), np.arange(n, dtype=np.int32)
@@ -110,7 +110,7 @@ def make_scheme(strategy: str, index: Any, classes: int) -> Scheme:
     slot = np.arange(classes - 1, dtype=np.int32)[:, None]
     rival = slot + (slot >= index)
     machine = xp.asarray(_pair_numbers(classes))[index, rival]
-    if is_traced(index):
+    if is_traced(index) or not gather:
         source = machine * padded_rows(n) + every_row
         return Scheme([Machines(positive, negative, None)], everything, source)
 

@@ -1,6 +1,7 @@
 """Score rows in blocks, so that memory grows with neither their number nor the support vectors'."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.arrays import as_array, einsum, is_traced, namespace, to_device
+from jaxsvm.arrays import as_array, einsum, is_traced, list_in_blocks, namespace, to_device
 from jaxsvm.calibration import Sigmoids, couple, normalise
 from jaxsvm.dataset import centre, padded_rows
 from jaxsvm.kernels import Kernel
@@ -19,6 +20,8 @@ from jaxsvm.parallel import count_workers, pick, spread
 # A tile of this many support vectors by this many rows stays in a core's cache.
 SUPPORT_BLOCK, CPU_BLOCK_ROWS = 128, 1024
 ACCELERATOR_BLOCK_ROWS = 65_536
+# The support vectors from which a row's typical kernel value is estimated.
+SAMPLE_SIZE = 32
 # The scores that a block of rows may hold at once, for each of its rows at the most.
 SCORES_PER_ROW = 2048
 
@@ -56,7 +59,7 @@ class _Support(NamedTuple):
         rows: (blocks, size, d), as the kernel sees them.
         group: (blocks,), the class.
         used: The blocks in use, or None for all.
-        sample: (size, d), rows from all over the support.
+        sample: Some rows from all over the support.
     """
 
     rows: Any
@@ -71,16 +74,11 @@ def _list_support(needed: Any, group: Any, groups: int) -> tuple[Any, Any, Any, 
     key = xp.where(needed, group, groups)
     order = xp.argsort(key, stable=True)
     starts = xp.searchsorted(key[order], xp.arange(groups + 1))
-    blocks = -((starts[:-1] - starts[1:]) // SUPPORT_BLOCK)
-    ends = xp.cumsum(blocks)
+    used = -((starts[:-1] - starts[1:]) // SUPPORT_BLOCK).sum()
     # A power of two, so that models of similar size share a compiled program.
-    room = 1 << int(ends[-1] - 1).bit_length() if xp is np else n // SUPPORT_BLOCK + groups
-    block = xp.arange(room)
-    owner = xp.minimum(xp.searchsorted(ends, block, side="right"), groups - 1)
-    first = starts[owner] + (block - (ends - blocks)[owner]) * SUPPORT_BLOCK
-    rank = first[:, None] + xp.arange(SUPPORT_BLOCK)
-    real = rank < starts[owner + 1, None]
-    return order[xp.where(real, rank, 0)], real, owner.astype(np.int32), ends[-1]
+    room = 1 << int(used - 1).bit_length() if xp is np else n // SUPPORT_BLOCK + groups
+    rank, real, owner = list_in_blocks(starts, SUPPORT_BLOCK, room)
+    return order[xp.where(real, rank, 0)], real, owner, used
 
 
 def _scaled(rows: Any, shift: Any, factor: Any) -> Any:
@@ -96,7 +94,7 @@ def _gather_support(expansion: Expansion, dual: Any, traced: bool) -> tuple[_Sup
     if traced and not is_traced(count):
         index, real, owner = (values[: max(count, 1)] for values in (index, real, owner))
     listed = np.flatnonzero(needed) if needed.any() else np.zeros(1, int)
-    sample = listed[np.arange(SUPPORT_BLOCK) * listed.size // SUPPORT_BLOCK]
+    sample = listed[np.arange(SAMPLE_SIZE) * listed.size // SAMPLE_SIZE]
     rows, shift, factor = jax.tree.map(as_array, (expansion.rows, *expansion[-2:]))
     blocks, sampled = (_scaled(pick(rows, chosen), shift, factor) for chosen in (index, sample))
     xp = namespace(dual, index)
@@ -107,28 +105,35 @@ def _gather_support(expansion: Expansion, dual: Any, traced: bool) -> tuple[_Sup
 def _expand(X: Array, kernel: Kernel, support: _Support, dual: Array, groups: int) -> Array:
     """Σ β k(x, row) over each group's rows, as (groups, lanes, slots, rows of X)."""
     X, sample = kernel.embed(X), kernel.embed(support.sample)
-    # A machine's β sums to zero, so a constant can come off k. That keeps the partial sums small.
-    lowered = kernel.is_near_one(sample)
-    typical = kernel.lowered(X, sample, lowered).mean(axis=1, keepdims=True)
-
-    @partial(jax.checkpoint, prevent_cse=False)
-    def add_block(block: Array, sums: Array) -> Array:
-        tile = kernel.lowered(X, kernel.embed(support.rows[block]), lowered) - typical
-        weights = dual[block]
-        if weights.size == SUPPORT_BLOCK:
-            added = (tile * weights[0]).sum(axis=1)[None, None]
-        else:
-            added = einsum("lsb,nb->lsn", weights, tile)
-        if groups == 1:
-            return sums + added
-        group = support.group[block]
-        return lax.dynamic_update_index_in_dim(sums, sums[group] + added, group, 0)
-
     count = len(support.rows) if support.used is None else support.used
-    zeros = jnp.zeros((groups, *dual.shape[1:3], X.shape[0]), X.dtype)
-    return lax.fori_loop(0, count, add_block, zeros)
+
+    def add_up(values: Callable[[Array, Array], Array]) -> Array:
+        # A machine's β sums to zero, so a constant can come off k, which keeps partial sums small.
+        typical = values(X, sample).mean(axis=1, keepdims=True)
+
+        @partial(jax.checkpoint, prevent_cse=False)
+        def add_block(block: Array, sums: Array) -> Array:
+            tile, weights = values(X, kernel.embed(support.rows[block])) - typical, dual[block]
+            if weights.size == SUPPORT_BLOCK:
+                # As a sum this fuses with the kernel's last step, which a product would not.
+                added = (tile * weights[0]).sum(axis=1)[None, None]
+            else:
+                added = einsum("lsb,nb->lsn", weights, tile)
+            if groups == 1:
+                return sums + added
+            group = support.group[block]
+            return lax.dynamic_update_index_in_dim(sums, sums[group] + added, group, 0)
+
+        zeros = jnp.zeros((groups, *dual.shape[1:3], X.shape[0]), X.dtype)
+        return lax.fori_loop(0, count, add_block, zeros)
+
+    if not kernel.stationary:
+        return add_up(kernel.between)
+    lowered = partial(add_up, partial(kernel.lowered, by_one=jnp.asarray(True)))
+    return lax.cond(kernel.is_near_one(sample), lowered, partial(add_up, kernel.between))
 
 
+@partial(jax.jit, static_argnames=("strategy", "classes"))
 def decide(scores: Array, sigmoids: Sigmoids | None, strategy: str | None, classes: int) -> Array:
     """The machines' scores (..., machines, n) as what `decision_function` gives, rows last."""
     if sigmoids is not None:

@@ -11,14 +11,13 @@ Power 2 has no bound on |β|, and the ridge Σ β² / (4 C·weight).
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm.arrays import inner, row_sum
-from jaxsvm.operators.dense import DenseFeatures
 from jaxsvm.operators.kernel_matrix import KernelMatrix
 
 
@@ -36,7 +35,7 @@ LOSSES = {
     "squared_epsilon_insensitive": Loss(2, regression=True),
 }
 
-Features = TypeVar("Features", DenseFeatures, KernelMatrix)
+Features = TypeVar("Features")
 
 
 @jax.tree_util.register_dataclass
@@ -142,8 +141,8 @@ KernelProblem = Problem[KernelMatrix]
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class LinearProblem(Problem[DenseFeatures]):
-    """φ(x) is x, and ‖w‖² is Σ penalty·w².
+class LinearProblem(Problem[Any]):
+    """φ(x) is x, held as `DenseFeatures` or `SparseFeatures`, and ‖w‖² is Σ penalty·w².
 
     Attributes:
         penalty: (lanes, d + 1). Scaling a feature by 1/s is a penalty of s². The last is 0.

@@ -5,13 +5,15 @@ linear models on folds with different scales still share X.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm.arrays import einsum
+from jaxsvm.operators.sparse import SparseRows
+from jaxsvm.shards import WHOLE, Whole
 
 SCALES = (None, "standard", "minmax")
 # The squared scale of a feature that is constant in the training part, which takes it out.
@@ -28,39 +30,53 @@ class Scaling(NamedTuple):
     unit: Array
 
 
-def to_unit_range(X: Array, present: Array) -> tuple[Array, Array]:
+def _extremes(X: Any, weight: Array, shards: Whole) -> tuple[Array, Array]:
+    if isinstance(X, SparseRows):
+        return X.extremes(weight)
+    present = shards.own(weight, len(X))[:, None] > 0
+    least, most = (shards.max(jnp.where(present, side, -jnp.inf).max(axis=0)) for side in (-X, X))
+    return -least, most
+
+
+def to_unit_range(X: Any, weight: Array, shards: Whole = WHOLE) -> tuple[Any, Array]:
     """Divide each column exactly, by a power of two, so that no variance under- or overflows."""
-    largest = jnp.where(present[:, None], jnp.abs(X), 0).max(axis=0)
-    unit = jnp.ldexp(jnp.ones_like(largest), jnp.frexp(largest)[1] - 1)
+    least, most = _extremes(X, weight, shards)
+    unit = jnp.ldexp(jnp.ones_like(most), jnp.frexp(jnp.maximum(-least, most))[1] - 1)
+    if isinstance(X, SparseRows):
+        return X.divided(unit, MOST_UNITS), unit
     return jnp.where(jnp.isfinite(X), jnp.clip(X / unit, -MOST_UNITS, MOST_UNITS), X), unit
 
 
-def _moments(X: Array, weight: Array) -> tuple[Array, Array]:
-    share = weight / weight.sum()
-    mean = einsum("n,nd->d", share, X)
+def _moments(X: Any, weight: Array, shards: Whole = WHOLE) -> tuple[Array, Array]:
+    if isinstance(X, SparseRows):
+        return X.moments(weight)
+    share = shards.own(weight / weight.sum(), len(X))
+
+    def average(values: Array) -> Array:
+        return shards.sum(einsum("n,nd->d", share, values))
+
+    mean = average(X)
     deviation = X - mean
-    mean_square = einsum("n,nd->d", share, deviation * deviation)
-    variance = mean_square - einsum("n,nd->d", share, deviation) ** 2
+    mean_square = average(deviation * deviation)
+    variance = mean_square - average(deviation) ** 2
     # In a constant column the deviation is nothing but the first mean's rounding error.
     return mean, jnp.where(variance > 1e-2 * mean_square, variance, 0)
 
 
-def _range(X: Array, weight: Array) -> tuple[Array, Array]:
-    present = weight[:, None] > 0
-    most, least = jnp.where(present, X, -jnp.inf).max(0), jnp.where(present, X, jnp.inf).min(0)
-    return (most + least) / 2, ((most - least) / 2) ** 2
-
-
-def learn_scaling(scale: str, X: Array, unit: Array, weight: Array) -> Scaling:
+def learn_scaling(scale: str, X: Any, unit: Array, weight: Array, shards: Whole = WHOLE) -> Scaling:
     """The scaling of rows that have been divided by `unit`."""
-    centre, square = (_moments if scale == "standard" else _range)(X, weight)
+    if scale == "standard":
+        centre, square = _moments(X, weight, shards)
+    else:
+        least, most = _extremes(X, weight, shards)
+        centre, square = (most + least) / 2, ((most - least) / 2) ** 2
     return Scaling(centre, jnp.where(square > 0, square, FROZEN), unit)
 
 
 @partial(jax.jit, static_argnames="scale")
 def default_gamma(X: Array, weight: Array, origin: Array, scale: str | None) -> Array:
     """1 / (features × the variance of all scaled entries), from [X - origin, 1]."""
-    X, unit = to_unit_range(X[:, :-1], weight > 0)
+    X, unit = to_unit_range(X[:, :-1], weight)
     mean, variance = _moments(X, weight)
     if scale is None:
         mean, variance = mean * unit + (origin[0] - origin[0, 0]), variance * unit**2

@@ -5,6 +5,7 @@ import jax
 import pytest
 
 from jaxsvm.cli.readers import read_file
+from jaxsvm.dataset import as_dense_matrix
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +19,11 @@ def data_folder():
 
 @pytest.fixture(scope="session")
 def public(data_folder):
-    return lambda name, **options: read_file(data_folder / name, **options)[:2]
+    def read(name, **options):
+        X, y = read_file(data_folder / name, **options)[:2]
+        return as_dense_matrix(X), y
+
+    return read
 
 
 @pytest.fixture
@@ -39,6 +44,14 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(record)
     yield events
     jax.monitoring.unregister_event_duration_listener(record)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _share_compiled_programs(tmp_path_factory):
+    # Compiling is most of the suite's time, and many modules need the same programs.
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    jax.config.update("jax_compilation_cache_dir", str(folder / "programs"))
 
 
 @pytest.fixture(autouse=True, scope="module")

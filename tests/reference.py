@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import clarabel
 import numpy as np
 import scipy.sparse as sp
 
@@ -27,6 +26,8 @@ def objective(X, y, w, b, C, weight=1.0, loss="hinge"):
 
 def solve_qp(X, y, C, weight=1.0, loss="hinge"):
     """The primal by Clarabel's interior point method, over (w, b, slack)."""
+    import clarabel  # The device checks do without it.
+
     X = np.asarray(X, float)
     (n, d), sign = X.shape, signs(y)
     mean, unit = X.mean(axis=0), np.maximum(X.std(axis=0), 1)

@@ -6,11 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm.arrays import row_sum
-from jaxsvm.problem import Problem
+from jaxsvm.problem import LinearProblem, Problem
 
 # On few rows one changed prediction moves a score visibly, and steps are cheap. So below this many
 # the aim falls with the square of the rows.
 FULL_SIZE_ROWS = 16_000
+# A kernel's last steps are cheap, and its predictions have to agree with LIBSVM's on 99.7% of rows.
+KERNEL_FULL_SIZE_ROWS = 40_000
 # Where the best constant model is nearly optimal, most of the objective says nothing about w. So
 # the aim also falls with the square of the share saved over that model, below this one.
 FULL_SAVING = 0.5
@@ -34,7 +36,8 @@ class Aim(NamedTuple):
         commoner = jnp.sign(mean) * (problem.epsilon is None)
         losses = (problem.row_loss(problem.shortfall(problem.y - b)) for b in (mean, commoner))
         loss = jnp.minimum(*map(row_sum, losses))
-        return cls(tol, jnp.minimum(rows / FULL_SIZE_ROWS, 1), problem.C * loss)
+        full = FULL_SIZE_ROWS if isinstance(problem, LinearProblem) else KERNEL_FULL_SIZE_ROWS
+        return cls(tol, jnp.minimum(rows / full, 1), problem.C * loss)
 
     def at(self, objective: Array) -> Array:
         """The aim, given the best estimate of the optimum."""

@@ -26,8 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except ModuleNotFoundError as error:
         cause = f"{error.name} is missing: {INSTALL_HINT}"
-    except MemoryError:
-        cause = "the data does not fit in memory"
+    except MemoryError as error:
+        cause = str(error) or "the data does not fit in memory"
     except (ValueError, OSError) as error:
         cause = str(error)
     print(f"jaxsvm: {cv.printable(cause)}", file=sys.stderr)

@@ -14,8 +14,8 @@ import numpy as np
 
 from jaxsvm.checks import list_values
 
-# X is held dense, so a sparse file is refused if that would take more than this many numbers.
-MOST_CELLS = 10**9
+# A model holds a number for every feature up to the largest index.
+MOST_FEATURES = 10**8
 # A label, then index:value pairs. One such line among the first marks the LIBSVM format.
 LIBSVM_ROW = re.compile(r"\s*[-+.\d][^\s,;:]*(\s+qid:\S+)?\s+\d+:[^\s:,;]+(\s|$)")
 LINES_TO_INSPECT = 1000
@@ -28,14 +28,14 @@ class Table(NamedTuple):
     """What a file holds.
 
     Attributes:
-        X: (n, d).
+        X: (n, d), sparse for the LIBSVM format.
         y: (n,).
         label: The name of the label column, or None if the format has only one place for it.
         two_valued: Other columns with two distinct values, in case the label is the wrong one.
         left_out: Columns that are empty or only number the rows.
     """
 
-    X: np.ndarray
+    X: Any
     y: np.ndarray
     label: str | None = None
     two_valued: tuple[str, ...] = ()
@@ -64,14 +64,12 @@ def _read_libsvm(text: str) -> Table:
         raise ValueError("a feature index is too large") from None
     except ValueError as error:
         raise ValueError(f"it is not valid LIBSVM format: {error}") from None
-    if X.shape[0] * X.shape[1] > MOST_CELLS:
-        raise ValueError(
-            f"{X.shape[0]:,} rows of {X.shape[1]:,} features pass the limit of {MOST_CELLS:,} cells"
-        )
+    if X.shape[1] > MOST_FEATURES:
+        raise ValueError(f"its {X.shape[1]:,} features pass the limit of {MOST_FEATURES:,}")
     for what, values in (("a label", y), ("a feature", X.data)):
         if not np.isfinite(values).all():
             raise ValueError(f"{what} is {list_values(values[~np.isfinite(values)])}")
-    return Table(X.toarray(), _whole_if_possible(y))
+    return Table(X, _whole_if_possible(y))
 
 
 def _whole_if_possible(y: np.ndarray) -> np.ndarray:

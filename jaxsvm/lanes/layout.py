@@ -1,26 +1,29 @@
 """Cut a job into pieces of one shape, run them, and put their results in order."""
 
 import contextlib
+import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxsvm.arrays import even_groups, invert, is_traced, namespace, to_device
+from jaxsvm.arrays import as_array, even_groups, invert, is_traced, namespace, to_device
 from jaxsvm.calibration import CALIBRATION_FOLDS
 from jaxsvm.grid import Grid
 from jaxsvm.lanes.paths import is_wide
-from jaxsvm.lanes.piece import Piece, Plan, solve_piece
+from jaxsvm.lanes.piece import Piece, Plan, Solved, solve_on_mesh, solve_piece
 from jaxsvm.lanes.terms import Fits, Inputs, Settings
+from jaxsvm.memory import batch_bytes, require_room
 from jaxsvm.multiclass import Machines, Scheme
 from jaxsvm.operators.kernel_matrix import is_stored, system_sides
+from jaxsvm.operators.sparse import SparseRows
 from jaxsvm.parallel import count_workers, limit_blas, pick, spread
 from jaxsvm.scaling import Scaling
+from jaxsvm.shards import WHOLE
 
 # On a CPU, more linear lanes than this overflow the cache, and forgo warm starts for nothing.
 MOST_CPU_LANES = 8
-# The working memory that a batch of lanes may take, and what one lane needs of it.
-BATCH_BYTES = 2**31
+# The working memory of one lane.
 FLOATS_PER_ROW, SQUARE_MATRICES = 16, 4
 # A piece holds this many parts or machines at most, and each worker gets at least this many pieces
 # where that is possible, so that they all finish together.
@@ -28,8 +31,9 @@ MOST_PARTS, MOST_MACHINES, PIECES_PER_WORKER = 32, 16, 4
 
 
 class _Cut(NamedTuple):
-    """The parts and the machines in a piece, its lanes side by side, and the pieces at once."""
+    """The C values, parts and machines in a piece, its lanes side by side, and pieces at once."""
 
+    C: int
     parts: int
     machines: int
     lanes: int
@@ -37,36 +41,46 @@ class _Cut(NamedTuple):
 
 
 def _most_lanes(lane_bytes: int) -> int:
-    return max(BATCH_BYTES // lane_bytes, 1)
+    return max(batch_bytes() // lane_bytes, 1)
 
 
 def _cut(inputs: Inputs, settings: Settings, grid: Grid, parts: int, machines: Any) -> _Cut:
     X, kernel, on_cpu = inputs.data.X, grid.kernel, jax.default_backend() == "cpu"
     rows = X.shape[0] if machines is None or machines.rows is None else machines.rows.shape[1]
-    side = min(rows, X.shape[1]) if kernel is None else system_sides(rows)[-1]
-    lane_bytes = (FLOATS_PER_ROW * rows + SQUARE_MATRICES * side**2) * X.dtype.itemsize
+    (_, width), size = X.shape, X.dtype.itemsize
+    wide = kernel is None and is_wide(X, rows, settings)
+    side = system_sides(rows)[-1] if kernel is not None else rows if wide else width
+    squares = FLOATS_PER_ROW * width if isinstance(X, SparseRows) else SQUARE_MATRICES * side**2
+    lane_bytes = (FLOATS_PER_ROW * rows + squares) * size
     sets = 1 if inputs.calibration_key is None else 1 + CALIBRATION_FOLDS
     sharing = grid.C.size * (1 if settings.scale else parts * sets)
-    stored = kernel is not None and is_stored(kernel, rows, X.shape[1] - 1, X.dtype, sharing)
-    wide = kernel is None and is_wide(np.broadcast_to(0, (rows, X.shape[1])))
+    stored = kernel is not None and is_stored(kernel, rows, width - 1, X.dtype, sharing)
+    held_bytes = X.size * size // settings.shards.count + stored * rows**2 * size
+    require_room("One fit", lane_bytes + held_bytes, "use fewer rows or features, or fit_batches")
 
     lanes = _most_lanes(lane_bytes)
     if on_cpu:
         lanes = min(lanes, MOST_CPU_LANES if kernel is None else 1)
     if settings.scale and (kernel is not None or wide):
         lanes = 1
-    held_bytes = X.nbytes + stored * rows**2 * X.dtype.itemsize
     workers = count_workers(inputs, grid, bytes_each=lanes * lane_bytes + held_bytes)
+    if settings.mesh is not None or settings.shards is not WHOLE:
+        workers = 1 if settings.mesh is None else settings.mesh.size
 
     count = 1 if machines is None else machines.positive.size
     points = grid.size // grid.C.size
-    together = max(lanes // sets, 1)
+    together, fair_share = max(lanes // sets, 1), parts * points * count // workers
     if kernel is not None and (count > 1 or (stored and not settings.scale)):
         # Parts that share a piece share its K and its rows, but every worker needs a piece.
-        together = max(together, min(parts * points * count // workers, MOST_PARTS))
+        together = max(together, min(fair_share, MOST_PARTS))
+    if settings.mesh is not None:
+        together = min(together, fair_share)
     part_groups, together = even_groups(parts, together)
-    most_machines = count * points * part_groups // (PIECES_PER_WORKER * workers)
-    return _Cut(together, even_groups(count, min(most_machines, MOST_MACHINES))[1], lanes, workers)
+    others = count * points * part_groups
+    group = even_groups(count, min(others // (PIECES_PER_WORKER * workers), MOST_MACHINES))[1]
+    # Cutting up C forgoes warm starts, so it is only for devices that would otherwise idle.
+    stretches = 1 if settings.mesh is None else max(workers // others, 1)
+    return _Cut(-(-grid.C.size // stretches), together, group, lanes, workers)
 
 
 def _fill(leaf: Any, size: int) -> Any:
@@ -82,7 +96,7 @@ def _solve_machines(
     held_out: Any,
     machines: Machines | None,
     keep: tuple[str, ...],
-) -> tuple[Fits, Scaling | None]:
+) -> Solved:
     """The fits of machines of one size as (C, points, parts, machines, ...), and the scalings."""
     parts, count = held_out.shape[0], 1 if machines is None else machines.positive.size
     cut = _cut(inputs, settings, grid, parts, machines)
@@ -91,32 +105,41 @@ def _solve_machines(
     points, part_groups = grid.points(), _fill(held_out, cut.parts)
     real_parts = np.arange(part_groups.shape[0] * cut.parts).reshape(-1, cut.parts) < parts
     machine_groups = None if machines is None else machines.in_groups(cut.machines)
-    shape = grid.size // C.size, len(real_parts), -(-count // cut.machines)
+    paths = _fill(C[order], cut.C)
+    shape = len(paths), grid.size // C.size, len(real_parts), -(-count // cut.machines)
+    pieces, plan = math.prod(shape), Plan(cut.lanes, keep)
 
-    def run(index: Any) -> tuple[Fits, Scaling | None]:
-        kernel, epsilon, valid = pick(points, index // (shape[1] * shape[2]))
-        left_out, real = pick((part_groups, real_parts), index // shape[2] % shape[1])
-        piece = Piece(
-            C[order], kernel, epsilon, left_out, real, pick(machine_groups, index % shape[2])
+    def piece_at(index: Any) -> Piece:
+        path, point, part, machine = (
+            index // math.prod(shape[axis + 1 :]) % shape[axis] for axis in range(4)
         )
-        checked = inputs._replace(valid=inputs.valid & valid)
-        return solve_piece(checked, piece, settings, Plan(cut.lanes, keep))
+        kernel, epsilon, valid = pick(points, point)
+        parts = pick((part_groups, real_parts), part)
+        machines = pick(machine_groups, machine)
+        return Piece(pick(paths, path), kernel, epsilon, *parts, machines, valid & (index < pieces))
 
-    pieces, traced = int(np.prod(shape)), is_traced(inputs, grid, held_out)
-    workers = min(cut.workers, pieces)
+    def run(index: Any) -> Solved:
+        return solve_piece(inputs, piece_at(index), settings, plan)
+
+    traced, workers = is_traced(inputs, grid, held_out), min(cut.workers, pieces)
     # One linear piece keeps OpenBLAS's threads, which pay on its few large factorisations.
     crowded = not traced and (workers > 1 or grid.kernel is not None)
     with limit_blas(workers) if crowded else contextlib.nullcontext():
-        fits, scaling = spread(run, pieces, workers, traced=traced)
+        if settings.mesh is None:
+            fits, scaling = spread(run, pieces, workers, traced=traced)
+        else:
+            stacked = piece_at(np.arange(pieces + -pieces % settings.mesh.size))
+            solved = solve_on_mesh(inputs, stacked, settings, plan)
+            fits, scaling = jax.tree.map(lambda leaf: as_array(leaf)[:pieces], solved)
 
     def arrange(leaf: Any) -> Any:
         leaf = leaf.reshape(*shape, *leaf.shape[1:])
-        leaf = namespace(leaf).moveaxis(leaf, (4, 0, 1, 5, 2, 3), range(6))
-        leaf = leaf.reshape(C.size, shape[0], real_parts.size, -1, *leaf.shape[6:])
+        leaf = namespace(leaf).moveaxis(leaf, (0, 5, 1, 2, 6, 3, 4), range(7))
+        leaf = leaf.reshape(paths.size, shape[1], real_parts.size, -1, *leaf.shape[7:])
         return pick(leaf[:, :, :parts, :count], invert(order))
 
     def by_part(leaf: Any) -> Any:
-        return leaf.reshape(*shape, *leaf.shape[1:])[0, :, 0].reshape(-1, leaf.shape[-1])[:parts]
+        return leaf.reshape(*shape, *leaf.shape[1:])[0, 0, :, 0].reshape(-1, leaf.shape[-1])[:parts]
 
     return jax.tree.map(arrange, fits), jax.tree.map(by_part, scaling)
 
@@ -134,9 +157,10 @@ def solve_grid(
     Row i of `held_out` (parts, h) lists the rows that part i leaves out, padded with any index
     past the end. Also returns each part's scaling.
     """
-    if not is_traced(inputs.data.X):
+    if settings.mesh is None:
         # Pieces then share one copy.
-        inputs = inputs._replace(data=inputs.data._replace(X=to_device(inputs.data.X)))
+        X = jax.tree.map(to_device, inputs.data.X)
+        inputs = inputs._replace(data=inputs.data._replace(X=X))
     groups: list[Any] = [None] if scheme is None else scheme.groups
     solved = [_solve_machines(inputs, settings, grid, held_out, group, keep) for group in groups]
     batches = [fits for fits, _ in solved]

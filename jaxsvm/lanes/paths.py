@@ -12,8 +12,10 @@ from jaxsvm.kernels import Kernel
 from jaxsvm.lanes.terms import Fits, Settings
 from jaxsvm.operators.dense import DenseFeatures
 from jaxsvm.operators.kernel_matrix import KernelMatrix
+from jaxsvm.operators.sparse import SparseFeatures, SparseRows
 from jaxsvm.problem import LinearProblem, Problem
 from jaxsvm.scaling import Scaling
+from jaxsvm.shards import WHOLE
 from jaxsvm.solvers.driver import Solution, Stopping, Trail, cold_trail, recertify, solve
 from jaxsvm.status import Status
 
@@ -49,9 +51,9 @@ class Task(NamedTuple):
 Path = Callable[[Task, Lanes], Fits]
 
 
-def is_wide(X: Any) -> bool:
-    """Whether [X, 1] has more features than rows."""
-    return bool(X.shape[1] - 1 > X.shape[0])
+def is_wide(X: Any, rows: int, settings: Settings) -> bool:
+    """Whether this many rows of [X, 1] are better solved in the space that they span."""
+    return X.shape[1] - 1 > rows and settings.shards is WHOLE and not isinstance(X, SparseRows)
 
 
 def _walk(
@@ -81,13 +83,12 @@ def _row_space(X: Array, penalty: Array, sample: Array) -> tuple[DenseFeatures, 
     return DenseFeatures.of(jnp.column_stack([triangle.T, X[:, -1]]), sample), basis / unit[:, None]
 
 
-def linear_path(X: Array, sample: Array, settings: Settings) -> Path:
+def linear_path(X: Any, sample: Array, settings: Settings) -> Path:
     """Lanes share X whatever their scaling, unless it is wide: then scaled lanes come singly."""
-    features = DenseFeatures.of(X, sample)
+    sparse, wide = isinstance(X, SparseRows), is_wide(X, X.shape[0], settings)
+    features = SparseFeatures.of(X) if sparse else DenseFeatures.of(X, sample, settings.shards)
     unit_penalty = jnp.ones(X.shape[1], X.dtype).at[-1].set(0)
-    shared_space = (
-        _row_space(X, unit_penalty, sample) if is_wide(X) and not settings.scale else None
-    )
+    shared_space = _row_space(X, unit_penalty, sample) if wide and not settings.scale else None
 
     def path(task: Task, lanes: Lanes) -> Fits:
         count = lanes.usable.size
@@ -96,14 +97,14 @@ def linear_path(X: Array, sample: Array, settings: Settings) -> Path:
             penalty = lanes.scaling.square.at[:, -1].set(0)
         terms = task.y, lanes.weight, lanes.C_unit, task.epsilon, settings.power
         problem = original = LinearProblem(features, *terms, penalty)
-        if is_wide(X):
+        if wide:
             reduced, basis = shared_space or _row_space(X, penalty[0], sample)
             ones = jnp.ones((count, X.shape[0] + 1), X.dtype)
             problem = LinearProblem(reduced, *terms, ones.at[:, -1].set(0))
 
         def finish(solution: Solution, C: Array) -> Fits:
             params = solution.model.params
-            if is_wide(X):
+            if wide:
                 params = jnp.column_stack(
                     [einsum("dr,lr->ld", basis, params[:, :-1]), params[:, -1]]
                 )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import PartitionSpec
 
 from jaxsvm.arrays import einsum, even_groups, map_lanes, row_sum
 from jaxsvm.calibration import (
@@ -20,6 +21,7 @@ from jaxsvm.kernels import Kernel
 from jaxsvm.lanes.paths import Lanes, Path, Task, kernel_path, linear_path
 from jaxsvm.lanes.terms import Fits, Inputs, Settings
 from jaxsvm.multiclass import REST, Machines
+from jaxsvm.operators.sparse import SparseRows
 from jaxsvm.scaling import Scaling, learn_scaling, to_unit_range
 from jaxsvm.status import FitInfo, has_model
 
@@ -37,6 +39,7 @@ class Piece(NamedTuple):
         held_out: (parts, h), the rows that each part leaves out, padded with any past the end.
         real_parts: (parts,), False for those that only fill the piece up.
         machines: Which classes to set against each other, or None if there is one problem.
+        valid: False if a check on the kernel or on epsilon failed.
     """
 
     C: Array
@@ -45,6 +48,7 @@ class Piece(NamedTuple):
     held_out: Array
     real_parts: Array
     machines: Machines | None
+    valid: Array
 
 
 class Plan(NamedTuple):
@@ -52,6 +56,10 @@ class Plan(NamedTuple):
 
     most_lanes: int
     keep: tuple[str, ...]
+
+
+# The fits as (machines, C, parts, ...), and each part's scaling.
+Solved = tuple[Fits, Scaling | None]
 
 
 class _TrainingSets(NamedTuple):
@@ -87,9 +95,9 @@ def _weigh_classes(inputs: Inputs, weight: Array, balanced: bool) -> tuple[Array
 
 
 def _training_sets(
-    inputs: Inputs, settings: Settings, piece: Piece, X: Array, unit: Array
+    inputs: Inputs, settings: Settings, piece: Piece, X: Any, unit: Array
 ) -> _TrainingSets:
-    parts, folds, scaling = piece.real_parts.size, None, None
+    parts, folds, scaling, shards = piece.real_parts.size, None, None, settings.shards
     weight = jnp.tile(inputs.data.weight, (parts, 1))
     weight = part_weight = weight.at[jnp.arange(parts)[:, None], piece.held_out].set(0, mode="drop")
     if inputs.calibration_key is not None:
@@ -97,10 +105,15 @@ def _training_sets(
         left_in = folds[:, None] != jnp.arange(-1, CALIBRATION_FOLDS)[:, None]
         weight = (weight[:, None] * left_in).reshape(-1, weight.shape[-1])
     if settings.scale:
-        scaling = lax.map(partial(learn_scaling, settings.scale, X, unit), weight)
+        scaling = lax.map(partial(learn_scaling, settings.scale, X, unit, shards=shards), weight)
     weight, trainable = _weigh_classes(inputs, weight, settings.balanced)
-    probe = jnp.full(X.shape[1], 1 / X.size, X.dtype)
-    valid = inputs.valid & jnp.isfinite(row_sum(einsum("nd,d->n", X, probe)))
+    entries = X.by_row.value.T if isinstance(X, SparseRows) else X
+    probe = jnp.full(entries.shape[1], 1 / entries.size / shards.count, X.dtype)
+    valid = (
+        inputs.valid
+        & piece.valid
+        & jnp.isfinite(shards.sum(row_sum(einsum("nd,d->n", entries, probe))))
+    )
     trainable &= valid & jnp.repeat(piece.real_parts, trainable.size // parts)
     return _TrainingSets(weight, trainable, scaling, part_weight, folds)
 
@@ -161,17 +174,13 @@ def _calibrate(fits: Fits, y: Array, weight: Array, folds: Array, two_sided: Arr
     return whole._replace(sigmoids=sigmoids)
 
 
-@partial(jax.jit, static_argnames=("settings", "plan"))
-def solve_piece(
-    inputs: Inputs, piece: Piece, settings: Settings, plan: Plan
-) -> tuple[Fits, Scaling | None]:
-    """The fits as (machines, C, parts, ...), and each part's scaling."""
+def _solve(X: Any, inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -> Solved:
     # Data that a caller's jit closes over must not be folded at compile time, which is slow.
-    inputs, piece = lax.optimization_barrier(lax.stop_gradient((inputs, piece)))
+    X, inputs, piece = lax.optimization_barrier((X, inputs, piece))
     data, kernel, parts = inputs.data, piece.kernel, piece.real_parts.size
-    X, unit = data.X, jnp.ones(data.X.shape[1], data.X.dtype)
+    unit = jnp.ones(X.shape[1], X.dtype)
     if settings.scale:
-        X, unit = to_unit_range(X, data.weight > 0)
+        X, unit = to_unit_range(X, data.weight, settings.shards)
     sets = _training_sets(inputs, settings, piece, X, unit)
     epsilon = None if piece.epsilon is None else piece.epsilon / data.y_unit
 
@@ -231,3 +240,31 @@ def solve_piece(
     else:
         fits = lax.map(solve_machine, piece.machines)
     return fits, jax.tree.map(lambda leaf: leaf[:: leaf.shape[0] // parts], sets.scaling)
+
+
+@partial(jax.jit, static_argnames=("settings", "plan"))
+def solve_piece(inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -> Solved:
+    """Solve one piece, on every device that holds some of the rows."""
+    inputs, piece = lax.stop_gradient((inputs, piece))
+    rest = inputs._replace(data=inputs.data._replace(X=None))
+    solve = partial(_solve, settings=settings, plan=plan)
+    return settings.shards.run(solve, inputs.data.X, rest, piece)
+
+
+@partial(jax.jit, static_argnames=("settings", "plan"))
+def solve_on_mesh(inputs: Inputs, pieces: Piece, settings: Settings, plan: Plan) -> Solved:
+    """Solve stacked pieces, of which each device of `settings.mesh` takes an equal share."""
+    mesh, everywhere = settings.mesh, PartitionSpec()
+
+    def own(leaf: Array) -> Array:
+        return leaf.reshape(mesh.size, len(leaf) // mesh.size, *leaf.shape[1:])[
+            lax.axis_index(mesh.axis_names)
+        ]
+
+    def solve_share(inputs: Inputs, pieces: Piece) -> Solved:
+        solve = partial(solve_piece, inputs, settings=settings, plan=plan)
+        solved = lax.map(solve, jax.tree.map(own, pieces))
+        return lax.all_gather(solved, mesh.axis_names, tiled=True)
+
+    specs: dict[str, Any] = {"in_specs": everywhere, "out_specs": everywhere, "check_vma": False}
+    return jax.shard_map(solve_share, mesh=mesh, **specs)(inputs, pieces)

@@ -6,6 +6,7 @@ from jax import Array
 
 from jaxsvm.calibration import Sigmoids
 from jaxsvm.dataset import Dataset
+from jaxsvm.shards import Whole
 from jaxsvm.solvers.driver import Stopping
 from jaxsvm.solvers.interface import Solver
 from jaxsvm.status import FitInfo
@@ -30,12 +31,14 @@ class Inputs(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """The static arguments of a job."""
+    """The static arguments of a job. The rows are spread by `shards`, or the lanes over `mesh`."""
 
     solver: Solver
     power: int
     scale: str | None
     balanced: bool
+    shards: Whole
+    mesh: Any
 
 
 class Fits(NamedTuple):

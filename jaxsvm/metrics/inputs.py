@@ -25,15 +25,25 @@ class Weights(NamedTuple):
         values: (..., n) in the working precision, or None for equal weights.
         present: Which rows have weight, or None if all are known to.
         valid: The outcome of the check.
+        shapes: Those of all the arguments.
     """
 
     values: Any
     present: Any
     valid: Validity
+    shapes: tuple[tuple[int, ...], ...]
 
     def holds(self, condition: Any) -> Any:
         """Whether a condition holds on every row that has weight, along the last axis."""
-        return (condition if self.present is None else condition | ~self.present).all(axis=-1)
+        held = (condition if self.present is None else condition | ~self.present).all(axis=-1)
+        return _for_each_result(held, self.shapes)
+
+
+def _for_each_result(valid: Validity, shapes: tuple[tuple[int, ...], ...]) -> Validity:
+    """A traced check of one argument, as a mask over the leading axes of all of them."""
+    if not is_traced(valid):
+        return valid
+    return jnp.broadcast_to(valid, np.broadcast_shapes(valid.shape, *(s[:-1] for s in shapes)))
 
 
 def check_shapes(**shapes: tuple[int, ...]) -> None:
@@ -60,14 +70,15 @@ def check_rows(sample_weight: ArrayLike, **shapes: tuple[int, ...]) -> Weights:
     """Check the shapes of a metric's arguments, and its weights."""
     if sample_weight is None:
         check_shapes(**shapes)
-        return Weights(None, None, True)
+        return Weights(None, None, True, tuple(shapes.values()))
     weight = as_numbers("sample_weight", sample_weight)
     check_shapes(**shapes, sample_weight=weight.shape)
     dtype = float_dtype(weight)
-    valid = check_weights("sample_weight", weight, dtype)
+    every = weight.shape, *shapes.values()
+    valid = _for_each_result(check_weights("sample_weight", weight, dtype), every)
     present = weight > 0
     everywhere = not is_traced(present) and present.all()
-    return Weights(weight.astype(dtype), None if everywhere else present, valid)
+    return Weights(weight.astype(dtype), None if everywhere else present, valid, every)
 
 
 def check_not_nan(name: str, values: Any, weights: Weights) -> Validity:

@@ -18,10 +18,10 @@ def _split(values: Array) -> Pair:
     return head, values - head
 
 
-def compensated_pull(X: Array, dual: Array, needed: Array) -> Pair:
+def compensated_pull(X: Array, dual: Array, needed: Array) -> tuple[Pair, Array]:
     """Sum the rows of X times `dual` (lanes, n), if `needed`; otherwise give zeros.
 
-    Returns the sums, and each column's largest magnitude over the rows that enter them.
+    Returns the sums as pairs, and each column's largest magnitude over the rows that enter them.
     """
     rows = math.gcd(X.shape[0], MOST_ROWS_PER_STEP)
 
@@ -33,14 +33,14 @@ def compensated_pull(X: Array, dual: Array, needed: Array) -> Pair:
         product = x_head * beta_head, x_head * beta_tail + x_tail * beta
         return add_pairs(total, product), jnp.maximum(reach, jnp.where(beta != 0, jnp.abs(x), 0))
 
-    def accumulate() -> Pair:
+    def accumulate() -> tuple[Pair, Array]:
         zeros = jnp.zeros((dual.shape[0], rows, X.shape[1]), X.dtype)
         # Under vmap both branches of a cond run, so the trip count has to skip the work too.
         blocks = jnp.where(needed, X.shape[0] // rows, 0)
         total, reach = lax.fori_loop(0, blocks, add_block, ((zeros, zeros), zeros))
         zero = X.dtype.type(0)
         value, error = lax.reduce(total, (zero, zero), add_pairs, (1,))
-        return value + error, reach.max(axis=1)
+        return (value, error), reach.max(axis=1)
 
     skipped = jnp.zeros((dual.shape[0], X.shape[1]), X.dtype)
-    return lax.cond(needed, accumulate, lambda: (skipped, skipped))
+    return lax.cond(needed, accumulate, lambda: ((skipped, skipped), skipped))

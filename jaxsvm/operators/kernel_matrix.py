@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from jaxsvm import memory
 from jaxsvm.arrays import batch_max, einsum, exact_sum, list_rows, map_lanes, row_sum
 from jaxsvm.kernels import Kernel
 from jaxsvm.operators.cholesky import lower_cholesky
 from jaxsvm.pairs import Pair, add_pairs
 
-STORED_BYTES = 2**30
 # A cheap kernel is stored only if much of it stays in cache, and several lanes read it.
 CACHED_BYTES, FEWEST_SHARING_LANES = 2**26, 3
 # Rows of K in one step of a product, as powers of two. A CPU adds stored rows in one fused loop.
@@ -37,7 +37,7 @@ def is_stored(kernel: Kernel, rows: int, features: int, dtype: np.dtype, lanes: 
     size = rows**2 * dtype.itemsize
     if kernel.is_cheap(features):
         return size <= CACHED_BYTES and lanes >= FEWEST_SHARING_LANES
-    return size <= STORED_BYTES
+    return size <= memory.stored_bytes()
 
 
 def system_sides(rows: int) -> list[int]:

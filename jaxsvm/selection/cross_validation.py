@@ -17,6 +17,7 @@ from jaxsvm.keys import Key
 from jaxsvm.labels import to_strata
 from jaxsvm.metrics.registry import Metric, Metrics
 from jaxsvm.parallel import pick, spread
+from jaxsvm.prediction import decide
 from jaxsvm.selection.parts import NO_ROW, Parts, make_parts
 from jaxsvm.selection.scoring import warn_if_undefined
 from jaxsvm.selection.svm_metrics import score_decisions, suit_metrics
@@ -59,8 +60,8 @@ def split_job(
     return make_parts(folds, fold_count, key, strata, groups)
 
 
-def _solve_many_classes(job: Job, rows: Any, valid: Validity) -> tuple[Any, FitInfo]:
-    """A machine scores only its own rows as it fits, so here the models score the held-out ones."""
+def _solve_pairs(job: Job, rows: Any, valid: Validity) -> tuple[Any, FitInfo]:
+    """A pair scores only its own rows as it fits, so here the models score the held-out ones."""
     keep = ("coef" if job.grid.kernel is None else "dual", "bias")
     fits, scaling = job.solve(rows, keep, valid)
     X = as_array(job.inputs.data.X)[:, :-1]
@@ -82,11 +83,14 @@ def solve_folds(job: Job, rows: Any, valid: Validity) -> tuple[Any, FitInfo]:
     rows = namespace(rows).pad(
         rows, ((0, 0), (0, padded_rows(width) - width)), constant_values=NO_ROW
     )
-    if job.multiclass:
-        decision, info = _solve_many_classes(job, rows, valid)
+    if job.gathers_pairs:
+        decision, info = _solve_pairs(job, rows, valid)
         return decision[..., :width, :], info
     fits, _ = job.solve(rows, ("scores",), valid)
     scores = fits.scores[..., :width]
+    if job.multiclass:
+        decision = decide(scores, fits.sigmoids, job.multiclass, job.class_count)
+        return as_array(decision).swapaxes(-1, -2), combine_machines(fits.info)
     if job.labels is None:
         # On the host this sum is in float64, so targets far from zero are scored in full.
         return scores + job.y_origin, fits.info

@@ -1,7 +1,7 @@
 """Nested cross-validation: the score of a whole search, on rows that it never saw."""
 
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
 import jax
 from jax import Array

@@ -10,6 +10,7 @@ from jaxsvm.solvers.dual import Dual
 from jaxsvm.solvers.interface import Solver
 from jaxsvm.solvers.newton import Newton
 from jaxsvm.solvers.primal import Primal
+from jaxsvm.sparse_input import is_sparse
 
 SOLVERS = ("auto", "newton", "primal", "dual")
 # The linear solvers factor a square matrix of this side, the smaller of the rows and the features.
@@ -18,15 +19,19 @@ MOST_RANK = 20_000
 PRIMAL_RANK = 512
 
 
-def choose_solver(name: str, optimizer: Any, shape: tuple[int, int], *, linear: bool) -> Solver:
-    """The solver for X of this shape."""
+def choose_solver(name: str, optimizer: Any, X: Any, *, linear: bool, whole: bool) -> Solver:
+    """The solver for X, whose rows are `whole` on each device or spread over several."""
     choose("solver", name, SOLVERS)
     if not linear:
         if name == "primal" or optimizer is not None:
             raise ValueError("The primal solver and its optimizer are for kernel='linear'")
         return ActiveSet()
-    if min(shape) > MOST_RANK:
-        raise ValueError(f"X is {shape[0]} x {shape[1]}: one side must be at most {MOST_RANK}")
+    if is_sparse(X):
+        return Newton()
+    rank = min(X.shape) if whole else X.shape[1]
+    if rank > MOST_RANK:
+        side = "one side of a dense X" if whole else "the features of a sharded X"
+        raise ValueError(f"X is {X.shape[0]} x {X.shape[1]}: {side} must be at most {MOST_RANK}")
     if optimizer is not None:
         if name not in ("auto", "primal"):
             raise ValueError(f"optimizer is for solver='primal', not {name!r}")
@@ -34,7 +39,7 @@ def choose_solver(name: str, optimizer: Any, shape: tuple[int, int], *, linear: 
             raise ValueError("optimizer must be an optax optimiser, such as optax.adam(0.1)")
         return Primal(optimizer)
     if name == "auto":
-        large = min(shape) >= PRIMAL_RANK and jax.default_backend() == "cpu"
+        large = rank >= PRIMAL_RANK and jax.default_backend() == "cpu"
         name = "primal" if large else "newton"
     solvers: dict[str, Solver] = {"newton": Newton(), "primal": Primal(), "dual": Dual()}
     return solvers[name]

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxsvm.arrays import row_sum
 from jaxsvm.problem import LinearProblem
 from jaxsvm.solvers import smoothing
+from jaxsvm.solvers.conjugate import conjugate_direction
 from jaxsvm.solvers.curvature import unwhiten, whiten
 from jaxsvm.solvers.interface import Iterate, Proposal, Request
 from jaxsvm.solvers.starts import LinearSolver
@@ -42,9 +43,24 @@ def _smoothing_gap(problem: LinearProblem, iterate: Iterate, dual: Array) -> tup
     return jnp.abs(cost - linear), norm / 2 + cost
 
 
-def _gradient_gap(problem: LinearProblem, iterate: Iterate, gradient: Array) -> Array:
+def _direction(
+    problem: LinearProblem, block: _Block, active: Array, trust: Array
+) -> tuple[Iterate, Array]:
+    iterate, memory = block.iterate, block.iterate.memory
+    if memory.margin is not None:
+        iterate, factor = smoothing.factor_hessian(problem, iterate, block.dual, active)
+        return iterate, -unwhiten(factor, whiten(factor, block.gradient))
+    free, scale = problem.is_free(block.dual), smoothing.curvature_scale(problem, iterate)
+    direction = conjugate_direction(problem, free, scale, block.gradient, active * trust)
+    return iterate._replace(memory=memory._replace(effort=memory.effort + active)), direction
+
+
+def _gradient_gap(problem: LinearProblem, iterate: Iterate, dual: Array, gradient: Array) -> Array:
     """An estimate of what the gradient adds to the gap, once the free rows have balanced Σβ."""
-    totals = iterate.memory.margin.gram[:, -1]
+    if iterate.memory.margin is None:
+        totals = problem.features.pull(problem.is_free(dual) * problem.weight)
+    else:
+        totals = iterate.memory.margin.gram[:, -1]
     free_weight = jnp.maximum(totals[:, -1], problem.eps)
     shift = gradient[:, -1] / free_weight
     imbalance = gradient[:, -1] * shift / smoothing.curvature_scale(problem, iterate)
@@ -53,7 +69,7 @@ def _gradient_gap(problem: LinearProblem, iterate: Iterate, gradient: Array) -> 
 
 @dataclass(frozen=True)
 class Newton(LinearSolver):
-    """Two products with X and one Cholesky factorisation a step, and few steps."""
+    """Few steps, each with a Cholesky factorisation, or on sparse X with conjugate gradients."""
 
     default_max_steps: int = 1000
 
@@ -70,8 +86,7 @@ class Newton(LinearSolver):
 
         def step(block: _Block) -> _Block:
             active = is_active(block)
-            iterate, factor = smoothing.factor_hessian(problem, block.iterate, block.dual, active)
-            direction = -unwhiten(factor, whiten(factor, block.gradient))
+            iterate, direction = _direction(problem, block, active, request.trust)
             descent = smoothing.descend(
                 problem, iterate, block.dual, block.gradient, direction, active
             )
@@ -84,7 +99,7 @@ class Newton(LinearSolver):
 
             dual = smoothing.slope(problem, iterate)
             gradient = request.gradient(problem, iterate.params, dual)
-            gap += _gradient_gap(problem, iterate, gradient)
+            gap += _gradient_gap(problem, iterate, dual, gradient)
             ready = jnp.where(active, ~updated & (gap <= allowed), block.ready)
             return _Block(iterate, dual, gradient, ready, block.steps + active)
 

@@ -5,12 +5,13 @@ parabola. Its slope in each row is `problem.ascend(a, y - f, σ)`, a point of th
 Moving a to that point after each rough minimisation converges to the exact, unsmoothed optimum.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm.arrays import inner, row_sum
+from jaxsvm.operators.dense import DenseFeatures
 from jaxsvm.problem import LinearProblem
 from jaxsvm.solvers.curvature import MarginGram, factor_margin
 from jaxsvm.solvers.interface import Iterate
@@ -31,9 +32,9 @@ ROUGH_DECREMENT, FINE_DECREMENT = 4.0, 0.02
 
 
 class Memory(NamedTuple):
-    """The Gram matrix, and the factorisations since the multiplier last moved."""
+    """The `MarginGram`, or None for sparse X, and the solves since the multiplier last moved."""
 
-    margin: MarginGram
+    margin: Any
     effort: Array
 
 
@@ -47,7 +48,8 @@ class Descent(NamedTuple):
 
 def init_memory(problem: LinearProblem) -> Memory:
     """The memory for a cold start."""
-    return Memory(MarginGram.empty(problem), jnp.zeros_like(problem.C, jnp.int32))
+    margin = MarginGram.empty(problem) if isinstance(problem.features, DenseFeatures) else None
+    return Memory(margin, jnp.zeros_like(problem.C, jnp.int32))
 
 
 def slope(problem: LinearProblem, iterate: Iterate) -> Array:

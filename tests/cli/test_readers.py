@@ -67,9 +67,9 @@ def test_the_user_settles_an_ambiguous_header(read):
 
 def test_libsvm_comments_bare_labels_and_query_ids(read):
     table = read("# head\n1 1:2 # 7:9\n-1\n\n")
-    assert (table.X.tolist(), table.y.tolist()) == ([[2], [0]], [1, -1])
-    assert read("1 qid:9007199254740993 1:2").X.tolist() == [[2]]
-    assert read("\ufeff+1 0:1 2:3\r\n-1 1:5\r\n").X.tolist() == [[1, 0, 3], [0, 5, 0]]
+    assert (table.X.toarray().tolist(), table.y.tolist()) == ([[2], [0]], [1, -1])
+    assert read("1 qid:9007199254740993 1:2").X.toarray().tolist() == [[2]]
+    assert read("\ufeff+1 0:1 2:3\r\n-1 1:5\r\n").X.toarray().tolist() == [[1, 0, 3], [0, 5, 0]]
 
 
 def test_doubles_are_read_bit_for_bit(read):

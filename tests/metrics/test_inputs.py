@@ -99,3 +99,16 @@ def test_with_float64_enabled(name):
     wide = jax.jit(FUNCTIONS[name])(Y, second.astype(np.float64), SCORE.astype(np.float64))
     for a, b in zip(jax.tree.leaves(narrow), jax.tree.leaves(wide), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["accuracy", "f_score", "roc_auc", "mae"])
+@pytest.mark.parametrize("models", [1, 2, 3])
+def test_a_traced_fault_blanks_its_own_fold_for_every_model(name, models):
+    y = np.tile(np.float32([0, 1, 1, 0]), (3, 1))
+    weight, metric = np.ones_like(y), jax.jit(getattr(metrics, name))
+    predicted, faulty = np.tile(y, (models, 1, 1)), np.arange(3)[:, None] == 1
+    for found in (
+        metric(y, predicted, weight - 2 * faulty),
+        metric(np.where(faulty, np.nan, y), predicted),
+    ):
+        np.testing.assert_array_equal(np.isnan(found), np.tile(faulty.T, (models, 1)))

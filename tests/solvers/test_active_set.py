@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxsvm
-from jaxsvm import Status, kernels
+from jaxsvm import Status, kernels, memory
 from jaxsvm.operators import kernel_matrix
 from tests.kernel_reference import assert_certified, wavy
 
@@ -39,7 +39,7 @@ def test_awkward_problems_converge_with_a_true_gap():
 
 @pytest.mark.usefixtures("recompiled")
 def test_it_converges_with_K_in_blocks_and_more_free_rows_than_a_system_holds(monkeypatch):
-    monkeypatch.setattr(kernel_matrix, "STORED_BYTES", 0)
+    monkeypatch.setattr(memory, "CPU_STORED_BYTES", 0)
     monkeypatch.setattr(kernel_matrix, "SIDES", (64, 128))
     X, target = wavy(1000, features=40)
     model = jaxsvm.fit(X, target > 0, 10, kernel=kernels.RBF(0.02))

@@ -38,7 +38,7 @@ class ConfusionState:
     @classmethod
     def empty(cls, classes: ArrayLike = 2) -> Self:
         """A state for a list of labels, or for 0 to k - 1. Of two, the second is the positive."""
-        found = resolve_classes(classes, [], Weights(None, None, True))
+        found = resolve_classes(classes, [], Weights(None, None, True, ()))
         return cls(Labels.of(found), zero_total(found.size, found.size))
 
     def update(self, y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Self:

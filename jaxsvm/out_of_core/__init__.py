@@ -1,0 +1,1 @@
+"""Linear fits on data that is read a batch at a time."""

@@ -1,0 +1,205 @@
+"""`fit_batches`: minibatch epochs over a whole grid of C, and then passes that prove the result."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsvm.arrays import ArrayLike, is_traced, to_device
+from jaxsvm.checks import as_scalar, choose, require, whole_number
+from jaxsvm.dataset import centre, pad_rows
+from jaxsvm.grid import Grid
+from jaxsvm.job import DEFAULT_EPSILON, DEFAULT_TOL
+from jaxsvm.labels import Labels
+from jaxsvm.model import Model
+from jaxsvm.out_of_core.passes import RETREATS, Terms, Totals, batch_totals, minibatch_step
+from jaxsvm.out_of_core.source import Summary, read, summarise
+from jaxsvm.pairs import to_pair
+from jaxsvm.problem import LOSSES
+from jaxsvm.scaling import FROZEN, SCALES
+from jaxsvm.status import FitInfo, Status, warn_unless_converged
+
+# In whitened coordinates a step of 1 moves the scores by about 1.
+LEARNING_RATE = 0.1
+# The corner's first width, and the factor by which it narrows while it is most of the gap.
+FIRST_WIDTH, NARROWING = 0.4, 0.3
+# The Hessian is summed in the working precision, so its diagonal grows by this many roundings.
+JITTER_ROUNDINGS = 4
+
+Pass = Callable[[], Iterator[tuple[tuple[Any, ...], float]]]
+
+
+@cache
+def _default_optimizer() -> Any:
+    import optax
+
+    return optax.adam(LEARNING_RATE)
+
+
+def _descend(one_pass: Pass, terms: Terms, summary: Summary, epochs: int, *static: Any) -> Any:
+    """(w, b) for each lane after minibatch steps, whose length falls in a line to zero."""
+    width, dtype = terms.penalty.size, summary.dtype
+    covariance = np.eye(width)
+    covariance[:-1, :-1] = summary.covariance[: width - 1, : width - 1]
+    curvature = covariance + np.diag(terms.penalty) / (terms.C[:, None, None] * summary.weight)
+    curvature *= 1 + 1e-6 * np.eye(width)
+    whitening = np.linalg.inv(np.linalg.cholesky(curvature)).mT
+    position = np.zeros((terms.C.size, width), dtype)
+    state, steps = (position, jax.vmap(static[1].init)(position)), epochs * summary.batches
+    on_device, done = to_device(whitening.astype(dtype)), 0
+    for _ in range(epochs):
+        for batch, weight in one_pass():
+            numbers = dtype.type(weight / summary.weight), dtype.type(1 - done / steps)
+            # Waiting keeps batches from piling up in memory.
+            state = jax.block_until_ready(
+                minibatch_step(batch, terms, on_device, *numbers, state, *static)
+            )
+            done += 1
+    return np.nan_to_num(np.einsum("lij,lj->li", whitening, state[0])).astype(dtype)
+
+
+def _dual_value(totals: Totals, penalty: np.ndarray) -> np.ndarray:
+    """The dual objective, once the heavier sign of β is scaled down until Σβ = 0."""
+    sums = np.abs(totals.pull[..., -1])
+    share = sums.min(axis=0) / np.maximum(sums, 1e-300)
+    pull = (share[..., None] * totals.pull).sum(axis=0)[:, :-1]
+    mass = (share * totals.mass - share**2 * totals.ridge).sum(axis=0)
+    return mass - (pull**2 / penalty[:-1]).sum(axis=-1) / 2
+
+
+def _polish(
+    one_pass: Pass, terms: Terms, params: Any, power: int, tol: float, passes: int
+) -> tuple[Any, Any, Any, Any]:
+    """Newton steps, each from a pass that also bounds the optimum. Returns the best and its proof."""
+    lanes, dtype, penalty = len(params), params.dtype, terms.penalty.astype(np.float64)
+    previous, best = params, params
+    width = np.full(lanes, FIRST_WIDTH if power == 1 else 1e-6, dtype)
+    above, below, steps = np.full(lanes, np.inf), np.zeros(lanes), np.zeros(lanes, np.int32)
+    running = np.ones(lanes, bool)
+    for _ in range(passes):
+        totals = Totals(*[0.0] * len(Totals._fields))
+        for batch, _ in one_pass():
+            added = batch_totals(batch, terms, params, previous, width, power)
+            totals = jax.tree.map(lambda a, b: a + np.asarray(b, np.float64), totals, added)
+        line = params[:, None] - np.array(RETREATS)[:, None] * (params - previous)[:, None]
+        half_norms = (penalty * line**2).sum(axis=-1) / 2
+        primal, dual = half_norms[:, 0] + terms.C * totals.loss, _dual_value(totals, penalty)
+        best = np.where((primal < above)[:, None], params, best)
+        above, below, steps = np.fmin(primal, above), np.fmax(dual, below), steps + running
+        running = above - below > tol * above
+        if not running.any():
+            break
+
+        gradient = penalty * params - totals.pull.sum(axis=0)
+        hessian = totals.hessian * (
+            1 + JITTER_ROUNDINGS * np.finfo(dtype).eps * np.eye(penalty.size)
+        )
+        # With no row in the corner, b borrows the curvature of one.
+        hessian[:, -1, -1] += (hessian[:, -1, -1] == 0) * terms.C / width
+        step = np.linalg.solve(hessian + np.diag(penalty), -gradient[..., None])[..., 0]
+        merit = half_norms + totals.smoothed
+        retreat = merit[:, :-1].argmin(axis=-1)
+        # A step that overshot is shortened, and the next pass measures there.
+        overshot = merit[:, 0] > merit[:, -1] * (1 + 1e-6)
+        shortened = line[np.arange(lanes), np.maximum(retreat, 1)]
+        pull = totals.pull.sum(axis=0)
+        corner = (
+            terms.C * totals.loss
+            - (totals.mass - totals.ridge).sum(axis=0)
+            + (pull * params).sum(-1)
+        )
+        solved = ~overshot & (-(gradient * step).sum(axis=-1) < corner) & (corner > tol * above / 2)
+        width = np.where(running & solved & (power == 1), width * NARROWING, width).astype(dtype)
+        previous = np.where(overshot[:, None], previous, params)
+        params = np.where(overshot[:, None], shortened, params + running[:, None] * step).astype(
+            dtype
+        )
+    return best, above, np.abs(above - below) / np.maximum(above, 1e-300), steps
+
+
+def fit_batches(
+    source: Iterable[Any],
+    C: ArrayLike = 1.0,
+    *,
+    loss: str = "hinge",
+    epsilon: float | None = None,
+    scale: str | None = None,
+    epochs: int = 2,
+    optimizer: Any = None,
+    tol: float = DEFAULT_TOL,
+    max_steps: int = 50,
+) -> Model:
+    """`fit` a linear model of two classes, or a linear regressor, on data larger than memory.
+
+    Args:
+        source: Gives the same batches, (X, y) or (X, y, sample_weight), each time that it is
+            iterated over. `Batches` makes one of arrays.
+        C: A finite positive number, or an array of them, which all share each pass.
+        loss: As for `fit`.
+        epsilon: As for `fit`, but one number.
+        scale: As for `fit`.
+        epochs: The passes of minibatch steps.
+        optimizer: The optax optimiser for those, in whitened coordinates. The default is Adam.
+        tol: The relative duality gap that counts as converged.
+        max_steps: The most passes that follow. Each measures the gap, and takes a Newton step.
+
+    Returns:
+        The model. Its `dual_coef` is empty, because nothing is kept for each row.
+    """
+    choose("loss", loss, LOSSES)
+    choose("scale", scale, SCALES)
+    power, regression = LOSSES[loss]
+    if is_traced(C, epsilon, tol):
+        raise ValueError("fit_batches reads its source in Python, so it cannot be traced")
+    require(epsilon is None or regression, "epsilon is for regression")
+    require(as_scalar("tol", tol) > 0, "tol must be positive")
+    epochs, max_steps = whole_number("epochs", epochs, 0), whole_number("max_steps", max_steps, 1)
+    tube = (
+        as_scalar("epsilon", DEFAULT_EPSILON if epsilon is None else epsilon)
+        if regression
+        else None
+    )
+    grid = Grid.of(C, None, tube, np.dtype(np.float32))
+    require(np.isfinite(grid.narrowed("C")), "fit_batches needs a finite C")
+
+    summary = summarise(source, regression)
+    dtype, features = summary.dtype, summary.mean.size - regression
+    variance = np.where(summary.half_range > 0, np.diag(summary.covariance), 0)
+    square = {None: np.ones_like(variance), "standard": variance, "minmax": summary.half_range**2}
+    penalty = np.where(square[scale] > 0, square[scale], FROZEN)[:features]
+    origin = np.stack(to_pair(summary.mean[:features], dtype))
+    y_origin, y_unit = (summary.mean[-1], variance[-1] ** 0.5 or 1.0) if regression else (0.0, 1.0)
+    terms = Terms(
+        (grid.C.ravel() * y_unit ** (power - 2)).astype(dtype),
+        np.append(penalty, 0).astype(dtype),
+        None if tube is None else dtype.type(tube / y_unit),
+    )
+
+    def one_pass() -> Iterator[tuple[tuple[Any, ...], float]]:
+        rows = 0
+        for X, y, weight in read(source, regression):
+            y = (
+                (y - y_origin) / y_unit
+                if summary.classes is None
+                else 2 * (y == summary.classes[1]) - 1
+            )
+            yield (centre(X, origin), pad_rows(y, dtype), pad_rows(weight, dtype)), weight.sum()
+            rows += len(X)
+        if rows != summary.rows:
+            raise ValueError(f"The source gave {summary.rows:,} rows at first, and then {rows:,}")
+
+    params = _descend(one_pass, terms, summary, epochs, power, optimizer or _default_optimizer())
+    params, objective, gap, steps = _polish(one_pass, terms, params, power, tol, max_steps)
+    status = np.where(gap <= tol, Status.CONVERGED, Status.STEP_LIMIT).astype(np.int32)
+    info = FitInfo(
+        (objective * y_unit**2).astype(dtype), gap.astype(dtype), gap <= tol, status, steps
+    )
+    coef, bias = params[:, :-1] * y_unit, params[:, -1] * y_unit + y_origin
+    fitted = coef.astype(dtype), bias.astype(dtype), np.zeros((len(params), 0), dtype), info
+    fitted = jax.tree.map(lambda leaf: leaf.reshape(grid.shape + leaf.shape[1:]), fitted)
+    labels = None if summary.classes is None else Labels.of(summary.classes)
+    model = Model(*fitted, origin, labels, epsilon=grid.aligned().epsilon)  # type: ignore[arg-type]
+    warn_unless_converged(model.info)
+    return jax.tree.map(to_device, model)

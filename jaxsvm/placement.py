@@ -1,0 +1,44 @@
+"""The form in which a job holds X, dense or sparse, and which devices do what."""
+
+from typing import Any, NamedTuple
+
+from jax.sharding import AbstractMesh, Mesh
+
+from jaxsvm.arrays import as_array
+from jaxsvm.checks import choose
+from jaxsvm.dataset import padded_rows
+from jaxsvm.shards import WHOLE, RowShards, Whole, row_axes
+from jaxsvm.sparse_input import is_better_dense, is_sparse, to_dense
+
+
+class Placement(NamedTuple):
+    """X, how its rows are spread, and the mesh that the lanes are spread over, if any."""
+
+    X: Any
+    shards: Whole
+    lane_mesh: Any
+
+
+def choose_placement(X: Any, mesh: Any, shard: str, *, linear: bool, solver: str) -> Placement:
+    """Rows that are spread already stay so, unless a kernel needs them all on every device."""
+    choose("shard", shard, ("lanes", "rows"))
+    if not (isinstance(mesh, Mesh | AbstractMesh) or (mesh is None and shard == "lanes")):
+        raise ValueError("mesh must be a jax.sharding.Mesh, such as jax.make_mesh((4,), ('x',))")
+    by_rows = shard == "rows"
+    if by_rows and not linear:
+        raise ValueError("A kernel needs every row on every device: use shard='lanes'")
+    if is_sparse(X):
+        if by_rows or not linear or solver in ("primal", "dual") or is_better_dense(X):
+            remedy = "use the linear kernel, solver='auto' and shard='lanes', which keep it sparse"
+            X = to_dense(X, remedy)
+        else:
+            return Placement(X, WHOLE, mesh)
+
+    found, rows = row_axes(X), X.shape[0]
+    if found and linear and (mesh is None or by_rows):
+        shards = RowShards(*found, 0, padded_rows(rows))
+        return Placement(X, shards.holding(-(-rows // shards.count)), None)
+    if by_rows:
+        shards = RowShards(mesh, tuple(mesh.axis_names), 0, padded_rows(rows))
+        return Placement(X, shards.holding(padded_rows(-(-rows // shards.count))), None)
+    return Placement(as_array(X), WHOLE, found[0] if found and mesh is None else mesh)
