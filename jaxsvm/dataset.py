@@ -17,7 +17,7 @@ from jaxsvm.sparse_input import as_sparse, is_sparse, to_dense, to_sparse_rows
 
 # Rows that place the origin and estimate each column's size. Odd, so that a median is a value of
 # the data, and subtracting it leaves integers exact and a column that is mostly zero unchanged.
-SAMPLE_ROWS = 127
+SAMPLE_ROWS, MEDIAN_ROWS = 127, 3**4
 # Row counts are rounded up, to a power of two below SMALL_ROWS and by at most an eighth above it,
 # so that data sets of similar size share a compiled program.
 FEWEST_ROWS, SMALL_ROWS = 32, 1024
@@ -119,10 +119,14 @@ def sample_rows(X: Any, weight: Any) -> Any:
 
 
 def _find_origin(sample: Any, dtype: np.dtype) -> Any:
-    """Each column's median as (2, d): a head, and the tail that `dtype` cannot hold with it."""
+    """A value near each column's median, as (2, d): a head, and the tail that `dtype` drops."""
     xp = namespace(sample)
-    median = xp.sort(sample, axis=0)[SAMPLE_ROWS // 2]
-    return xp.stack(to_pair(median, dtype))
+    # Medians of three, taken repeatedly, are as robust as is needed, and XLA sorts slowly.
+    values = sample[np.arange(MEDIAN_ROWS) * (SAMPLE_ROWS - 1) // (MEDIAN_ROWS - 1)]
+    while len(values) > 1:
+        a, b, c = values.reshape(3, -1, values.shape[1])
+        values = xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))
+    return xp.stack(to_pair(values[0], dtype))
 
 
 def centre(X: Any, origin: Any, total: int | None = None) -> Any:

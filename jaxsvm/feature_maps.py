@@ -83,7 +83,7 @@ def _prepare(X: ArrayLike, kernel: KernelLike) -> tuple[FeatureMap, Any]:
     if grid.shape:
         raise ValueError("A feature map takes one value of each parameter: make a map for each")
     kernel, origin = jax.tree.map(to_device, (grid.aligned().kernel, origin))
-    return FeatureMap(kernel, origin, None, origin), as_array(data.X)[: len(X), :-1]  # type: ignore[arg-type]
+    return FeatureMap(kernel, origin, None, origin), as_array(data.X)[: len(X), :-1]
 
 
 @jax.jit

@@ -22,7 +22,8 @@ class Placement(NamedTuple):
 def choose_placement(X: Any, mesh: Any, shard: str, *, linear: bool, solver: str) -> Placement:
     """Rows that are spread already stay so, unless a kernel needs them all on every device."""
     choose("shard", shard, ("lanes", "rows"))
-    if not (isinstance(mesh, Mesh | AbstractMesh) or (mesh is None and shard == "lanes")):
+    is_mesh = isinstance(mesh, Mesh | AbstractMesh)
+    if not (is_mesh or (mesh is None and shard == "lanes")):
         raise ValueError("mesh must be a jax.sharding.Mesh, such as jax.make_mesh((4,), ('x',))")
     by_rows = shard == "rows"
     if by_rows and not linear:

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -97,6 +98,12 @@ def test_folds_learn_their_scaling_and_class_weights_from_every_class():
         )
         areas = [roc_auc_score(y[test] == k, decision[:, k]) for k in range(4)]
         assert scores["roc_auc"] == pytest.approx(np.mean(areas))
+
+
+def test_a_precomputed_kernel_is_cut_for_each_pair_and_fold():
+    found = jaxsvm.cross_validate(rbf_kernel(X, gamma=0.3), y, kernel="precomputed", folds=2)
+    expected = jaxsvm.cross_validate(X, y, kernel=RBF, folds=2)
+    assert np.mean(np.abs(found.decision - expected.decision) < 0.01) > 0.99
 
 
 def test_margins_are_the_least_over_a_rows_pairs():

@@ -39,6 +39,13 @@ def test_any_list_of_batches_with_text_labels_and_scaling(scale):
     assert np.mean(model.predict(X) == expected.predict(X)) > 0.995
 
 
+def test_separable_rows_with_repeated_and_constant_columns():
+    X, y = noisy(3000, 4, noise=0)
+    X = np.column_stack([X, X[:, 0], np.ones(len(X))])
+    model = jaxsvm.fit_batches(jaxsvm.Batches(X, y, size=256), CS)
+    np.testing.assert_allclose(model.info.objective, jaxsvm.fit(X, y, CS).info.objective, rtol=1e-3)
+
+
 def test_regression():
     X, target = wavy(3000)
     target, options = 50 * (target + X[:, 2]) + 1000, {"loss": "epsilon_insensitive", "epsilon": 5}

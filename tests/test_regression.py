@@ -71,6 +71,20 @@ def test_a_tube_that_holds_every_target_costs_nothing(kernel, targets):
     np.testing.assert_allclose(model.predict(X), 7, atol=1e-5)
 
 
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_hard_tube(kernel):
+    targets = X[:, 0] + np.random.default_rng(0).uniform(-0.4, 0.4, len(X))
+    model = jaxsvm.fit(X, targets, np.inf, kernel=kernel, loss=LOSS, epsilon=0.5)
+    assert np.abs(model.predict(X) - targets).max() == pytest.approx(0.5, abs=1e-3)
+
+
+def test_nested_searches_report_every_parameter():
+    options = {"kernel": kernels.RBF([100, 0.3]), "loss": LOSS, "folds": 2, "inner_folds": 2}
+    nested = jaxsvm.nested_cross_validate(X, y, 100, **options)
+    np.testing.assert_allclose(nested.best_params["gamma"], [0.3, 0.3])
+    assert nested.mean("r2") > 0.5
+
+
 def test_traced_targets():
     def score(y):
         return jaxsvm.cross_validate(X, y, 10, loss=LOSS).scores["r2"]

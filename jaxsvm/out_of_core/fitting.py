@@ -1,6 +1,6 @@
 """`fit_batches`: minibatch epochs over a whole grid of C, and then passes that prove the result."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -14,7 +14,8 @@ from jaxsvm.grid import Grid
 from jaxsvm.job import DEFAULT_EPSILON, DEFAULT_TOL
 from jaxsvm.labels import Labels
 from jaxsvm.model import Model
-from jaxsvm.out_of_core.passes import RETREATS, Terms, Totals, batch_totals, minibatch_step
+from jaxsvm.out_of_core.passes import Pass, Terms, minibatch_step
+from jaxsvm.out_of_core.proof import prove
 from jaxsvm.out_of_core.source import Summary, read, summarise
 from jaxsvm.pairs import to_pair
 from jaxsvm.problem import LOSSES
@@ -23,12 +24,6 @@ from jaxsvm.status import FitInfo, Status, warn_unless_converged
 
 # In whitened coordinates a step of 1 moves the scores by about 1.
 LEARNING_RATE = 0.1
-# The corner's first width, and the factor by which it narrows while it is most of the gap.
-FIRST_WIDTH, NARROWING = 0.4, 0.3
-# The Hessian is summed in the working precision, so its diagonal grows by this many roundings.
-JITTER_ROUNDINGS = 4
-
-Pass = Callable[[], Iterator[tuple[tuple[Any, ...], float]]]
 
 
 @cache
@@ -58,65 +53,6 @@ def _descend(one_pass: Pass, terms: Terms, summary: Summary, epochs: int, *stati
             )
             done += 1
     return np.nan_to_num(np.einsum("lij,lj->li", whitening, state[0])).astype(dtype)
-
-
-def _dual_value(totals: Totals, penalty: np.ndarray) -> np.ndarray:
-    """The dual objective, once the heavier sign of β is scaled down until Σβ = 0."""
-    sums = np.abs(totals.pull[..., -1])
-    share = sums.min(axis=0) / np.maximum(sums, 1e-300)
-    pull = (share[..., None] * totals.pull).sum(axis=0)[:, :-1]
-    mass = (share * totals.mass - share**2 * totals.ridge).sum(axis=0)
-    return mass - (pull**2 / penalty[:-1]).sum(axis=-1) / 2
-
-
-def _polish(
-    one_pass: Pass, terms: Terms, params: Any, power: int, tol: float, passes: int
-) -> tuple[Any, Any, Any, Any]:
-    """Newton steps, each from a pass that also bounds the optimum. Returns the best and its proof."""
-    lanes, dtype, penalty = len(params), params.dtype, terms.penalty.astype(np.float64)
-    previous, best = params, params
-    width = np.full(lanes, FIRST_WIDTH if power == 1 else 1e-6, dtype)
-    above, below, steps = np.full(lanes, np.inf), np.zeros(lanes), np.zeros(lanes, np.int32)
-    running = np.ones(lanes, bool)
-    for _ in range(passes):
-        totals = Totals(*[0.0] * len(Totals._fields))
-        for batch, _ in one_pass():
-            added = batch_totals(batch, terms, params, previous, width, power)
-            totals = jax.tree.map(lambda a, b: a + np.asarray(b, np.float64), totals, added)
-        line = params[:, None] - np.array(RETREATS)[:, None] * (params - previous)[:, None]
-        half_norms = (penalty * line**2).sum(axis=-1) / 2
-        primal, dual = half_norms[:, 0] + terms.C * totals.loss, _dual_value(totals, penalty)
-        best = np.where((primal < above)[:, None], params, best)
-        above, below, steps = np.fmin(primal, above), np.fmax(dual, below), steps + running
-        running = above - below > tol * above
-        if not running.any():
-            break
-
-        gradient = penalty * params - totals.pull.sum(axis=0)
-        hessian = totals.hessian * (
-            1 + JITTER_ROUNDINGS * np.finfo(dtype).eps * np.eye(penalty.size)
-        )
-        # With no row in the corner, b borrows the curvature of one.
-        hessian[:, -1, -1] += (hessian[:, -1, -1] == 0) * terms.C / width
-        step = np.linalg.solve(hessian + np.diag(penalty), -gradient[..., None])[..., 0]
-        merit = half_norms + totals.smoothed
-        retreat = merit[:, :-1].argmin(axis=-1)
-        # A step that overshot is shortened, and the next pass measures there.
-        overshot = merit[:, 0] > merit[:, -1] * (1 + 1e-6)
-        shortened = line[np.arange(lanes), np.maximum(retreat, 1)]
-        pull = totals.pull.sum(axis=0)
-        corner = (
-            terms.C * totals.loss
-            - (totals.mass - totals.ridge).sum(axis=0)
-            + (pull * params).sum(-1)
-        )
-        solved = ~overshot & (-(gradient * step).sum(axis=-1) < corner) & (corner > tol * above / 2)
-        width = np.where(running & solved & (power == 1), width * NARROWING, width).astype(dtype)
-        previous = np.where(overshot[:, None], previous, params)
-        params = np.where(overshot[:, None], shortened, params + running[:, None] * step).astype(
-            dtype
-        )
-    return best, above, np.abs(above - below) / np.maximum(above, 1e-300), steps
 
 
 def fit_batches(
@@ -191,15 +127,16 @@ def fit_batches(
             raise ValueError(f"The source gave {summary.rows:,} rows at first, and then {rows:,}")
 
     params = _descend(one_pass, terms, summary, epochs, power, optimizer or _default_optimizer())
-    params, objective, gap, steps = _polish(one_pass, terms, params, power, tol, max_steps)
-    status = np.where(gap <= tol, Status.CONVERGED, Status.STEP_LIMIT).astype(np.int32)
-    info = FitInfo(
-        (objective * y_unit**2).astype(dtype), gap.astype(dtype), gap <= tol, status, steps
-    )
+    params, objective, gap, steps = prove(one_pass, terms, params, power, tol, max_steps)
+    status: Any = np.where(gap <= tol, Status.CONVERGED, Status.STEP_LIMIT).astype(np.int32)
+    objective = (objective * y_unit**2).astype(dtype)
+    info = FitInfo(objective, gap.astype(dtype), gap <= tol, status, steps)
     coef, bias = params[:, :-1] * y_unit, params[:, -1] * y_unit + y_origin
-    fitted = coef.astype(dtype), bias.astype(dtype), np.zeros((len(params), 0), dtype), info
-    fitted = jax.tree.map(lambda leaf: leaf.reshape(grid.shape + leaf.shape[1:]), fitted)
+    coef, bias, dual, info = jax.tree.map(
+        lambda leaf: to_device(leaf.reshape(grid.shape + leaf.shape[1:])),
+        (coef.astype(dtype), bias.astype(dtype), np.zeros((len(params), 0), dtype), info),
+    )
+    warn_unless_converged(info)
     labels = None if summary.classes is None else Labels.of(summary.classes)
-    model = Model(*fitted, origin, labels, epsilon=grid.aligned().epsilon)  # type: ignore[arg-type]
-    warn_unless_converged(model.info)
-    return jax.tree.map(to_device, model)
+    epsilon_by_lane = jax.tree.map(to_device, grid.aligned().epsilon)
+    return Model(coef, bias, dual, info, to_device(origin), labels, epsilon=epsilon_by_lane)

@@ -4,6 +4,7 @@ Both descend the smoothed primal whose multiplier is zero, so that nothing is ke
 The hinge's corner is then rounded over a `width` of the residual.
 """
 
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,14 +18,19 @@ from jaxsvm.problem import LinearProblem
 
 # The smoothed primal is also measured at these shares of the way back to the previous point.
 RETREATS = (0.0, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 0.998, 0.9999, 1.0)
+# The width for minibatch steps, whose noise a sharper corner would only add to.
+MINIBATCH_WIDTH = 0.1
+
+# Gives each batch as ([X - origin, 1], y, weight), padded, with its total weight.
+Pass = Callable[[], Iterator[tuple[tuple[Any, ...], float]]]
 
 
 class Terms(NamedTuple):
     """C (lanes,), the penalty on each feature (d + 1,), and epsilon or None."""
 
-    C: Array
-    penalty: Array
-    epsilon: Array | None
+    C: Any
+    penalty: Any
+    epsilon: Any
 
 
 class Totals(NamedTuple):
@@ -56,7 +62,7 @@ def _problem(batch: tuple[Array, ...], terms: Terms, power: int) -> LinearProble
 
 
 def _slope(problem: LinearProblem, residual: Array, width: Array) -> tuple[Array, Array]:
-    """β, and the step size that rounds the corner over this width, centred on it."""
+    """β, and the shift of the residual that centres the rounding on the corner."""
     step_size = (problem.C / width)[:, None]
     shift = problem.side(residual, residual) * width[:, None] / 2 * (problem.power == 1)
     if problem.epsilon is not None:
@@ -82,7 +88,7 @@ def minibatch_step(
     position, optimizer_state = state
     problem = _problem(batch, terms, power)
     params = einsum("lij,lj->li", whitening, position)
-    width = jnp.full_like(terms.C, 0.1)
+    width = jnp.full_like(terms.C, MINIBATCH_WIDTH)
     dual, _ = _slope(problem, problem.y - problem.features.scores(params), width)
     gradient = problem.penalty * params - problem.features.pull(dual) / share
     size = terms.C * row_sum(problem.weight) / share

@@ -23,7 +23,7 @@ from jaxsvm.operators.kernel_matrix import system_sides
 from jaxsvm.problem import KernelProblem
 from jaxsvm.solvers.interface import Iterate, Proposal, Request
 
-# All tuned on nine public data sets at several gammas, with C from 0.01 to 1,000.
+# Chosen on public data sets at several gammas, with C from 0.01 to 1,000.
 BLOCK_STEPS = 40
 # A system has room for at least this many entrants, and these shares of the free and of all rows.
 FEWEST_ENTRANTS, SHARE_OF_FREE, SHARE_OF_ALL = 50, 0.15, 1 / 100
