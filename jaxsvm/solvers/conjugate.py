@@ -14,6 +14,8 @@ RESIDUAL_LEFT, MOST_ITERATIONS = 0.2, 500
 # The Hessian's full diagonal would spoil the cluster of eigenvalues that the penalty gives it, and
 # none of it would leave raw features unscaled.
 DIAGONAL_SHARE = 0.01
+# A longer step size takes more iterations, so these count against its growth, until the gap stalls.
+ITERATIONS_PER_EFFORT = 10
 
 
 class _State(NamedTuple):
@@ -26,10 +28,11 @@ class _State(NamedTuple):
 
 def conjugate_direction(
     problem: LinearProblem, free: Array, scale: Array, gradient: Array, trust: Array
-) -> Array:
+) -> tuple[Array, Array]:
     """Roughly solve (penalty + scale·Σ weight·xxᵀ) direction = -gradient, over the `free` rows.
 
-    The less `trust` a lane has, the more accurate its direction. At zero it is skipped.
+    The less `trust` a lane has, the more accurate its direction. At zero it is skipped. Also
+    returns the effort, in units of a factorisation.
     """
     features, stiffness = problem.features, jnp.where(free, scale[:, None] * problem.weight, 0)
     total = row_sum(stiffness)
@@ -46,12 +49,23 @@ def conjugate_direction(
         residual -= length * bent
         new_size = inner(residual, residual / diagonal)
         turned = residual / diagonal + jnp.where(size > 0, new_size / size, 0)[:, None] * search
-        return _State(direction + length * search, residual, turned, new_size, iterations + 1)
+        return _State(
+            direction + length * search, residual, turned, new_size, iterations + is_running(state)
+        )
 
     search = -gradient / diagonal
     start = _State(
-        jnp.zeros_like(search), -gradient, search, -inner(gradient, search), jnp.int32(0)
+        jnp.zeros_like(search),
+        -gradient,
+        search,
+        -inner(gradient, search),
+        jnp.zeros_like(trust, jnp.int32),
     )
-    return lax.while_loop(
-        lambda state: is_running(state).any() & (state.iterations < MOST_ITERATIONS), iterate, start
-    ).direction
+    end = lax.while_loop(
+        lambda state: is_running(state).any() & (state.iterations.max() < MOST_ITERATIONS),
+        iterate,
+        start,
+    )
+    return end.direction, (trust > 0) + jnp.where(
+        trust < 1, 0, end.iterations // ITERATIONS_PER_EFFORT
+    )

@@ -51,8 +51,8 @@ def _direction(
         iterate, factor = smoothing.factor_hessian(problem, iterate, block.dual, active)
         return iterate, -unwhiten(factor, whiten(factor, block.gradient))
     free, scale = problem.is_free(block.dual), smoothing.curvature_scale(problem, iterate)
-    direction = conjugate_direction(problem, free, scale, block.gradient, active * trust)
-    return iterate._replace(memory=memory._replace(effort=memory.effort + active)), direction
+    direction, effort = conjugate_direction(problem, free, scale, block.gradient, active * trust)
+    return iterate._replace(memory=memory._replace(effort=memory.effort + effort)), direction
 
 
 def _gradient_gap(problem: LinearProblem, iterate: Iterate, dual: Array, gradient: Array) -> Array:
