@@ -288,6 +288,9 @@ def prepare(
     valid = valid if is_traced(valid) else np.bool_(valid)
     words = key_words(key) if probability else None
     grid = Grid.of(C, with_default_gamma(chosen, X, data, origin, scale), epsilon, dtype)
+    if regression and linear:
+        # No stretch can pull a rough linear model into the tube, as one pushes it past a margin.
+        require(grid.narrowed("C") < np.inf, "A linear regressor needs a finite C")
     return Job(
         Inputs(data, factors, Stopping(tol, max_steps), words, valid),
         Settings(method, power, scale, class_weight == "balanced", shards, mesh),

@@ -71,10 +71,9 @@ def test_a_tube_that_holds_every_target_costs_nothing(kernel, targets):
     np.testing.assert_allclose(model.predict(X), 7, atol=1e-5)
 
 
-@pytest.mark.parametrize("kernel", ["linear", "rbf"])
-def test_a_hard_tube(kernel):
+def test_a_hard_tube():
     targets = X[:, 0] + np.random.default_rng(0).uniform(-0.4, 0.4, len(X))
-    model = jaxsvm.fit(X, targets, np.inf, kernel=kernel, loss=LOSS, epsilon=0.5)
+    model = jaxsvm.fit(X, targets, np.inf, kernel="rbf", loss=LOSS, epsilon=0.5)
     assert np.abs(model.predict(X) - targets).max() == pytest.approx(0.5, abs=1e-3)
 
 
@@ -97,6 +96,7 @@ def test_traced_targets():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ({"C": np.inf}, "linear regressor needs a finite C"),
         ({"epsilon": -1}, "epsilon must be finite and not negative"),
         ({"y": np.where(y == y[0], np.inf, y)}, "y must be finite"),
         ({"y": y.astype(str)}, "y must hold real numbers"),

@@ -37,7 +37,7 @@ def test_four_virtual_devices():
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", __file__]
     run = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout
-    assert "2 skipped" in run.stdout
+    assert re.match(r"ss\.+ ", run.stdout), "the child skipped its own tests"
 
 
 @in_the_parent

@@ -13,23 +13,17 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxsvm.arrays import exact_sum, row_sum, select_lanes
 from jaxsvm.certificates.bounds import Anchor, relative_gap
 from jaxsvm.certificates.kernel import Objectives, objectives
-from jaxsvm.operators.kernel_matrix import system_sides
 from jaxsvm.problem import KernelProblem
+from jaxsvm.solvers.entrants import choose_rows
 from jaxsvm.solvers.interface import Iterate, Proposal, Request
 
 # Chosen on public data sets at several gammas, with C from 0.01 to 1,000.
 BLOCK_STEPS = 40
-# A system has room for at least this many entrants, and these shares of the free and of all rows.
-FEWEST_ENTRANTS, SHARE_OF_FREE, SHARE_OF_ALL = 50, 0.15, 1 / 100
-# Free rows take at most this share of the largest system. The rest wait their turn.
-MOST_FREE_SHARE = 0.85
-BISECTIONS = 12
 # σ starts at, and stays below, these multiples of the reach of β: C, or less while β is far less.
 FIRST_STEP_SIZE, MOST_STEP_SIZE, LEAST_REACH = 2.0, 30.0, 30.0
 # σ grows by this factor after a step of whose gain clipping undid less than this share.
@@ -40,8 +34,6 @@ IDLE_STEPS, CUT, RECOVERY = 4, 0.3, 1.5
 CLEARANCE_SHARE = 0.3
 # They are also held this many times the reach of their scores' rounding from it.
 BLURS = 1.1
-# Rows rest as long as their violations together cost less than this share of the aim.
-NEGLIGIBLE_SHARE = 0.3
 # A large C is reached from this one, by factors of at most CLIMB. Each rung takes at least
 # RUNG_STEPS, and lasts until every violator fits in the system.
 FIRST_C, CLIMB, RUNG_STEPS = 1.0, 4.0, 3
@@ -98,33 +90,6 @@ def _reach(problem: KernelProblem, dual: Array) -> Array:
     return jnp.minimum(problem.C, reach) if problem.power == 1 else reach
 
 
-def _choose_rows(free: Array, violation: Array, clock: Array) -> tuple[Array, Array]:
-    """The free rows, and as many of the worst violators as fit, and whether more could yet."""
-    n, dtype = free.shape[-1], violation.dtype
-    sides = np.array(system_sides(n), dtype)
-    # A golden-ratio sequence breaks ties evenly over the rows, and differently at each step.
-    stride = np.uint32(0x9E3779B9) + clock.astype(jnp.uint32)[:, None] * np.uint32(0x3C6EF372)
-    luck = ((jnp.arange(1, n + 1, dtype=jnp.uint32) * stride) >> 8).astype(dtype) / 2**24
-    fullness = row_sum(free.astype(dtype)) / (MOST_FREE_SHARE * sides[-1]) * (n > sides[-1])
-    free &= luck * fullness[:, None] < 1
-    urge = jnp.where(free, 0, violation * (1 + luck))
-    staying, waiting = row_sum(free.astype(dtype)), row_sum(jnp.sign(urge))
-    entrants = FEWEST_ENTRANTS + jnp.maximum(SHARE_OF_FREE * staying, SHARE_OF_ALL * n)
-    wanted = staying + jnp.minimum(waiting, entrants)
-    room = jnp.where(sides >= wanted[:, None], sides, sides[-1]).min(axis=-1) - staying
-
-    def bisect(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bracket
-        middle = high * jnp.sqrt(low / high)
-        crowded = row_sum((urge > middle[:, None]).astype(dtype)) > room
-        return jnp.where(crowded, middle, low), jnp.where(crowded, high, middle)
-
-    crowded, most = waiting > room, urge.max(axis=-1)
-    bisections = jnp.where(crowded.any(), BISECTIONS + n.bit_length() // 8, 0)
-    threshold = lax.fori_loop(0, bisections, bisect, (most * 1e-4, most))[1]
-    return free | (urge > jnp.where(crowded, threshold, 0)[:, None]), crowded & (fullness <= 1)
-
-
 def _adapt(
     block: _Block, gap: Array, gain: Array, undone: Array, failed: Array
 ) -> tuple[Array, Memory]:
@@ -158,8 +123,8 @@ def _climb(problem: KernelProblem, block: _Block) -> _Block:
     pressing = bound > FEW_BOUND * (support - bound)
     C = jnp.where(pressing, jnp.minimum(CLIMB * block.memory.C, problem.C), problem.C)
     # Up here a bound holds nothing that rounding would not swamp.
-    C = jnp.where(1 / problem.eps < C, problem.C, C)
-    growth = jnp.where(pressing & (1 / problem.eps >= C), C / block.memory.C, 1)
+    C = jnp.where(C * problem.eps > 1, problem.C, C)
+    growth = jnp.where(pressing & (C * problem.eps <= 1), C / block.memory.C, 1)
     rung = replace(problem, C=C)
     held = at_bound & (growth > 1)[:, None]
     dual = jnp.where(held, jnp.sign(block.dual) * rung.limit(), block.dual * growth[:, None])
@@ -189,17 +154,12 @@ def _step(target: KernelProblem, request: Request, block: _Block, active: Array)
     bend = (2 * clearance if problem.power == 1 else 0.5) / (problem.C[:, None] * weight)
     wanted = side * offset + bend * dual
 
-    slope, free, excess = memory.lead - wanted, problem.is_free(dual), exact_sum(dual)
-    violation = jnp.where(jnp.where(slope > 0, dual < upper, dual > lower), jnp.abs(slope), 0)
-    cost = jnp.where(free, 0, problem.row_loss(violation - (spare + found.blur) / 2))
-    negligible = NEGLIGIBLE_SHARE * allowed / (problem.C * row_sum(jnp.sign(cost)))
-    violation = jnp.where(free | (cost > jnp.nan_to_num(negligible)[:, None]), violation, 0)
-    chosen, crowded = _choose_rows(free, violation, memory.clock)
-    # With no free row, the one nearest to leaving its bound has to take up Σβ.
-    able = (excess != 0)[:, None] & jnp.where(excess[:, None] > 0, dual > lower, dual < upper)
-    nearness = jnp.where(able, -jnp.sign(excess)[:, None] * slope, -jnp.inf)
-    nearest = jnp.arange(dual.shape[-1]) == nearness.argmax(axis=-1)[:, None]
-    chosen = active[:, None] & (chosen | (nearest & able & ~chosen.any(axis=-1, keepdims=True)))
+    excess = exact_sum(dual)
+    terms = {"leeway": (spare + found.blur) / 2, "allowed": allowed, "clock": memory.clock}
+    chosen, crowded = choose_rows(
+        problem, dual, memory.lead - wanted, (lower, upper), excess=excess, **terms
+    )
+    chosen &= active[:, None]
     solved = K.solve(chosen, bend + 1 / (step_size[:, None] * weight), residual - wanted)
     totals = row_sum(solved)
     shift = (totals[:, 0] + excess) / totals[:, 1]
@@ -212,10 +172,9 @@ def _step(target: KernelProblem, request: Request, block: _Block, active: Array)
     clipped = jnp.clip(unclipped, lower, upper)
     after = lead - K.product(clipped - unclipped)
 
-    gain, undone = (
-        row_sum(move * (residual - lead)),
-        row_sum((clipped - unclipped) * (lead - after)),
-    )
+    gain = row_sum(move * (residual - lead))
+    undone = row_sum((clipped - unclipped) * (lead - after))
+
     found = objectives(problem, clipped, bias + shift, problem.y - (bias + shift)[:, None] - after)
     # Clipping leaves Σβ off zero, which the Lagrangian prices at b.
     excess = exact_sum(clipped)

@@ -107,8 +107,9 @@ def test_a_traced_fault_blanks_its_own_fold_for_every_model(name, models):
     y = np.tile(np.float32([0, 1, 1, 0]), (3, 1))
     weight, metric = np.ones_like(y), jax.jit(getattr(metrics, name))
     predicted, faulty = np.tile(y, (models, 1, 1)), np.arange(3)[:, None] == 1
-    for found in (
-        metric(y, predicted, weight - 2 * faulty),
-        metric(np.where(faulty, np.nan, y), predicted),
-    ):
+    results = [metric(y, predicted, weight - 2 * faulty)]
+    # The others take their two classes from the whole batch, which one NaN label spoils.
+    if name in ("accuracy", "mae"):
+        results.append(metric(np.where(faulty, np.nan, y), predicted))
+    for found in results:
         np.testing.assert_array_equal(np.isnan(found), np.tile(faulty.T, (models, 1)))

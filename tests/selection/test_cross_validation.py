@@ -154,7 +154,7 @@ def test_holdout_repeats_and_leave_one_out():
 
 def test_folds_without_a_class_are_flagged():
     with (
-        pytest.warns(jaxsvm.ConvergenceWarning, match="1 of 3 fits.*both classes"),
+        pytest.warns(jaxsvm.ConvergenceWarning, match="1 of 3 fits.*two classes"),
         pytest.warns(jaxsvm.UndefinedMetricWarning, match="roc_auc is undefined on folds 0, 1"),
     ):
         result = jaxsvm.cross_validate(X[:6], [0, 0, 0, 0, 0, 1], folds=3)
