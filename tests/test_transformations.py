@@ -17,7 +17,7 @@ CS = np.float32([0.01, 1, 30])
 
 def assert_same_model(found, expected):
     assert found.info.converged.all()
-    np.testing.assert_allclose(found.info.objective, expected.info.objective, rtol=5e-4)
+    np.testing.assert_allclose(found.info.objective, expected.info.objective, rtol=1e-4)
     np.testing.assert_allclose(found.coef, expected.coef, atol=0.01)
     np.testing.assert_allclose(found.intercept, expected.intercept, atol=0.01)
     np.testing.assert_array_equal(found.classes, expected.classes)
@@ -26,7 +26,7 @@ def assert_same_model(found, expected):
 @pytest.mark.parametrize("solver", ["newton", "primal", "dual"])
 def test_jit_and_vmap_over_C(solver):
     def fit(X, y, C):
-        return jaxsvm.fit(X, y, C, solver=solver, scale="standard")
+        return jaxsvm.fit(X, y, C, solver=solver, scale="standard", tol=2e-5)
 
     stacked = jax.jit(jax.vmap(fit, (None, None, 0)))(X, y, CS)
     grid = fit(X, y, CS)
