@@ -118,6 +118,11 @@ def sample_rows(X: Any, weight: Any) -> Any:
     return xp.minimum(rows, X.shape[0] - 1).astype(np.int32)
 
 
+def _readable(sample: Any, values: Any) -> Any:
+    """`sample`, unless it is traced and the values are on the host, which keeps their digits."""
+    return sample if on_host(sample) or not on_host(values) else sample_rows(values, None)
+
+
 def _find_origin(sample: Any, dtype: np.dtype) -> Any:
     """A value near each column's median, as (2, d): a head, and the tail that `dtype` drops."""
     xp = namespace(sample)
@@ -149,6 +154,12 @@ def centre(X: Any, origin: Any, total: int | None = None) -> Any:
     return centred
 
 
+def centre_in_blocks(X: Any, origin: Any, size: int) -> Any:
+    """`centre`, as at least one block of `size` rows: (blocks, size, d + 1)."""
+    total = -(-max(X.shape[0], 1) // size) * size
+    return centre(X, origin, total).reshape(-1, size, X.shape[1] + 1)
+
+
 def pad_rows(values: Any, dtype: np.dtype) -> Any:
     """A value for each row, followed by zeros up to the bucket's size."""
     xp = namespace(values)
@@ -162,8 +173,7 @@ def centre_targets(y: Any, weight: Any, dtype: np.dtype) -> tuple[Any, Any, Any,
     y = y.astype(np.float64) if on_host(y) else y.astype(dtype)
     largest = float(np.finfo(dtype).max) ** 0.5
     valid = require(abs(y).max() < largest, f"y must be finite, and smaller than {largest:.0e}")
-    rows = sample_rows(y, weight)
-    sample = y[rows if on_host(rows) or not on_host(y) else sample_rows(y, None)]
+    sample = y[_readable(sample_rows(y, weight), y)]
     xp = namespace(y)
     origin = xp.sort(sample)[SAMPLE_ROWS // 2]
     spread = xp.abs(sample - origin).mean()
@@ -192,9 +202,7 @@ def _centre_dense(X: Any, sample: Any, dtype: np.dtype, centred: bool, shards: W
     if isinstance(shards, RowShards):
         X = np.asarray(X)
     if centred:
-        # X on the host is centred there, at its own precision, even if the weights are not known.
-        readable = on_host(sample) or not on_host(X)
-        origin = _find_origin(X[sample if readable else sample_rows(X, None)], dtype)
+        origin = _find_origin(X[_readable(sample, X)], dtype)
     if isinstance(shards, RowShards):
         return shards.place(centre(X, origin, shards.count * shards.rows)), origin
     return centre(X, origin), origin
@@ -213,8 +221,7 @@ def make_dataset(
     """Checked arrays as a data set, and the origin that was subtracted from X."""
     sample, rows = sample_rows(X, weight), X.shape[0]
     if is_sparse(X):
-        known = sample if on_host(sample) else sample_rows(X, None)
-        held, origin = to_sparse_rows(X, known, padded_rows(rows), dtype)
+        held, origin = to_sparse_rows(X, _readable(sample, X), padded_rows(rows), dtype)
     else:
         held, origin = _centre_dense(X, sample, dtype, centred, shards)
     weight = pad_rows(np.ones(rows, dtype) if weight is None else weight, dtype)

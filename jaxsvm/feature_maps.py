@@ -10,7 +10,13 @@ from jax import Array
 
 from jaxsvm.arrays import ArrayLike, as_array, einsum, float_dtype, is_traced, namespace, to_device
 from jaxsvm.checks import whole_number
-from jaxsvm.dataset import as_dense_matrix, centre, make_dataset, padded_rows, require_finite
+from jaxsvm.dataset import (
+    as_dense_matrix,
+    centre_in_blocks,
+    make_dataset,
+    padded_rows,
+    require_finite,
+)
 from jaxsvm.grid import Grid
 from jaxsvm.job import KernelLike, check_kernel, with_default_gamma
 from jaxsvm.kernels import RBF, Kernel, Laplacian, Precomputed
@@ -48,10 +54,7 @@ class FeatureMap:
         rows, width = X.shape[0], self.weights.shape[1] * (1 + (self.landmarks is None))
         remedy = "use fewer components, or map each batch that fit_batches reads"
         require_room("The mapped X", 2 * rows * width * self.origin.dtype.itemsize, remedy)
-        size = min(BLOCK_ROWS, padded_rows(rows))
-        blocks = centre(X, self.origin, -(-max(rows, 1) // size) * size).reshape(
-            -1, size, features + 1
-        )
+        blocks = centre_in_blocks(X, self.origin, min(BLOCK_ROWS, padded_rows(rows)))
         mapped = spread(
             lambda index: _map_block(self, pick(blocks, index)),
             len(blocks),

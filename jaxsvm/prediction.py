@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxsvm.arrays import as_array, einsum, is_traced, list_in_blocks, namespace, to_device
 from jaxsvm.calibration import Sigmoids, couple, normalise
-from jaxsvm.dataset import centre, padded_rows
+from jaxsvm.dataset import centre_in_blocks, padded_rows
 from jaxsvm.kernels import Kernel
 from jaxsvm.multiclass import count_votes, join_class_sums
 from jaxsvm.parallel import count_workers, pick, spread
@@ -202,7 +202,7 @@ def score_in_blocks(
         shared = jax.tree.map(to_device, (support, expansion.shift, expansion.factor))
     per_row = weights.bias[0].size * (2 if pairs or strategy == "one_vs_one" else 1)
     size = _block_rows(n, per_row)
-    blocks = centre(X, origin, -(-max(n, 1) // size) * size).reshape(-1, size, X.shape[1] + 1)
+    blocks = centre_in_blocks(X, origin, size)
     by_kernel = None if traced else [jax.device_put(pick(weights, at)) for at in range(points)]
 
     def run(index: Any) -> Array:
