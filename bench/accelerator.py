@@ -1,6 +1,7 @@
 """Large batches on an accelerator, on generated data. A CPU runs a small fraction of each size."""
 
 import importlib.util
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,13 +13,15 @@ import numpy as np
 
 import jaxsvm
 from bench import datasets
-from bench.measure import best_time, timed
+from bench.measure import TimeLimit, best_time, in_child, timed
 from bench.report import Row, Verdict, speed_verdict
 from jaxsvm.arrays import einsum
 
 # What the rows are divided by on a CPU, where this suite only shows that it runs.
 CPU_SHRINKAGE = 50
-AUC, AUCS = "one exact AUC", "1,000 exact AUCs"
+AUC, AUCS, KERNEL_GRID = "one exact AUC", "1,000 exact AUCs", "RBF grid"
+# The difference in cross-validated accuracy that still counts as the same result.
+MATCHED = 0.002
 
 
 def _warm(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -49,11 +52,33 @@ def _linear(rows: int) -> Iterator[Verdict]:
     )
 
 
-def _kernel(rows: int) -> Iterator[Verdict]:
+def _against_torchkm(ours: Row, cv: Any, *terms: Any) -> Row:
+    """The loosest setting whose accuracy at every C is within MATCHED of the certified fits'."""
+    y, cap, note = terms[1], terms[-1], "no setting finished"
+    row = ours._replace(peer_seconds=cap, lower_bound=True, note=note)
+    for message in in_child("bench.torchkm_peer.paths", *terms):
+        if isinstance(message, TimeLimit):
+            continue
+        setting, seconds, scores = message
+        right = [((found > 0) == (y > 0)).mean(axis=1) for found in (scores, cv.decision)]
+        error = float(np.abs(right[0] - right[1]).max())
+        note = f"{setting}: accuracy off by {error:.4f}"
+        row = ours._replace(peer_seconds=seconds, lower_bound=error > MATCHED, note=note)
+        if error <= MATCHED:
+            break
+    return row
+
+
+def _kernel(rows: int, cap: float) -> Iterator[Verdict | Row]:
     X, y = datasets.generate(rows, 1000)
-    X, Cs = jnp.asarray(X, jnp.float32), np.logspace(-3, 3, 50)
-    seconds, result = _warm(lambda: jaxsvm.cross_validate(X, y, Cs, kernel="rbf", folds=10))
-    yield _within(f"RBF, {rows:,} x 1,000, 50 C x 10 folds", 5, seconds, result.info)
+    X, Cs, gamma = X.astype(np.float32), np.logspace(-3, 3, 50), float(1 / (1000 * X.var()))
+    held, kernel = jnp.asarray(X), jaxsvm.kernels.RBF(gamma)
+    seconds, cv = _warm(lambda: jaxsvm.cross_validate(held, y, Cs, kernel=kernel, folds=10))
+    data = f"{rows:,} x 1,000, 50 C x 10 folds"
+    yield _within(f"RBF, {data}", 5, seconds, cv.info)
+    if importlib.util.find_spec("torchkm"):
+        row = Row(KERNEL_GRID, data, seconds, "TorchKM", cap)
+        yield _against_torchkm(row, cv, X, y, Cs, gamma, np.asarray(cv.folds), cap)
 
 
 def _small_fits(count: int) -> Iterator[Verdict]:
@@ -95,14 +120,19 @@ def run(
 ) -> tuple[list[Row], list[Verdict]]:
     """Measure everything. Set XLA_PYTHON_CLIENT_MEM_FRACTION=0.6 to leave torch some memory."""
     shrinkage = CPU_SHRINKAGE if jax.default_backend() == "cpu" else 1
-    verdicts = []
-    for measure, size in ((_linear, 1_000_000), (_small_fits, 10_000), (_kernel, 10_000)):
-        for verdict in measure(size // shrinkage):
-            print(f"{verdict.work}: {verdict.measured}", file=sys.stderr, flush=True)
-            verdicts.append(verdict)
-    rows = [*_auc(AUC, (10**8 // shrinkage,)), *_auc(AUCS, (1000, 100_000 // shrinkage))]
-    return rows, [
-        *verdicts,
-        *speed_verdict(rows, AUC, least=2),
-        *speed_verdict(rows, AUCS, least=2),
-    ]
+    measures = (
+        _linear(1_000_000 // shrinkage),
+        _small_fits(10_000 // shrinkage),
+        _auc(AUC, (10**8 // shrinkage,)),
+        _auc(AUCS, (1000, 100_000 // shrinkage)),
+        _kernel(10_000 // shrinkage, cap),
+    )
+    results = []
+    for result in itertools.chain(*measures):
+        print(*result, sep="; ", file=sys.stderr, flush=True)
+        results.append(result)
+    rows = [result for result in results if isinstance(result, Row)]
+    verdicts = [result for result in results if isinstance(result, Verdict)]
+    for work in (AUC, AUCS, KERNEL_GRID):
+        verdicts += speed_verdict(rows, work, least=2)
+    return rows, verdicts

@@ -114,6 +114,12 @@ def even_groups(count: int, most: int) -> tuple[int, int]:
     return groups, -(-count // groups)
 
 
+def fill_groups(values: Any, size: int) -> Any:
+    """Cut the first axis into groups of `size`, filling the last with repeats."""
+    index = np.minimum(np.arange(-(-len(values) // size) * size), len(values) - 1)
+    return values[index.reshape(-1, size)]
+
+
 def invert(order: Any) -> Any:
     """The inverse of a permutation (n,)."""
     ranks = np.arange(order.size, dtype=np.int32)

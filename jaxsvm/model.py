@@ -134,8 +134,7 @@ class Model:
         sigmoids, strategy = (self.sigmoids, self.multiclass) if combine else (None, None)
         classes = 0 if self.labels is None else self.labels.values.size
         if found := row_axes(X):
-            shards = RowShards(*found, 0, len(X))
-            shards = shards.holding(-(-len(X) // shards.count))
+            shards = RowShards.of(*found, len(X), len(X))
             scores = as_array(_decide_on_shards(self, X, shards, combine))
         elif is_sparse(X):
             scores = sparse_scores(X, self.origin, self.coef) + as_array(self.bias)[..., None]

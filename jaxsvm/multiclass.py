@@ -1,13 +1,15 @@
 """Many classes as two-sided machines: which rows each one sees, and how their scores combine."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import invert, is_traced, namespace
+from jaxsvm.arrays import fill_groups, invert, is_traced, namespace
 from jaxsvm.dataset import padded_rows
 
 STRATEGIES = ("one_vs_one", "one_vs_rest")
@@ -33,12 +35,9 @@ class Machines(NamedTuple):
 
     def in_groups(self, size: int) -> "Machines":
         """The same machines, as (groups, size, ...)."""
-        count = self.positive.size
-        place = np.arange(-(-count // size) * size).reshape(-1, size)
-        index = np.minimum(place, count - 1)
-        negative = np.where(place < count, self.negative[index], self.positive[index])
-        rows = None if self.rows is None else self.rows[index]
-        return Machines(self.positive[index], negative, rows)
+        positive, negative, rows = jax.tree.map(partial(fill_groups, size=size), self)
+        real = np.arange(positive.size).reshape(-1, size) < self.positive.size
+        return Machines(positive, np.where(real, negative, positive), rows)
 
     def members(self, index: Array) -> tuple[Array | None, Array]:
         """For one machine: the rows to gather, if any, and which of those are its own."""

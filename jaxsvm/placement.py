@@ -37,9 +37,8 @@ def choose_placement(X: Any, mesh: Any, shard: str, *, linear: bool, solver: str
 
     found, rows = row_axes(X), X.shape[0]
     if found and linear and (mesh is None or by_rows):
-        shards = RowShards(*found, 0, padded_rows(rows))
-        return Placement(X, shards.holding(-(-rows // shards.count)), None)
+        return Placement(X, RowShards.of(*found, rows, padded_rows(rows)), None)
     if by_rows:
-        shards = RowShards(mesh, tuple(mesh.axis_names), 0, padded_rows(rows))
-        return Placement(X, shards.holding(padded_rows(-(-rows // shards.count))), None)
+        each = padded_rows(-(-rows // mesh.size))
+        return Placement(X, RowShards(mesh, tuple(mesh.axis_names), each, padded_rows(rows)), None)
     return Placement(as_array(X), WHOLE, found[0] if found and mesh is None else mesh)

@@ -11,7 +11,7 @@ Power 2 has no bound on |β|, and the ridge Σ β² / (4 C·weight).
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -68,6 +68,10 @@ class Problem(Generic[Features]):
     def tube(self) -> Array | float:
         """ε, which is 0 for classes."""
         return 0.0 if self.epsilon is None else self.epsilon
+
+    def lanes(self, index: Array) -> Self:
+        """The listed lanes."""
+        return replace(self, weight=self.weight[index], C=self.C[index])
 
     def limit(self) -> Array:
         """The bound on |β|."""
@@ -150,10 +154,8 @@ class LinearProblem(Problem[Any]):
 
     penalty: Array
 
-    def lane(self, index: Array) -> "LinearProblem":
-        """One lane, as a batch of one."""
-        weight, penalty, C = (x[index][None] for x in (self.weight, self.penalty, self.C))
-        return replace(self, weight=weight, penalty=penalty, C=C)
+    def lanes(self, index: Array) -> Self:
+        return replace(super().lanes(index), penalty=self.penalty[index])
 
     def squared_norm(self, params: Array) -> Array:
         """‖w‖² in the scaled features."""

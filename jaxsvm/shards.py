@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -72,14 +72,15 @@ class RowShards(Whole):
     rows: int
     total: int
 
+    @classmethod
+    def of(cls, mesh: Any, axes: tuple[str, ...], rows: int, total: int) -> "RowShards":
+        """This many rows in all, shared out evenly."""
+        return cls(mesh, axes, -(-rows // math.prod(mesh.shape[axis] for axis in axes)), total)
+
     @property
     def count(self) -> int:  # type: ignore[override]
         """The number of blocks."""
         return math.prod(self.mesh.shape[axis] for axis in self.axes)
-
-    def holding(self, rows: int) -> "RowShards":
-        """The same devices, with this many rows each."""
-        return replace(self, rows=rows)
 
     def own(self, values: Array, size: int) -> Array:
         blocks = _resized(values, self.count * self.rows)

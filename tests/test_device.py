@@ -33,7 +33,9 @@ def accelerator_layout():
 def test_linear_fits_on_raw_correlated_features_are_certified(solver):
     X, y = reference.noisy(5000, 20)
     X = np.column_stack([X * np.logspace(-2, 2, 20), X[:, :3] + X[:, 3:6]]).astype(np.float32)
-    for C, model in zip(CS, jaxsvm.fit(X, y, CS, solver=solver), strict=True):
+    # Enough lanes that the batch narrows as they finish.
+    Cs = np.logspace(-2, 2, 12) if solver == "newton" else CS
+    for C, model in zip(Cs, jaxsvm.fit(X, y, Cs, solver=solver), strict=True):
         reference.assert_certified(model, X, y, C)
 
 
@@ -41,7 +43,8 @@ def test_kernel_fits_on_sorted_rows_are_certified():
     X, target = kernel_reference.wavy(1000)
     X, y = X[np.argsort(target)], np.sort(target) > 0
     K = rbf_kernel(X.astype(float), gamma=0.3)
-    for C, model in zip(CS, jaxsvm.fit(X, y, CS, kernel=jaxsvm.kernels.RBF(0.3)), strict=True):
+    Cs = np.logspace(-2, 2, 12)
+    for C, model in zip(Cs, jaxsvm.fit(X, y, Cs, kernel=jaxsvm.kernels.RBF(0.3)), strict=True):
         kernel_reference.assert_certified(model, K, y, C)
         expected = K @ np.asarray(model.dual_coef, float) + float(model.intercept)
         np.testing.assert_allclose(model.decision_function(X), expected, atol=2e-3)

@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsvm.arrays import as_array, even_groups, invert, is_traced, namespace, to_device
+from jaxsvm.arrays import (
+    as_array,
+    even_groups,
+    fill_groups,
+    invert,
+    is_traced,
+    namespace,
+    to_device,
+)
 from jaxsvm.calibration import CALIBRATION_FOLDS
 from jaxsvm.grid import Grid
 from jaxsvm.lanes.paths import is_wide
@@ -83,12 +91,6 @@ def _cut(inputs: Inputs, settings: Settings, grid: Grid, parts: int, machines: A
     return _Cut(-(-grid.C.size // stretches), together, group, lanes, workers)
 
 
-def _fill(leaf: Any, size: int) -> Any:
-    """Cut the first axis into groups of `size`, filling the last with repeats."""
-    index = np.minimum(np.arange(-(-len(leaf) // size) * size), len(leaf) - 1)
-    return leaf[index.reshape(-1, size)]
-
-
 def _solve_machines(
     inputs: Inputs,
     settings: Settings,
@@ -102,10 +104,10 @@ def _solve_machines(
     cut = _cut(inputs, settings, grid, parts, machines)
     C = grid.narrowed("C").ravel()
     order = namespace(C).argsort(C)
-    points, part_groups = grid.points(), _fill(held_out, cut.parts)
+    points, part_groups = grid.points(), fill_groups(held_out, cut.parts)
     real_parts = np.arange(part_groups.shape[0] * cut.parts).reshape(-1, cut.parts) < parts
     machine_groups = None if machines is None else machines.in_groups(cut.machines)
-    paths = _fill(C[order], cut.C)
+    paths = fill_groups(C[order], cut.C)
     shape = len(paths), grid.size // C.size, len(real_parts), -(-count // cut.machines)
     pieces, plan = math.prod(shape), Plan(cut.lanes, keep)
 

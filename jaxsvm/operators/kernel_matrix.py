@@ -116,35 +116,36 @@ class KernelMatrix:
     def _weighted_rows(self, index: Array, weight: Array) -> Array:
         if self.stored is None:
             tile = self.kernel.lowered(self.rows, self.basis[index], self.lowered)
-            return einsum("nc,c->n", tile, weight)
-        if index.size == FUSED_ROWS:
+            return einsum("nc,...c->...n", tile, weight)
+        if weight.shape == (FUSED_ROWS,):
             row = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
             return reduce(
                 jnp.add, (weight[k] * row(self.stored, index[k]) for k in range(index.size))
             )
-        return einsum("c,cn->n", weight, self.stored.at[index].get(mode="promise_in_bounds"))
+        return einsum("...c,cn->...n", weight, self.stored.at[index].get(mode="promise_in_bounds"))
 
     def product(self, vectors: Array) -> Array:
         """Kv for each lane (lanes, n), in time that grows with the non-zero entries of v."""
-        size = CHUNK_ROWS if self.stored is None else FUSED_ROWS
-        size = size if jax.default_backend() == "cpu" else ACCELERATOR_ROWS
+        on_cpu = jax.default_backend() == "cpu"
+        size = (CHUNK_ROWS if self.stored is None else FUSED_ROWS) if on_cpu else ACCELERATOR_ROWS
 
-        def multiply(vector: Array) -> Array:
-            listed, count = list_rows(vector != 0)
+        def multiply(vectors: Array) -> Array:
+            listed, count = list_rows(vectors != 0 if on_cpu else vectors.any(axis=0))
             chunks = batch_max(-(-count // size))
 
             def add_chunk(chunk: Array, total: Pair) -> Pair:
                 # Neighbours come from far apart, so that rows sorted by class cancel as they go.
                 ranks = chunk + chunks * _bit_reversed(size)
                 index = listed[jnp.where(ranks < count, ranks, 0)]
-                weight = jnp.where(ranks < count, vector[index], 0)
+                weight = jnp.where(ranks < count, vectors[..., index], 0)
                 return add_pairs(total, (self._weighted_rows(index, weight), zeros))
 
-            zeros = jnp.zeros_like(vector)
+            zeros = jnp.zeros_like(vectors)
             value, error = lax.fori_loop(0, chunks, add_chunk, (zeros, zeros))
             return value + error
 
-        products = map_lanes(multiply, vectors)
+        # An accelerator reads each row once, for all the lanes, in one large product.
+        products = map_lanes(multiply, vectors) if on_cpu else multiply(vectors)
         if self.kernel.stationary:
             products += self.lowered * exact_sum(vectors)[:, None]
         return products / self.unit

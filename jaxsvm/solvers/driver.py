@@ -1,7 +1,9 @@
 """The one loop that runs any solver, and owns the gap and the status."""
 
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -9,6 +11,7 @@ from jaxsvm.arrays import select_lanes
 from jaxsvm.certificates import kernel, linear
 from jaxsvm.certificates.aim import Aim
 from jaxsvm.certificates.bounds import Anchor, Certificate, DualBound, PrimalBound, relative_gap
+from jaxsvm.parallel import pick
 from jaxsvm.problem import LinearProblem, Problem
 from jaxsvm.solvers.interface import Iterate, Request, Solver
 from jaxsvm.status import FitInfo, Status
@@ -21,6 +24,9 @@ PROGRESS = 0.1
 GAP_ROUNDINGS = 1000
 # C may grow by this factor from one lane to the next before a warm start stops paying.
 MOST_WARM_GROWTH = 1000.0
+# A batch narrows by this factor at a time. Each width compiles the solver again, and below the
+# least a product is as quick as reading X.
+NARROWING, FEWEST_NARROW_LANES = 4, 3
 
 
 class Stopping(NamedTuple):
@@ -106,48 +112,61 @@ def _solution_from(certificate: Certificate, status: Array, steps: Array, tol: A
     return Solution(above, dual, FitInfo(above.value, gap, converged, status, steps))
 
 
+def _block(problem: Problem, solver: Solver, stopping: Stopping, aim: Aim, run: _Run) -> _Run:
+    """A block of steps, and its certificate."""
+    steps_left = jnp.where(run.running, stopping.max_steps - run.steps, 0)
+    trust = 1 / (1 + run.idle_blocks.astype(problem.C.dtype)) ** 3
+    request = Request(steps_left, aim, trust, run.certificate.anchor)
+    iterate, dual, steps = solver.advance(problem, run.iterate, request)
+    terms = run.certificate, aim, run.running
+    if isinstance(problem, LinearProblem):
+        found = linear.certify(problem, dual, iterate.params, *terms, run.idle_blocks > 1)
+    else:
+        found = kernel.certify(problem, dual, iterate.params[:, 0], *terms)
+
+    above, below = found.above.value, found.below.value
+    gap = relative_gap(above, below)
+    measures = jnp.stack([above - below, 1 / jnp.abs(found.mass)], axis=-1)
+    progress = (measures < (1 - PROGRESS) * run.landmark).any(axis=-1)
+    idle_blocks = jnp.where(progress, 0, run.idle_blocks + 1)
+    polishing_blocks = run.polishing_blocks + (gap <= stopping.tol)
+    steps += run.steps
+
+    rounding_matters = found.rounding_matters | (gap <= GAP_ROUNDINGS * problem.eps)
+    stuck = found.overflowed | (rounding_matters & (idle_blocks >= solver.patience))
+    inseparable = jnp.isinf(problem.C) & jnp.isinf(above) & found.hulls_touch
+    status = jnp.where(stuck, jnp.int32(Status.PRECISION_LIMIT), run.status)
+    status = jnp.where(inseparable, jnp.int32(Status.NOT_SEPARABLE), status)
+    polished = (gap <= found.goal) | (polishing_blocks > POLISHING_BLOCKS)
+    return _Run(
+        iterate._replace(residual=found.residual),
+        found,
+        steps,
+        jnp.where(run.running, status, run.status),
+        run.running & ~(polished | stuck | inseparable) & (steps < stopping.max_steps),
+        select_lanes(progress, jnp.fmin(measures, run.landmark), run.landmark),
+        idle_blocks,
+        polishing_blocks,
+    )
+
+
+def _run_blocks(problem: Problem, solver: Solver, stopping: Stopping, run: _Run) -> _Run:
+    """Run until no lane does. An accelerator's wide batch moves its last lanes to a narrow one."""
+    narrow = 0 if jax.default_backend() == "cpu" else run.running.size // NARROWING
+    narrow *= narrow >= FEWEST_NARROW_LANES
+    block = partial(_block, problem, solver, stopping, Aim.of(problem, stopping.tol))
+    if not narrow:
+        return lax.while_loop(lambda run: run.running.any(), block, run)
+    run = lax.while_loop(lambda run: run.running.sum() > narrow, block, run)
+    last = jnp.argsort(~run.running)[:narrow]
+    ended = _run_blocks(problem.lanes(last), solver, stopping, pick(run, last))
+    return jax.tree.map(lambda whole, part: whole.at[last].set(part), run, ended)
+
+
 def solve(
     problem: Problem, solver: Solver, stopping: Stopping, valid: Array, trail: Trail
 ) -> tuple[Solution, Trail]:
     """Alternate blocks of steps with certificates until every `valid` lane has a status."""
-    aim = Aim.of(problem, stopping.tol)
-
-    def block(run: _Run) -> _Run:
-        steps_left = jnp.where(run.running, stopping.max_steps - run.steps, 0)
-        trust = 1 / (1 + run.idle_blocks.astype(problem.C.dtype)) ** 3
-        request = Request(steps_left, aim, trust, run.certificate.anchor)
-        iterate, dual, steps = solver.advance(problem, run.iterate, request)
-        terms = run.certificate, aim, run.running
-        if isinstance(problem, LinearProblem):
-            found = linear.certify(problem, dual, iterate.params, *terms, run.idle_blocks > 1)
-        else:
-            found = kernel.certify(problem, dual, iterate.params[:, 0], *terms)
-
-        above, below = found.above.value, found.below.value
-        gap = relative_gap(above, below)
-        measures = jnp.stack([above - below, 1 / jnp.abs(found.mass)], axis=-1)
-        progress = (measures < (1 - PROGRESS) * run.landmark).any(axis=-1)
-        idle_blocks = jnp.where(progress, 0, run.idle_blocks + 1)
-        polishing_blocks = run.polishing_blocks + (gap <= stopping.tol)
-        steps += run.steps
-
-        rounding_matters = found.rounding_matters | (gap <= GAP_ROUNDINGS * problem.eps)
-        stuck = found.overflowed | (rounding_matters & (idle_blocks >= solver.patience))
-        inseparable = jnp.isinf(problem.C) & jnp.isinf(above) & found.hulls_touch
-        status = jnp.where(stuck, jnp.int32(Status.PRECISION_LIMIT), run.status)
-        status = jnp.where(inseparable, jnp.int32(Status.NOT_SEPARABLE), status)
-        polished = (gap <= found.goal) | (polishing_blocks > POLISHING_BLOCKS)
-        return _Run(
-            iterate._replace(residual=found.residual),
-            found,
-            steps,
-            jnp.where(run.running, status, run.status),
-            run.running & ~(polished | stuck | inseparable) & (steps < stopping.max_steps),
-            select_lanes(progress, jnp.fmin(measures, run.landmark), run.landmark),
-            idle_blocks,
-            polishing_blocks,
-        )
-
     iterate, anchor = _start(problem, solver, trail)
     infinity, zero = jnp.full_like(problem.C, jnp.inf), jnp.zeros_like(problem.C, jnp.int32)
     start = _Run(
@@ -160,7 +179,7 @@ def solve(
         idle_blocks=zero,
         polishing_blocks=zero,
     )
-    end = lax.while_loop(lambda run: run.running.any(), block, start)
+    end = _run_blocks(problem, solver, stopping, start)
 
     solution = _solution_from(end.certificate, end.status, end.steps, stopping.tol)
     loss_share = 1 - solution.model.squared_norm / (2 * solution.model.value)

@@ -87,7 +87,7 @@ class Primal(LinearSolver):
                     view = jax.tree.map(lambda x: x[lane][None], now._replace(memory=None))
                     move = unwhiten(factor[lane], trial - position) * unit[lane]
                     change = _smoothed_change(
-                        problem.lane(lane), view, dual[lane][None], gradient[lane], move
+                        problem.lanes(lane[None]), view, dual[lane][None], gradient[lane], move
                     )
                     return change / unit[lane, 0] ** 2
 
