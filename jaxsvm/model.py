@@ -22,6 +22,7 @@ from jaxsvm.prediction import Expansion, Weights, decide, score_in_blocks
 from jaxsvm.shards import RowShards, row_axes
 from jaxsvm.sparse_input import is_sparse, sparse_scores
 from jaxsvm.status import FitInfo, combine_machines, has_model
+from jaxsvm.tables import describe
 
 
 @jax.jit
@@ -209,6 +210,9 @@ class Model:
             return self.labels.decode(to_class_index(as_array(self.predict_proba(X)), True))
         decision = as_array(self.decision_function(X))
         return self.labels.decode(to_class_index(decision, bool(self.multiclass)))
+
+    def __repr__(self) -> str:
+        return describe(self)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -1,13 +1,14 @@
 """Cross-validate a grid, with every point and fold as a lane of one computation."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
 import jax
 import numpy as np
 from jax import Array
 
+from jaxsvm import tables
 from jaxsvm.arrays import ArrayLike, as_array, is_traced, namespace, to_device
 from jaxsvm.checks import Validity
 from jaxsvm.dataset import padded_rows
@@ -35,12 +36,14 @@ class CrossValidation:
             of classes if there are more than two.
         folds: Each row's fold, (n,) or (repeats, n), with -1 for a row that only trains.
         info: The proof of each fit, (..., folds). None for a model of the user's own.
+        params: Each parameter's value at every point of the grid, (...).
     """
 
     scores: dict[str, Array]
     decision: Array
     folds: Array
     info: FitInfo | None
+    params: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
     def mean(self, metric: str) -> Array:
         """A metric's mean over the folds. It is NaN if any fold's value is."""
@@ -49,6 +52,16 @@ class CrossValidation:
     def std(self, metric: str) -> Array:
         """A metric's standard deviation over the folds."""
         return to_device(as_array(self.scores[metric]).std(axis=-1))
+
+    def to_frame(self, *, per_fold: bool = False) -> Any:
+        """A pandas DataFrame with a row for each point of the grid, or for each point and fold."""
+        return tables.to_frame(self, per_fold=per_fold)
+
+    def __repr__(self) -> str:
+        return tables.describe(self)
+
+    def __str__(self) -> str:
+        return tables.describe(self, whole=True)
 
 
 def split_job(
@@ -118,7 +131,9 @@ def summarise_folds(
 
 def validate_job(job: Job, parts: Parts, metrics: Mapping[str, Metric]) -> CrossValidation:
     """Cross-validate prepared data, without warnings."""
-    return summarise_folds(job, parts, metrics, *solve_folds(job, parts.rows, parts.valid))
+    result = summarise_folds(job, parts, metrics, *solve_folds(job, parts.rows, parts.valid))
+    points = job.grid.at(np.arange(job.grid.size).reshape(job.grid.shape))
+    return replace(result, params=points.values)
 
 
 def warn_about(result: CrossValidation) -> None:

@@ -23,7 +23,7 @@ from jaxsvm.status import warn_unless_converged
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class NestedCrossValidation(CrossValidation):
     """The outer folds' results.
 

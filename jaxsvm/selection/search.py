@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxsvm import tables
 from jaxsvm.arrays import ArrayLike, as_array, is_traced, namespace, to_device
 from jaxsvm.checks import require
 from jaxsvm.fitting import fit_job
@@ -50,6 +51,16 @@ class Search:
     model: Model
     cv: CrossValidation
     metric: str = field(metadata={"static": True})
+
+    def to_frame(self, *, per_fold: bool = False) -> Any:
+        """`cv.to_frame()`, with a column that marks the best point."""
+        return tables.to_frame(self.cv, self.best_index, per_fold=per_fold)
+
+    def __repr__(self) -> str:
+        return tables.describe(self)
+
+    def __str__(self) -> str:
+        return tables.describe(self, whole=True)
 
 
 def best_candidate(means: Any, name: str, lower_is_better: bool = False) -> tuple[Any, Any]:
