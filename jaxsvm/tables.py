@@ -40,13 +40,16 @@ def _listed(values: Sequence[Any], show: Callable[[Any], str]) -> str:
     return f"[{', '.join([*map(show, values[:SHOWN_VALUES]), *more])}]"
 
 
-def _number(value: Any) -> str:
-    return f"{value:.3g}" if np.ndim(value) == 0 else _listed(np.ravel(value).tolist(), _number)
+def format_number(value: Any) -> str:
+    """A parameter's value to three digits, or the start of a list of them."""
+    if np.ndim(value):
+        return _listed(np.ravel(value).tolist(), format_number)
+    return f"{float(f'{value:.3g}'):g}"
 
 
 def format_params(params: Mapping[str, Any]) -> str:
     """One point of a grid, as "C = 0.1, gamma = 2"."""
-    return printable(", ".join(f"{n} = {_number(np.asarray(v))}" for n, v in params.items()))
+    return printable(", ".join(f"{n} = {format_number(np.asarray(v))}" for n, v in params.items()))
 
 
 def _score(values: np.ndarray) -> str:
@@ -131,7 +134,7 @@ def _lines(rows: _Rows, most: int | None) -> list[str]:
         shown = shown[ends if rows.best is None else ends | rows.best][:most]
 
     def cell(value: Any) -> str:
-        return str(value) if isinstance(value, np.integer) else _number(value)
+        return str(value) if isinstance(value, np.integer) else format_number(value)
 
     columns = [[name, *map(cell, values[shown])] for name, values in rows.keys]
     for name, values in rows.scores.items():
@@ -179,7 +182,7 @@ def _describe_model(model: Any) -> str:
     facts = [f"shape {model.shape}"] * bool(model.shape)
     facts += [kernel, f"{model.origin.shape[-1]:,} feature{'s' * (model.origin.shape[-1] != 1)}"]
     if model.labels is None:
-        facts.append(f"regression with epsilon = {_number(_on_host(model.epsilon))}")
+        facts.append(f"regression with epsilon = {format_number(_on_host(model.epsilon))}")
     else:
         classes = _on_host(model.classes)
         count, first = classes.shape[-1], classes.reshape(-1, classes.shape[-1])[0]
