@@ -23,6 +23,7 @@ from jaxsvm.selection.scoring import UndefinedMetricWarning
 from jaxsvm.selection.search import Search, grid_search
 from jaxsvm.splits import holdout, kfold, leave_one_out
 from jaxsvm.status import ConvergenceWarning, FitInfo, Status
+from jaxsvm.storage import load, save
 
 __version__ = "0.1.0"
 
@@ -53,9 +54,11 @@ __all__ = [
     "kernels",
     "kfold",
     "leave_one_out",
+    "load",
     "metrics",
     "nested_cross_validate",
     "nystroem",
+    "save",
     "slacks",
     "support_vectors",
 ]
