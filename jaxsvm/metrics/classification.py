@@ -21,11 +21,25 @@ class _Table(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=0)
-def _tabulate(size: int, truth: Array, predicted: Array, weight: Array | None) -> Array:
-    def tabulate(vectors: tuple[Array, Array | None]) -> Array:
+def tabulate(size: int, truth: Array, predicted: Array, weight: Array | None) -> Array:
+    """The confusion matrices (..., size, size) of class indices."""
+
+    def of_vectors(vectors: tuple[Array, Array | None]) -> Array:
         return bin_sums(*vectors, size * size).reshape(size, size)
 
-    return map_leading(tabulate, (truth.astype(jnp.int32) * size + predicted, weight))
+    return map_leading(of_vectors, (truth.astype(jnp.int32) * size + predicted, weight))
+
+
+def check_one_naming(classes: ArrayLike, pos_label: Any) -> None:
+    """Refuse two ways of saying which class is positive."""
+    if pos_label is not None and classes is not None:
+        raise ValueError("Pass classes or pos_label, not both: the second class is the positive")
+
+
+def check_two_classes(size: int) -> None:
+    """Require what the average "binary" needs."""
+    if size != 2:
+        raise ValueError(f"There are {size} classes: choose an average other than 'binary'")
 
 
 def _table(
@@ -38,8 +52,7 @@ def _table(
     binary: bool = False,
 ) -> _Table:
     arrays, weights = check_labels(sample_weight, y=y, predicted=predicted)
-    if pos_label is not None and classes is not None:
-        raise ValueError("Pass classes or pos_label, not both: the second class is the positive")
+    check_one_naming(classes, pos_label)
     if classes is not None:
         classes = resolve_classes(classes, arrays, weights)
     elif not binary and pos_label is None:
@@ -51,9 +64,9 @@ def _table(
     else:
         indices, valid = class_indices(arrays, weights, classes)
     size = 2 if classes is None else classes.size
-    if binary and size != 2:
-        raise ValueError(f"There are {size} classes: choose an average other than 'binary'")
-    return _Table(_tabulate(size, indices[0], indices[1], weights.values), weights.valid & valid)
+    if binary:
+        check_two_classes(size)
+    return _Table(tabulate(size, indices[0], indices[1], weights.values), weights.valid & valid)
 
 
 def confusion_matrix(

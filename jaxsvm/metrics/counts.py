@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm.metrics.sums import power_of_two_below
+from jaxsvm.metrics.sums import power_of_two_below, ratio, root
 
 AVERAGES = ("binary", "macro", "micro", "weighted", None)
 
@@ -33,48 +33,57 @@ class Counts(NamedTuple):
 
 def recall(counts: Counts) -> Array:
     """TP / (TP + FN)."""
-    return counts.tp / (counts.tp + counts.fn)
+    return ratio(counts.tp, counts.tp + counts.fn)
 
 
 def precision(counts: Counts) -> Array:
     """TP / (TP + FP)."""
-    return counts.tp / (counts.tp + counts.fp)
+    return ratio(counts.tp, counts.tp + counts.fp)
 
 
 def false_positive_rate(counts: Counts) -> Array:
     """FP / (TN + FP)."""
-    return counts.fp / (counts.tn + counts.fp)
+    return ratio(counts.fp, counts.tn + counts.fp)
 
 
 def specificity(counts: Counts) -> Array:
     """TN / (TN + FP)."""
-    return counts.tn / (counts.tn + counts.fp)
+    return ratio(counts.tn, counts.tn + counts.fp)
 
 
 def f_score(counts: Counts, beta: Array) -> Array:
     """The harmonic mean of precision and recall, with recall weighing beta² times as much."""
     recall_share = 1 / (1 + beta**-2.0)
-    return counts.tp / (counts.tp + recall_share * counts.fn + counts.fp / (1 + beta**2))
+    return ratio(counts.tp, counts.tp + recall_share * counts.fn + counts.fp / (1 + beta**2))
 
 
 def average_classes(values: Array, weight: Array) -> Array:
     """A mean over the classes. One without weight is left out, even if its value is undefined."""
     weight = weight.astype(values.dtype)
-    return (jnp.where(weight > 0, values, 0) * weight).sum(axis=-1) / weight.sum(axis=-1)
+    return ratio((jnp.where(weight > 0, values, 0) * weight).sum(axis=-1), weight.sum(axis=-1))
+
+
+def occurring(matrix: Array) -> Array:
+    """Which classes have weight, as the truth or as a prediction."""
+    return (matrix > 0).any(axis=-1) | (matrix > 0).any(axis=-2)
 
 
 def averaged(
-    formula: Callable[..., Array], average: str | None, matrix: Array, *args: Array
+    formula: Callable[..., Array],
+    average: str | None,
+    matrix: Array,
+    *args: Array,
+    occurs: Array | None = None,
 ) -> Array:
     """A rate for the positive class, for each class, or averaged over those that occur."""
     counts = Counts.of(matrix)
+    occurs = occurring(matrix) if occurs is None else occurs
     if average == "micro":
         # A class that never occurs would add true negatives just by being listed.
-        occurs = counts.tp + counts.fn + counts.fp > 0
         return formula(Counts(*((count * occurs).sum(axis=-1) for count in counts)), *args)
     values = formula(counts, *args)
     if average == "macro":
-        return average_classes(values, counts.tp + counts.fn + counts.fp > 0)
+        return average_classes(values, occurs)
     if average == "weighted":
         return average_classes(values, counts.tp + counts.fn)
     return values[..., 1] if average == "binary" else values
@@ -97,4 +106,4 @@ def mcc(matrix: Array) -> Array:
     true_spread = ((tp + fn) * (tn + fp)).sum(axis=-1)
     predicted_spread = ((tp + fp) * (tn + fn)).sum(axis=-1)
     covariance = (tp * tn - fp * fn).sum(axis=-1)
-    return jnp.clip(covariance / jnp.sqrt(true_spread) / jnp.sqrt(predicted_spread), -1, 1)
+    return jnp.clip(ratio(covariance, root(true_spread) * root(predicted_spread)), -1, 1)

@@ -192,6 +192,17 @@ def class_indices(arrays: list[Any], weights: Weights, classes: Any) -> tuple[li
     return [index for index, _ in found], valid
 
 
+def has_class_axis(y: Any, name: str, values: Any) -> bool:
+    """Whether values have a column for each class (..., n, k), to judge by shapes alone."""
+    by_class = values.ndim > y.ndim >= 1 and values.shape[-2] == y.shape[-1]
+    if by_class and values.shape[-1] == y.shape[-1]:
+        raise ValueError(
+            f"{name} of shape {values.shape} could hold a column for each class, or a "
+            "batch: pass classes for the first, or give y a leading axis for the second"
+        )
+    return by_class
+
+
 def check_class_scores(
     y: ArrayLike, name: str, scores: Any, sample_weight: ArrayLike, classes: ArrayLike
 ) -> tuple[Any, Weights]:

@@ -56,18 +56,54 @@ def _keys(score: Any) -> Any:
     return magnitude
 
 
-def _ends_tie(ordered: Any) -> Any:
+def find_ties(ordered: Any) -> Any:
+    """Whether each of sorted values (..., n) is the last of its tie."""
     last = np.ones((*ordered.shape[:-1], 1), bool)
     return namespace(ordered).concatenate([ordered[..., :-1] != ordered[..., 1:], last], axis=-1)
 
 
-def _order_keys(keys: Any) -> Order:
-    if namespace(keys) is jnp:
-        rows = lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1)
-        keys, rows = lax.sort((keys, rows), num_keys=1)
-        return Order(rows, _ends_tie(keys))
+def _sort_with_payload(keys: Array, rows: Array) -> tuple[Array, ...]:
+    return tuple(lax.sort((keys, rows), num_keys=1))
+
+
+@jax.jit
+def _sort_as_int64(words: Array) -> Array:
+    return lax.bitcast_convert_type(lax.sort(lax.bitcast_convert_type(words, np.int64)), np.int32)
+
+
+def _sort_packed(keys: Array, rows: Array) -> tuple[Array, ...]:
+    """XLA's CPU backend sorts one 64-bit integer four times faster than two of 32 bits."""
+    words = jnp.stack([rows, keys], axis=-1)
+    # The call keeps its types only while no transformation traces it again. Integers are never
+    # differentiated, and `_sort_keys` takes vmap's axis itself.
+    with jax.enable_x64(True):
+        words = _sort_as_int64(words)
+    return words[..., 1], words[..., 0]
+
+
+@jax.custom_batching.custom_vmap
+def _sort_keys(keys: Array) -> tuple[Array, ...]:
+    """Keys in order, and the row of each."""
+    rows = lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1)
     if keys.dtype != np.int32:
-        return Order(np.argsort(keys).astype(np.int32), _ends_tie(np.sort(keys)))
+        return _sort_with_payload(keys, rows)
+    return lax.platform_dependent(keys, rows, cpu=_sort_packed, default=_sort_with_payload)
+
+
+@_sort_keys.def_vmap
+def _sort_keys_rule(size: int, batched: list[bool], keys: Array) -> tuple[Any, tuple[bool, ...]]:
+    return _sort_keys(keys), (batched[0], batched[0])
+
+
+@jax.jit
+def _order_on_device(score: Array) -> Order:
+    keys, rows = _sort_keys(_keys(lax.stop_gradient(score)))
+    return Order(rows, find_ties(keys))
+
+
+def _order_keys(keys: np.ndarray) -> Order:
+    if keys.dtype != np.int32:
+        return Order(np.argsort(keys).astype(np.int32), find_ties(np.sort(keys)))
     # Sorting each key with its row in one integer is three times faster than argsort.
     packed = keys.astype(np.int64)
     packed <<= 32
@@ -75,13 +111,15 @@ def _order_keys(keys: Any) -> Order:
     packed.sort()
     rows = packed.astype(np.int32)
     packed >>= 32
-    return Order(rows, _ends_tie(packed))
+    return Order(rows, find_ties(packed))
 
 
 def order_by(score: Any) -> Order:
     """The order of scores along their last axis."""
-    host_floats = namespace(score) is np and score.dtype.kind == "f"
-    as_floats = host_floats and (score.dtype.itemsize == 8 or score.size <= FEW_SCORES)
+    if namespace(score) is jnp:
+        return _order_on_device(score)
+    score = np.asarray(score)
+    as_floats = score.dtype.kind == "f" and (score.dtype.itemsize == 8 or score.size <= FEW_SCORES)
     return _order_keys(-score if as_floats else _keys(score))
 
 
@@ -100,7 +138,7 @@ def _pack_labels(positive: Any, score: Any) -> tuple[Any, Any]:
 def _unpack_labels(packed: Any) -> tuple[Any, Any]:
     positive = (packed.astype(np.int8) & 1).astype(bool)
     packed >>= 1
-    return positive, _ends_tie(packed)
+    return positive, find_ties(packed)
 
 
 def _gather_labels(positive: Any, score: Any) -> tuple[Any, Any]:

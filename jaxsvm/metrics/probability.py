@@ -14,6 +14,7 @@ from jaxsvm.metrics.inputs import (
     check_class_scores,
     check_labels,
     check_shapes,
+    has_class_axis,
     positive_masks,
 )
 from jaxsvm.metrics.sums import mean
@@ -31,13 +32,7 @@ def _check(
 ) -> tuple[Any, Any, Weights, bool]:
     """Returns the truth as a mask or as class indices, and whether each class has a column."""
     y, probability = as_labels("y", y), as_numbers("probability", probability)
-    by_class = probability.ndim > y.ndim >= 1 and probability.shape[-2] == y.shape[-1]
-    if by_class and classes is None and probability.shape[-1] == y.shape[-1]:
-        raise ValueError(
-            f"probability of shape {probability.shape} could hold a column for each class, or a "
-            "batch: pass classes for the first, or give y a leading axis for the second"
-        )
-    by_class |= classes is not None
+    by_class = classes is not None or has_class_axis(y, "probability", probability)
     if by_class:
         truth, weights = check_class_scores(y, "probability", probability, sample_weight, classes)
         total = probability @ np.ones(probability.shape[-1], float_dtype(probability))

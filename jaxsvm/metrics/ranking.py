@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.arrays import ArrayLike, namespace, row_sum
-from jaxsvm.checks import as_numbers, blank_unless, check_fraction, choose
+from jaxsvm.checks import Validity, as_numbers, blank_unless, check_fraction, choose
 from jaxsvm.metrics.counts import average_classes
 from jaxsvm.metrics.inputs import check_class_scores, check_not_nan
 from jaxsvm.metrics.sums import divide, mean
@@ -45,14 +45,19 @@ def _pr_auc(ranked: Ranked) -> Array:
     return pr_area(Sweep.of(ranked))
 
 
+def standardized(area: Array, max_fpr: Array) -> Array:
+    """A partial ROC area on the scale where chance is 0.5 and a perfect ranking 1."""
+    chance = max_fpr**2 / 2
+    return (1 + (area - chance) / (max_fpr - chance)) / 2
+
+
 def _partial_auc(ranked: Ranked, max_fpr: Array, standardize: Array) -> Array:
     tpr, fpr = Sweep.of(ranked).rates()
     width = fpr - _previous(fpr)
     kept = jnp.minimum(fpr, max_fpr) - jnp.minimum(_previous(fpr), max_fpr)
     rise = (tpr - _previous(tpr)) * kept / jnp.where(width == 0, 1, width)
     area = row_sum(kept * (_previous(tpr) + rise / 2))
-    chance = max_fpr**2 / 2
-    return jnp.where(standardize, (1 + (area - chance) / (max_fpr - chance)) / 2, area)
+    return jnp.where(standardize, standardized(area, max_fpr), area)
 
 
 def _area(
@@ -119,6 +124,22 @@ def one_vs_rest_auc(
     `average` is "macro", "weighted" by each class's weight, "micro" to pool every row and class,
     or None for each class. Classes that have no weight in y are left out of an average.
     """
+
+    def area(positive: Any, score: Any, weight: Any, valid: Validity) -> Array:
+        return summarise(_roc_auc, rank(positive, score, weight), valid)
+
+    return against_the_rest(area, y, scores, sample_weight, average, classes)
+
+
+def against_the_rest(
+    area: Callable[[Any, Any, Any, Validity], Array],
+    y: ArrayLike,
+    scores: ArrayLike,
+    sample_weight: ArrayLike,
+    average: str | None,
+    classes: ArrayLike,
+) -> Array:
+    """Average a two-class `area(positive, score, weight, valid)` over many classes."""
     choose("average", average, ("macro", "weighted", "micro", None))
     scores = as_numbers("scores", scores)
     index, weights = check_class_scores(y, "scores", scores, sample_weight, classes)
@@ -134,10 +155,9 @@ def one_vs_rest_auc(
             shape = (*values.shape[:-2], count, values.shape[-1])
             return namespace(values).broadcast_to(values, shape).reshape(*shape[:-2], -1)
 
-        pooled = rank(pool(positive), pool(by_class), None if weight is None else pool(weight))
-        return summarise(_roc_auc, pooled, valid)
+        return area(pool(positive), pool(by_class), None if weight is None else pool(weight), valid)
 
-    areas = summarise(_roc_auc, rank(positive, by_class, weight), valid)
+    areas = area(positive, by_class, weight, valid)
     if average is None:
         return areas
     support = mean(jnp.asarray(positive, areas.dtype), weight)

@@ -29,7 +29,7 @@ from jaxsvm.metrics.moments import (
     residual,
 )
 from jaxsvm.metrics.ordering import Order, order_by, tie_ends, tie_starts
-from jaxsvm.metrics.sums import mean, to_unit_scale
+from jaxsvm.metrics.sums import mean, root, to_unit_scale
 
 # Values or squares outside this range are rescaled, before float32 can lose them.
 SAFE_SIZES = 1e-20, 1e20
@@ -43,7 +43,9 @@ def _present(values: Array, weight: Array | None) -> Array:
 
 @jax.jit
 def _mae(error: Array, weight: Array | None) -> Array:
-    return mean(jnp.abs(error), weight)
+    # Not `abs`, whose slope JAX takes to be 1 at a perfect fit.
+    error = _present(error, weight)
+    return mean(error * jnp.sign(error), weight)
 
 
 @jax.jit
@@ -59,9 +61,7 @@ def _is_safe(square: Array) -> Array:
 def _rmse(error: Array, weight: Array | None, careful: bool) -> tuple[Array, Array]:
     scaled, unit = to_unit_scale(_present(error, weight)) if careful else (error, 1)
     square = _mse(scaled, weight)
-    # The root's slope is infinite at a perfect fit, where the gradient should be zero.
-    root = jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
-    return root * unit, _is_safe(square)
+    return root(square) * unit, _is_safe(square)
 
 
 def _quickly(summary: Callable[..., tuple[Array, Array]], *arrays: Any) -> Array:
@@ -182,6 +182,11 @@ def _pearson(
     return jnp.clip(correlation, -1, 1), a.safe & b.safe
 
 
+def correlate(a: Array, b: Array, weight: Array | None) -> Array:
+    """Pearson's correlation of checked arrays."""
+    return _pearson(a, b, weight, careful=True)[0]
+
+
 def pearson(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The linear correlation. It is NaN if either side is constant."""
     y, predicted, weights = check_values(y, predicted, sample_weight)
@@ -191,7 +196,7 @@ def pearson(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None)
     return blank_unless(weights.valid, result)
 
 
-def _mid_ranks(order: Order, weight: Array | None) -> Array:
+def mid_ranks(order: Order, weight: Array | None) -> Array:
     """Twice each row's mid-rank, up to a shift. A weight repeats its row."""
     start, end = tie_starts(order.ends_tie), tie_ends(order.ends_tie)
     if weight is None:
@@ -204,7 +209,7 @@ def _mid_ranks(order: Order, weight: Array | None) -> Array:
 
 @jax.jit
 def _spearman(y: Order, predicted: Order, weight: Array | None) -> Array:
-    a, b = (map_leading(lambda v: _mid_ranks(*v), (order, weight)) for order in (y, predicted))
+    a, b = (map_leading(lambda v: mid_ranks(*v), (order, weight)) for order in (y, predicted))
     return _pearson(a, b, weight, careful=weight is not None)[0]
 
 

@@ -1,9 +1,12 @@
 """Sums over rows that stay accurate in float32, however many rows there are."""
 
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import row_sum
+from jaxsvm.arrays import prefix_sum, row_sum
 
 # Up to this many bins, one masked sum for each beats a scatter.
 FEW_BINS = 4
@@ -29,6 +32,27 @@ def divide(values: Array, total: Array | int) -> Array:
     """
     values = values.astype(jnp.result_type(values, 1.0))
     return values / jnp.where(jnp.isnan(values), values, jnp.asarray(total, values.dtype))
+
+
+@jax.custom_jvp
+def ratio(part: Array, whole: Array) -> Array:
+    """part / whole, with no slope where that is undefined, so that a NaN left out stays out."""
+    return part / whole
+
+
+@ratio.defjvp
+def _ratio_slope(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    (part, whole), (part_change, whole_change) = primals, tangents
+    # Never the square of `whole`, which may underflow.
+    inverse = jnp.where(whole == 0, 0, 1 / jnp.where(whole == 0, 1, whole))
+    return ratio(part, whole), (part_change - part * inverse * whole_change) * inverse
+
+
+def root(square: Array) -> Array:
+    """The square root, with a slope of zero at zero in place of an infinite one."""
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
 def mean(values: Array, weight: Array | None) -> Array:
@@ -62,3 +86,25 @@ def bin_sums(index: Array, weight: Array | None, bins: int) -> Array:
     # Without the barrier, XLA scatters the remainders straight onto the large totals.
     left = lax.optimization_barrier(jnp.zeros(bins, rest.dtype).at[index].add(rest))
     return (left + parts[1] + parts[0]) * unit
+
+
+class RunningTotal(NamedTuple):
+    """The total of a vector before each of its n + 1 positions, with its rounding error."""
+
+    rounded: Array
+    error: Array
+
+    @classmethod
+    def of(cls, values: Array) -> "RunningTotal":
+        """Sum twice: the values, and what each step of the first sum missed of them."""
+        rounded = jnp.pad(prefix_sum(values), (1, 0))
+        return cls(rounded, jnp.pad(prefix_sum(values - jnp.diff(rounded)), (1, 0)))
+
+    def between(self, start: Array | int, stop: Array | int) -> Array:
+        """The sum of each range [start, stop), however small beside what came before it."""
+        rounded, error = (
+            part.at[stop].get(mode="promise_in_bounds")
+            - part.at[start].get(mode="promise_in_bounds")
+            for part in self
+        )
+        return rounded + error
