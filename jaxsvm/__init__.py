@@ -1,6 +1,6 @@
 """Support vector machines and model evaluation in JAX, with a proof of optimality for each fit."""
 
-from jaxsvm import kernels, metrics
+from jaxsvm import kernels, metrics, soft
 from jaxsvm.feature_maps import FeatureMap, fourier_features, nystroem
 from jaxsvm.fitting import fit
 from jaxsvm.margins import (
@@ -60,5 +60,6 @@ __all__ = [
     "nystroem",
     "save",
     "slacks",
+    "soft",
     "support_vectors",
 ]

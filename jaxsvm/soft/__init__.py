@@ -1,0 +1,46 @@
+"""Smooth counterparts of the exact metrics, and ranking losses, for training by gradient.
+
+Each metric has the exact one's name and arguments, takes scores where that takes labels, and
+tends to it as `temperature` falls. With `straight_through=True` it gives the exact value and the
+smooth gradient.
+"""
+
+from jaxsvm.soft.classification import (
+    accuracy,
+    balanced_accuracy,
+    confusion_matrix,
+    f_score,
+    false_positive_rate,
+    mcc,
+    precision,
+    recall,
+    sensitivity,
+    specificity,
+    true_positive_rate,
+)
+from jaxsvm.soft.losses import area_under_min, pairwise_hinge, pairwise_squared_hinge
+from jaxsvm.soft.ranking import one_vs_rest_auc, partial_auc, pr_auc, roc_auc, spearman
+from jaxsvm.soft.registry import counterpart
+
+__all__ = [
+    "accuracy",
+    "area_under_min",
+    "balanced_accuracy",
+    "confusion_matrix",
+    "counterpart",
+    "f_score",
+    "false_positive_rate",
+    "mcc",
+    "one_vs_rest_auc",
+    "pairwise_hinge",
+    "pairwise_squared_hinge",
+    "partial_auc",
+    "pr_auc",
+    "precision",
+    "recall",
+    "roc_auc",
+    "sensitivity",
+    "spearman",
+    "specificity",
+    "true_positive_rate",
+]

@@ -1,0 +1,70 @@
+"""One vector of labelled scores in descending order, and how to map a summary over many."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm.arrays import map_leading, prefix_sum, row_sum
+from jaxsvm.metrics.ordering import order_by
+from jaxsvm.metrics.sums import to_unit_scale
+from jaxsvm.soft.derivatives import in_both_modes
+from jaxsvm.soft.inputs import make_finite
+
+
+class Rows(NamedTuple):
+    """Rows (n,) from the highest score down.
+
+    Attributes:
+        score: Finite scores.
+        positives: The weight of each positive row, and zero on the others.
+        negatives: The same for the negative rows.
+    """
+
+    score: Array
+    positives: Array
+    negatives: Array
+
+    @classmethod
+    def of(cls, positive: Array, score: Array, weight: Array) -> "Rows":
+        """Sort vectors."""
+        score = make_finite(score)
+        rows = order_by(score).rows
+        positive, score, weight = (permute(values, rows) for values in (positive, score, weight))
+        return cls(score, jnp.where(positive, weight, 0), jnp.where(positive, 0, weight))
+
+
+def permute(values: Array, rows: Array) -> Array:
+    """values[rows], for a permutation."""
+    return values.at[rows].get(mode="promise_in_bounds", unique_indices=True)
+
+
+def shares(weight: Array) -> Array:
+    """Weights that sum to 1, or NaN if there are none."""
+    weight, _ = to_unit_scale(weight)
+    return weight / row_sum(weight)
+
+
+def score_at_weight(score: Array, weight: Array, level: Array) -> Array:
+    """The score, from the highest down, at which the running weight reaches a level."""
+    running = jnp.where(weight > 0, prefix_sum(weight), 0)
+    return lax.stop_gradient(score[jnp.argmax(running >= jnp.minimum(level, running.max()))])
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def over_vectors(
+    summary: Callable[..., Array],
+    options: tuple[Any, ...],
+    truth: tuple[Any, ...],
+    score: Array,
+    weight: Array | None,
+    *settings: Array,
+) -> Array:
+    """Map `summary(*options, *truth, score, weight, *settings)` over the leading axes."""
+    weight = jnp.ones(score.shape[-1], score.dtype) if weight is None else weight
+    function = in_both_modes(partial(summary, *options))
+    vectors = *truth, score, weight.astype(score.dtype)
+    return map_leading(lambda vectors: function(*vectors, *settings), vectors)
