@@ -7,7 +7,7 @@ import os
 import platform
 from pathlib import Path
 
-SUITES = ("linear", "kernels", "scale", "metrics")
+SUITES = ("linear", "kernels", "scale", "metrics", "soft")
 
 
 def main() -> None:

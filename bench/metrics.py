@@ -28,7 +28,8 @@ AGREEMENT = 1e-5
 CLASSES = 5
 
 
-def _scored(*shape: int, dtype: type = np.float32) -> tuple[np.ndarray, np.ndarray]:
+def scored(*shape: int, dtype: type = np.float32) -> tuple[np.ndarray, np.ndarray]:
+    """Labels of which 30% are positive, and scores that overlap."""
     random = np.random.default_rng(0)
     y = random.random(shape) < 0.3
     return y, (random.normal(size=shape) + y).astype(dtype)
@@ -61,7 +62,7 @@ def _areas() -> Iterator[Row]:
         (metrics.pr_auc, scors.average_precision, sklearn.average_precision_score),
     ]
     for rows, dtype in ((10**6, np.float32), (10**6, np.float64), (10**7, np.float32)):
-        arrays = _scored(rows, dtype=dtype)
+        arrays = scored(rows, dtype=dtype)
         for own, fastest, usual in areas:
             data = f"{own.__name__}, {rows:,} {dtype.__name__}"
             yield _compare(PLAIN, data, partial(own, *arrays), "scors", partial(fastest, *arrays))
@@ -74,7 +75,7 @@ def _areas() -> Iterator[Row]:
                     partial(usual, *arrays),
                 )
 
-    y, score = _scored(1000, 1000)
+    y, score = scored(1000, 1000)
     yield _compare(
         BATCH,
         "1,000 scores each",
@@ -83,7 +84,7 @@ def _areas() -> Iterator[Row]:
         lambda: list(map(scors.roc_auc, y, score)),
     )
 
-    y, score = _scored(25_000)
+    y, score = scored(25_000)
     theirs = rapidstats.Bootstrap(iterations=1000, method="percentile", seed=0)
     yield _compare(
         BOOTSTRAP,
@@ -102,7 +103,7 @@ def _relative_absolute_error(y: np.ndarray, predicted: np.ndarray) -> float:
 
 def _other_metrics(rows: int) -> Iterator[Row]:
     random = np.random.default_rng(1)
-    y, score = _scored(rows)
+    y, score = scored(rows)
     y = y.astype(int)
     many = random.integers(0, CLASSES, rows)
     table = scipy.special.softmax(

@@ -1,12 +1,10 @@
 """Sums over rows that stay accurate in float32, however many rows there are."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import prefix_sum, row_sum
+from jaxsvm.arrays import row_sum
 
 # Up to this many bins, one masked sum for each beats a scatter.
 FEW_BINS = 4
@@ -86,25 +84,3 @@ def bin_sums(index: Array, weight: Array | None, bins: int) -> Array:
     # Without the barrier, XLA scatters the remainders straight onto the large totals.
     left = lax.optimization_barrier(jnp.zeros(bins, rest.dtype).at[index].add(rest))
     return (left + parts[1] + parts[0]) * unit
-
-
-class RunningTotal(NamedTuple):
-    """The total of a vector before each of its n + 1 positions, with its rounding error."""
-
-    rounded: Array
-    error: Array
-
-    @classmethod
-    def of(cls, values: Array) -> "RunningTotal":
-        """Sum twice: the values, and what each step of the first sum missed of them."""
-        rounded = jnp.pad(prefix_sum(values), (1, 0))
-        return cls(rounded, jnp.pad(prefix_sum(values - jnp.diff(rounded)), (1, 0)))
-
-    def between(self, start: Array | int, stop: Array | int) -> Array:
-        """The sum of each range [start, stop), however small beside what came before it."""
-        rounded, error = (
-            part.at[stop].get(mode="promise_in_bounds")
-            - part.at[start].get(mode="promise_in_bounds")
-            for part in self
-        )
-        return rounded + error

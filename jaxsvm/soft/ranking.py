@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import ArrayLike, invert, row_sum
+from jaxsvm.arrays import ArrayLike, invert, map_leading, row_sum
 from jaxsvm.checks import Validity, blank_unless, check_fraction, choose
 from jaxsvm.metrics import ranking, regression
 from jaxsvm.metrics.inputs import check_not_nan
 from jaxsvm.metrics.moments import check_values
 from jaxsvm.metrics.ordering import Order, find_ties, order_by, tie_ends, tie_starts
-from jaxsvm.metrics.sums import RunningTotal, ratio, to_unit_scale
+from jaxsvm.metrics.sums import ratio, to_unit_scale
 from jaxsvm.metrics.sweep import check_scores
 from jaxsvm.soft.derivatives import with_slope_of
 from jaxsvm.soft.inputs import (
@@ -31,22 +31,28 @@ from jaxsvm.soft.inputs import (
 )
 from jaxsvm.soft.rows import Rows, over_vectors, permute, score_at_weight, shares
 from jaxsvm.soft.steps import STEPS, weight_above
+from jaxsvm.soft.totals import RunningTotal
 
 # The smooth cut of a partial AUC is sought within this many temperatures of the exact one. Further
 # out, the logistic function is within 1e-17 of 0 or 1.
 CUT_RANGE = 40.0
 
 
-def _weights_above(step: str, score: Array, temperature: Array, *weights: Array) -> list[Array]:
+def _weight_above(step: str, score: Array, weight: Array, temperature: Array) -> Array:
+    """For one weighting (n,) of sorted scores, or several (k, n)."""
     prepared = STEPS[step].of(score, temperature)
-    return [weight_above(prepared, score, weight, temperature) for weight in weights]
+    return map_leading(lambda vector: weight_above(prepared, score, vector, temperature), weight)
+
+
+def _as_fraction(value: Array) -> Array:
+    """Undo any rounding past 0 or 1."""
+    return with_slope_of(value, jnp.clip(value, 0, 1))
 
 
 def _ordered_pairs(step: str, rows: Rows, temperature: Array) -> Array:
     """The weight of the pairs whose positive row outscores the negative."""
-    return row_sum(
-        rows.negatives * _weights_above(step, rows.score, temperature, rows.positives)[0]
-    )
+    above = _weight_above(step, rows.score, rows.positives, temperature)
+    return _as_fraction(row_sum(rows.negatives * above))
 
 
 def _roc_auc(step: str, positive: Array, score: Array, weight: Array, temperature: Array) -> Array:
@@ -55,18 +61,14 @@ def _roc_auc(step: str, positive: Array, score: Array, weight: Array, temperatur
 
 
 def _pr_auc(step: str, positive: Array, score: Array, weight: Array, temperature: Array) -> Array:
-    score, *by_class = Rows.of(positive, score, to_unit_scale(weight)[0])
-    ties = find_ties(score)
-    start, stop = tie_starts(ties), tie_ends(ties) + 1
+    score, positives, negatives = Rows.of(positive, score, to_unit_scale(weight)[0])
+    by_class, ties = jnp.stack([positives, negatives]), find_ties(score)
     # A threshold takes in all of the rows at it, of which a step counts only half.
-    hits, alarms = (
-        above + RunningTotal.of(weights).between(start, stop) / 2
-        for weights, above in zip(
-            by_class, _weights_above(step, score, temperature, *by_class), strict=True
-        )
-    )
+    tied = RunningTotal.of(by_class).between(tie_starts(ties), tie_ends(ties) + 1)
+    counted = _weight_above(step, score, by_class, temperature) + tied / 2
+    hits, alarms = jnp.where(counted < 0, 0, counted)
     precision = jnp.where(hits > 0, ratio(hits, hits + alarms), 0)
-    return row_sum(shares(by_class[0]) * precision)
+    return _as_fraction(row_sum(shares(positives) * precision))
 
 
 def _smooth_cut(z: Array, weight: Array, level: Array) -> Array:
@@ -118,9 +120,7 @@ def _spearman(
     true_ranks = regression.mid_ranks(Order(rows, ends_tie), weight)
     score = make_finite(score)
     rows = order_by(score).rows
-    (above,) = _weights_above(
-        step, permute(score, rows), temperature, permute(shares(weight), rows)
-    )
+    above = _weight_above(step, permute(score, rows), permute(shares(weight), rows), temperature)
     return regression.correlate(true_ranks, permute(above, invert(rows)), weight)
 
 

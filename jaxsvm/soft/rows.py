@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import map_leading, prefix_sum, row_sum
+from jaxsvm.arrays import even_groups, map_leading, prefix_sum, row_sum
 from jaxsvm.metrics.ordering import order_by
 from jaxsvm.metrics.sums import to_unit_scale
 from jaxsvm.soft.derivatives import in_both_modes
 from jaxsvm.soft.inputs import make_finite
+
+T = TypeVar("T")
 
 
 class Rows(NamedTuple):
@@ -52,6 +54,18 @@ def score_at_weight(score: Array, weight: Array, level: Array) -> Array:
     """The score, from the highest down, at which the running weight reaches a level."""
     running = jnp.where(weight > 0, prefix_sum(weight), 0)
     return lax.stop_gradient(score[jnp.argmax(running >= jnp.minimum(level, running.max()))])
+
+
+def map_rows(function: Callable[..., T], most: int, *vectors: Array) -> T:
+    """Apply a function to each row of vectors, with at most so many rows in memory at once."""
+    size = vectors[0].size
+    blocks, rows = even_groups(size, most)
+    if blocks == 1:
+        return jax.vmap(function)(*vectors)
+    # Padding, where `lax.map` would compile the function again for a last short block.
+    padded = [jnp.pad(v, (0, blocks * rows - size), "edge").reshape(blocks, rows) for v in vectors]
+    results = lax.map(lambda block: jax.vmap(function)(*block), padded)
+    return jax.tree.map(lambda result: result.ravel()[:size], results)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -7,12 +7,12 @@ backward pass costs what the forward one does, and keeps nothing but vectors.
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm.arrays import even_groups, row_sum
+from jaxsvm.arrays import row_sum
 from jaxsvm.soft.inputs import in_temperatures
-from jaxsvm.soft.windows import Term, Windows
+from jaxsvm.soft.rows import map_rows
+from jaxsvm.soft.windows import Sums, Windows
 
 # Pairs held at once: 1 MB of float32, which stays in a core's cache.
 PAIRS_PER_BLOCK = 2**18
@@ -26,52 +26,44 @@ class AllPairs(NamedTuple):
         """There is nothing to prepare."""
         return cls()
 
-    def sums(self, term: Term, score: Array, weight: Array, temperature: Array) -> Array:
-        """Σ_j weight_j · term((s_j - s_i) / temperature) for each i."""
+    def sums(self, score: Array, weight: Array, temperature: Array) -> Sums:
+        """Sum over a block of rows at a time."""
 
         @jax.checkpoint
-        def for_row(own: Array) -> Array:
+        def for_row(own: Array) -> Sums:
             z = in_temperatures(score - own, temperature)
-            if term in ("above", "below"):
-                return row_sum(weight * jax.nn.sigmoid(z if term == "above" else -z))
-            tail = jax.nn.sigmoid(-jnp.abs(z))
-            return row_sum(weight * tail * (1 - tail) * (z if term == "stretch" else 1))
+            above = jax.nn.sigmoid(z)
+            slope = above * (1 - above)
+            return Sums(*(row_sum(weight * term) for term in (above, 1 - above, slope, z * slope)))
 
-        blocks, rows = even_groups(score.size, PAIRS_PER_BLOCK // score.size)
-        padded = jnp.pad(score, (0, blocks * rows - score.size)).reshape(blocks, rows)
-        return lax.map(jax.vmap(for_row), padded).ravel()[: score.size]
+        return map_rows(for_row, PAIRS_PER_BLOCK // score.size, score)
 
 
 Step = AllPairs | Windows
 STEPS: dict[str, type[Step]] = {"polynomial": Windows, "logistic": AllPairs}
+_Saved = tuple[Step, Array, Array, Array, Sums]
 
 
 @jax.custom_vjp
 def weight_above(step: Step, score: Array, weight: Array, temperature: Array) -> Array:
     """Σ_j weight_j · H((s_j - s_i) / temperature), for finite scores (n,) from the highest down."""
-    return step.sums("above", score, weight, temperature)
+    return step.sums(score, weight, temperature).above
 
 
-def _forward(
-    step: Step, score: Array, weight: Array, temperature: Array
-) -> tuple[Array, tuple[Step, Array, Array, Array]]:
-    return step.sums("above", score, weight, temperature), (step, score, weight, temperature)
+def _forward(step: Step, score: Array, weight: Array, temperature: Array) -> tuple[Array, _Saved]:
+    # The compiler drops whichever sums the derivatives that are asked for do not need.
+    sums = step.sums(score, weight, temperature)
+    return sums.above, (step, score, weight, temperature, sums)
 
 
-def _backward(
-    saved: tuple[Step, Array, Array, Array], pull: Array
-) -> tuple[None, Array, Array, Array]:
-    step, score, weight, temperature = saved
-
-    def sums(term: Term, values: Array) -> Array:
-        return step.sums(term, score, values, temperature)
-
-    # The compiler drops whichever of the three is not asked for.
+def _backward(saved: _Saved, pull: Array) -> tuple[None, Array, Array, Array]:
+    step, score, weight, temperature, of_weight = saved
+    of_pull = step.sums(score, pull, temperature)
     return (
         None,
-        (weight * sums("slope", pull) - pull * sums("slope", weight)) / temperature,
-        sums("below", pull),
-        -row_sum(pull * sums("stretch", weight)) / temperature,
+        (weight * of_pull.slope - pull * of_weight.slope) / temperature,
+        of_pull.below,
+        -row_sum(pull * of_weight.stretch) / temperature,
     )
 
 

@@ -7,34 +7,39 @@ therefore follows from running totals of the scores' powers. Two things keep tha
 - Running totals carry their rounding errors, so that a window's share survives a subtraction.
 """
 
-import math
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from numpy.polynomial import Polynomial
 
 from jaxsvm.arrays import prefix_sum
 from jaxsvm.metrics.ordering import find_ties, tie_ends
-from jaxsvm.metrics.sums import RunningTotal, power_of_two_below
-
-# At z = (s_j - s_i) / temperature: H(z), H(-z), H'(z) and z H'(z).
-Term = Literal["above", "below", "slope", "stretch"]
+from jaxsvm.metrics.sums import power_of_two_below
+from jaxsvm.soft.rows import map_rows
+from jaxsvm.soft.totals import RunningTotal
 
 # The step rises over this many temperatures each way, which gives it the logistic's slope at 0.
 REACH = 3
 # Cells are the largest power of two within this many reaches: over two, so wider than a window.
 CELL_REACHES = 4.01
+# Rows whose sums are looked up at once. Staying in the cache halves the time of a million.
+ROWS_PER_BLOCK = 2**15
 
-_STEP, _X = Polynomial([0.5, 0.75, 0, -0.25]), Polynomial([0, 1])
-# Each term inside the window, as a polynomial in x = z / REACH.
-POLYNOMIALS: dict[Term, Polynomial] = {
-    "above": _STEP,
-    "below": 1 - _STEP,
-    "slope": _STEP.deriv() / REACH,
-    "stretch": _X * _STEP.deriv(),
-}
+
+class Sums(NamedTuple):
+    """For each row i, sums over j of weight_j times a function of z = (s_j - s_i) / temperature.
+
+    Attributes:
+        above: Of the step H(z).
+        below: Of H(-z).
+        slope: Of H'(z).
+        stretch: Of z H'(z), which gives the derivative in the temperature.
+    """
+
+    above: Array
+    below: Array
+    slope: Array
+    stretch: Array
 
 
 def _first_within(score: Array, reach: Array) -> Array:
@@ -50,13 +55,6 @@ def _first_within(score: Array, reach: Array) -> Array:
     levels = jnp.arange(score.size.bit_length(), dtype=jnp.int32)[::-1]
     ranks = jnp.zeros_like(score, jnp.int32) + jnp.arange(score.size, dtype=jnp.int32)
     return lax.scan(lambda rank, level: (halve(level, rank), None), ranks, levels)[0]
-
-
-def _evaluate(polynomial: Polynomial, x: Array) -> Array:
-    value = jnp.zeros_like(x)
-    for coefficient in np.flip(polynomial.coef).tolist():
-        value = value * x + coefficient
-    return value
 
 
 class Windows(NamedTuple):
@@ -86,24 +84,30 @@ class Windows(NamedTuple):
         centre = jnp.where(jnp.isfinite(centre), centre, score)
         return cls(start, jnp.minimum(tie_ends(find_ties(centre))[start] + 1, stop), stop, centre)
 
-    def sums(self, term: Term, score: Array, weight: Array, temperature: Array) -> Array:
-        """Σ_j weight_j · term((s_j - s_i) / temperature) for each i."""
-        polynomial, reach = POLYNOMIALS[term], REACH * temperature
-        local = (score - self.centre) / reach
-        moments = [RunningTotal.of(weight * local**k) for k in range(polynomial.degree() + 1)]
-        total = jnp.zeros_like(weight)
-        for first, last, member in (
-            (self.start, self.split, self.start),
-            (self.split, self.stop, self.stop - 1),
-        ):
-            # Taylor's formula about the cell's centre, which for a polynomial is exact.
-            offset = (self.centre[member] - score) / reach
-            for k, moment in enumerate(moments):
-                factor = _evaluate(polynomial.deriv(k) / math.factorial(k), offset)
-                total += factor * moment.between(first, last)
-        if term == "above":
-            return total + moments[0].between(0, self.start)
-        if term == "below":
-            return total + moments[0].between(self.stop, score.size)
-        # A lone row's slope against itself cancels, but for rounding over a tiny temperature.
-        return jnp.where(self.stop - self.start > 1, total, 0)
+    def sums(self, score: Array, weight: Array, temperature: Array) -> Sums:
+        """Sum ½ + ¾x - ¼x³ and its kin over each window, at x = (s_j - s_i) / reach."""
+        reach = REACH * temperature
+        u = (score - self.centre) / reach
+        totals = RunningTotal.of(weight * jnp.stack([u**power for power in range(4)]))
+
+        def for_row(own: Array, start: Array, split: Array, stop: Array) -> Sums:
+            def moments(first: Array, last: Array, member: Array) -> tuple[Array, ...]:
+                # Σ weight · x^k from Σ weight · u^k, where x = u + shift within one cell.
+                shift = (self.centre[member] - own) / reach
+                u0, u1, u2, u3 = totals.between(first, last)
+                x1 = u1 + shift * u0
+                return u0, x1, u2 + shift * (u1 + x1), u3 + shift * (3 * u2 + shift * (2 * u1 + x1))
+
+            near, far = moments(start, split, start), moments(split, stop, stop - 1)
+            x0, x1, x2, x3 = (a + b for a, b in zip(near, far, strict=True))
+            rise = 0.75 * x1 - 0.25 * x3
+            # A lone row's slope against itself cancels, but for rounding over a tiny temperature.
+            crowded = stop - start > 1
+            return Sums(
+                above=totals.between(0, start)[0] + x0 / 2 + rise,
+                below=totals.between(stop, score.size)[0] + x0 / 2 - rise,
+                slope=jnp.where(crowded, 0.75 / REACH * (x0 - x2), 0),
+                stretch=jnp.where(crowded, 0.75 * (x1 - x3), 0),
+            )
+
+        return map_rows(for_row, ROWS_PER_BLOCK, score, self.start, self.split, self.stop)
