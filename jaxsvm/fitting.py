@@ -12,6 +12,7 @@ from jaxsvm.lanes.terms import Fits
 from jaxsvm.model import Model
 from jaxsvm.parallel import pick
 from jaxsvm.prediction import Expansion
+from jaxsvm.progress import Progress, tracking
 from jaxsvm.scaling import Scaling
 from jaxsvm.status import warn_unless_converged
 
@@ -72,6 +73,7 @@ def fit(
     max_steps: ArrayLike = None,
     mesh: Any = None,
     shard: str = "lanes",
+    progress: Progress = False,
 ) -> Model:
     """Minimise ½‖w‖² + C Σ weight·slack, where slack = max(0, 1 - y f(x)) and b is free.
 
@@ -103,6 +105,8 @@ def fit(
         max_steps: The most steps for each C. The default depends on the solver.
         mesh: A `jax.sharding.Mesh`, whose devices share the work.
         shard: "lanes" gives each of them some of the fits, and "rows" some rows of a linear X.
+        progress: True for a bar on stderr, or a function of the fits done and their total. Nothing
+            is reported under a transformation.
 
     Returns:
         The model, with its proof in `model.info`.
@@ -117,6 +121,8 @@ def fit(
         >>> round(float(model.coef[0]), 3), round(float(model.intercept), 1)
         (1.0, -101.0)
     """
-    model = fit_job(prepare(**locals()))
+    job = prepare(**{name: value for name, value in locals().items() if name != "progress"})
+    with tracking(progress, job.grid.size * job.machines):
+        model = fit_job(job)
     warn_unless_converged(model.info)
     return model

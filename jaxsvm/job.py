@@ -106,13 +106,15 @@ class Job(NamedTuple):
         in_one_array = self.settings.shards is WHOLE and not is_sparse(self.X)
         return self.multiclass == "one_vs_one" and in_one_array and not is_traced(self.y)
 
+    @property
+    def machines(self) -> int:
+        """The two-sided problems that make up one model."""
+        return len(machine_classes(self.multiclass, self.class_count)[0]) if self.multiclass else 1
+
     def _require_room(self, held_out: Any, keep: tuple[str, ...]) -> None:
-        machines = (
-            len(machine_classes(self.multiclass, self.class_count)[0]) if self.multiclass else 1
-        )
         rows = 2 * self.y.size / self.class_count if self.gathers_pairs else self.y.size
         sizes = {"dual": rows, "coef": self.X.shape[1], "scores": held_out.shape[1]}
-        lanes = self.grid.size * len(held_out) * machines
+        lanes = self.grid.size * len(held_out) * self.machines
         numbers = len(FitInfo._fields) + sum(sizes.get(name, 1) for name in keep)
         # They are held twice while they are put in order.
         needed = 2 * lanes * numbers * self.origin.dtype.itemsize

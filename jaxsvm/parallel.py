@@ -55,12 +55,19 @@ def pick(tree: T, index: Any) -> T:
     return jax.tree.map(lambda leaf: (jnp.asarray(leaf) if is_traced(index) else leaf)[index], tree)
 
 
-def spread(run: Callable[[Any], T], count: int, workers: int, *, traced: bool) -> T:
-    """Stack `run(0)` to `run(count - 1)`."""
+def spread(
+    run: Callable[[Any], T],
+    count: int,
+    workers: int,
+    *,
+    traced: bool,
+    watch: Callable[[T], T] = lambda result: result,
+) -> T:
+    """Stack `run(0)` to `run(count - 1)`. Each result passes through `watch`, in this thread."""
     if traced and count > 1:
         return lax.map(run, jnp.arange(count))
     if count == 1:
-        return jax.tree.map(lambda leaf: as_array(leaf)[None], run(0))
+        return jax.tree.map(lambda leaf: as_array(leaf)[None], watch(run(0)))
     # These settings belong to the calling thread.
     x64, device = jax.enable_x64.value, jax.default_device.value
 
@@ -72,6 +79,7 @@ def spread(run: Callable[[Any], T], count: int, workers: int, *, traced: bool) -
     uneven = workers > 1 and count < 4 * workers and count % workers > 0
     pool = ThreadPoolExecutor(workers + uneven)
     try:
-        return stack_trees(list(pool.map(finish, range(count))))
+        return stack_trees(list(map(watch, pool.map(finish, range(count)))))
     finally:
-        pool.shutdown(cancel_futures=True)
+        # After Ctrl-C the pieces that have started run out unwatched.
+        pool.shutdown(wait=False, cancel_futures=True)

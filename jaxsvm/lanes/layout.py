@@ -26,6 +26,7 @@ from jaxsvm.multiclass import Machines, Scheme
 from jaxsvm.operators.kernel_matrix import is_stored, system_sides
 from jaxsvm.operators.sparse import SparseRows
 from jaxsvm.parallel import count_workers, limit_blas, pick, spread
+from jaxsvm.progress import watch_pieces
 from jaxsvm.scaling import Scaling
 from jaxsvm.shards import WHOLE
 
@@ -126,12 +127,13 @@ def _solve_machines(
     traced, workers = is_traced(inputs, grid, held_out), min(cut.workers, pieces)
     # One linear piece keeps OpenBLAS's threads, which pay on its few large factorisations.
     crowded = not traced and (workers > 1 or grid.kernel is not None)
+    watch = watch_pieces(grid.size * parts * count, 1 if settings.mesh else pieces, traced)
     with limit_blas(workers) if crowded else contextlib.nullcontext():
         if settings.mesh is None:
-            fits, scaling = spread(run, pieces, workers, traced=traced)
+            fits, scaling = spread(run, pieces, workers, traced=traced, watch=watch)
         else:
             stacked = piece_at(np.arange(pieces + -pieces % settings.mesh.size))
-            solved = solve_on_mesh(inputs, stacked, settings, plan)
+            solved = watch(solve_on_mesh(inputs, stacked, settings, plan))
             fits, scaling = jax.tree.map(lambda leaf: as_array(leaf)[:pieces], solved)
 
     def arrange(leaf: Any) -> Any:

@@ -19,6 +19,7 @@ from jaxsvm.labels import to_strata
 from jaxsvm.metrics.registry import Metric, Metrics
 from jaxsvm.parallel import pick, spread
 from jaxsvm.prediction import decide
+from jaxsvm.progress import Progress, tracking
 from jaxsvm.selection.parts import NO_ROW, Parts, make_parts
 from jaxsvm.selection.scoring import warn_if_undefined
 from jaxsvm.selection.svm_metrics import score_decisions, suit_metrics
@@ -152,6 +153,7 @@ def cross_validate(
     key: Key = None,
     metrics: Metrics | None = None,
     fold_count: int | None = None,
+    progress: Progress = False,
     **options: Unpack[FitOptions],
 ) -> CrossValidation:
     """Fit each point of the grid without each fold, and score it there.
@@ -170,10 +172,13 @@ def cross_validate(
             is given the classes as 0, 1, ..., and the scores. The default is accuracy and ROC AUC,
             or R² and RMSE.
         fold_count: The number of folds, needed only when the fold numbers are traced.
+        progress: True for a bar on stderr, or a function of the fits done and their total.
         **options: Any other keyword of `fit`.
     """
     job = prepare(X, y, C, key, **options)
     suited = suit_metrics(job, metrics)
-    result = validate_job(job, split_job(job, folds, fold_count, key), suited)
+    parts = split_job(job, folds, fold_count, key)
+    with tracking(progress, job.grid.size * len(parts.rows) * job.machines):
+        result = validate_job(job, parts, suited)
     warn_about(result)
     return result

@@ -17,6 +17,7 @@ from jaxsvm.job import FitOptions, Job, prepare
 from jaxsvm.keys import Key
 from jaxsvm.metrics.registry import Metric, MetricLike, Metrics, resolve
 from jaxsvm.model import Model
+from jaxsvm.progress import Progress, tracking
 from jaxsvm.selection.cross_validation import (
     CrossValidation,
     split_job,
@@ -106,6 +107,7 @@ def grid_search(
     key: Key = None,
     metrics: Metrics = (),
     fold_count: int | None = None,
+    progress: Progress = False,
     **options: Unpack[FitOptions],
 ) -> Search:
     """Cross-validate a grid, and refit on all rows the point whose mean `metric` is best.
@@ -115,8 +117,10 @@ def grid_search(
     """
     job = prepare(X, y, C, key, **options)
     name, suited = search_metrics(job, metric, metrics)
-    cv, index, best = choose_point(job, split_job(job, folds, fold_count, key), name, suited)
-    model = fit_job(job._replace(grid=best))
+    parts = split_job(job, folds, fold_count, key)
+    with tracking(progress, (job.grid.size * len(parts.rows) + 1) * job.machines):
+        cv, index, best = choose_point(job, parts, name, suited)
+        model = fit_job(job._replace(grid=best))
     warn_about(cv)
     warn_unless_converged(model.info)
     means = as_array(cv.mean(name)).ravel()
