@@ -21,6 +21,7 @@ from jaxsvm.selection.nested import NestedCrossValidation, nested_cross_validate
 from jaxsvm.selection.own_model import cross_validate_model
 from jaxsvm.selection.scoring import UndefinedMetricWarning
 from jaxsvm.selection.search import Search, grid_search
+from jaxsvm.selection.tuning import Tuning, tune
 from jaxsvm.splits import holdout, kfold, leave_one_out
 from jaxsvm.status import ConvergenceWarning, FitInfo, Status
 from jaxsvm.storage import load, save
@@ -38,6 +39,7 @@ __all__ = [
     "Search",
     "Status",
     "SupportVectors",
+    "Tuning",
     "UndefinedMetricWarning",
     "canonical",
     "cross_validate",
@@ -62,4 +64,5 @@ __all__ = [
     "slacks",
     "soft",
     "support_vectors",
+    "tune",
 ]

@@ -43,6 +43,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree_util.tree_leaves(trees))
 
 
+def as_constant(array: Any) -> Any:
+    """An array with no derivative. One on the host stays there."""
+    return lax.stop_gradient(array) if is_traced(array) else array
+
+
 def on_host(*arrays: Any) -> bool:
     """Whether NumPy can read every array without a transfer from an accelerator."""
     for array in arrays:
@@ -192,6 +197,11 @@ def select_lanes(take: Array, chosen: T, other: T) -> T:
         return jnp.where(take.reshape(take.shape + (1,) * (a.ndim - take.ndim)), a, b)
 
     return jax.tree.map(select, chosen, other)
+
+
+def zero_unless(keep: Array, tree: T) -> T:
+    """A pytree with zeros in all but some lanes."""
+    return select_lanes(keep, tree, jax.tree.map(lambda _: 0, tree))
 
 
 def in_blocks(values: Array, size: int) -> Array:

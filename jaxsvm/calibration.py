@@ -51,8 +51,8 @@ def fit_sigmoids(scores: Array, positive: Array, weight: Array) -> Sigmoids:
     doubts = (1 / (rows * total(side) + 2) for side in (positive, ~positive))
     target = jnp.where(positive, 1 - next(doubts), next(doubts))
     mean = total(scores) / total(1.0)
-    deviation = jnp.sqrt(total((scores - mean) ** 2) / total(1.0))
-    deviation = jnp.where(deviation > 0, deviation, 1)
+    variance = total((scores - mean) ** 2) / total(1.0)
+    deviation = jnp.sqrt(jnp.where(variance > 0, variance, 1))
     standard = (scores - mean) / deviation
 
     def step(_: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -63,7 +63,7 @@ def fit_sigmoids(scores: Array, positive: Array, weight: Array) -> Sigmoids:
         # About the curvature's own mean score, the two parameters part.
         pivot = total(curvature * standard) / total(curvature)
         bend = total(curvature * (standard - pivot) ** 2)
-        turn = jnp.where(bend > 0, total(error * (standard - pivot)) / bend, 0)
+        turn = total(error * (standard - pivot)) / jnp.where(bend > 0, bend, jnp.inf)
         turn = jnp.maximum(turn, LEAST_SLOPE - slope)
         return slope + turn, offset + total(error) / total(curvature) - turn * pivot
 

@@ -8,7 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import ArrayLike, aligned_zeros, as_array, is_traced, namespace, on_host
+from jaxsvm.arrays import (
+    ArrayLike,
+    aligned_zeros,
+    as_array,
+    as_constant,
+    is_traced,
+    namespace,
+    on_host,
+)
 from jaxsvm.checks import Validity, as_numbers, is_numeric, require
 from jaxsvm.memory import require_room
 from jaxsvm.pairs import subtract_on_device, to_pair
@@ -110,7 +118,7 @@ def sample_rows(X: Any, weight: Any) -> Any:
     present = weight > 0
     if is_traced(present):
         present = _shared_presence(
-            jax.lax.stop_gradient(jax.tree.leaves(X)[0]) if is_traced(X) else 0, present
+            as_constant(jax.tree.leaves(X)[0]) if is_traced(X) else 0, present
         )
     xp = namespace(present)
     count = xp.cumsum(present)
@@ -125,6 +133,7 @@ def _readable(sample: Any, values: Any) -> Any:
 
 def _find_origin(sample: Any, dtype: np.dtype) -> Any:
     """A value near each column's median, as (2, d): a head, and the tail that `dtype` drops."""
+    sample = as_constant(sample)
     xp = namespace(sample)
     # Medians of three, taken repeatedly, are as robust as is needed, and XLA sorts slowly.
     values = sample[np.arange(MEDIAN_ROWS) * (SAMPLE_ROWS - 1) // (MEDIAN_ROWS - 1)]
@@ -169,16 +178,16 @@ def pad_rows(values: Any, dtype: np.dtype) -> Any:
 
 def centre_targets(y: Any, weight: Any, dtype: np.dtype) -> tuple[Any, Any, Any, Validity]:
     """Targets as (y - origin) / unit, of a size near 1. Also returns the origin and the unit."""
-    y = jax.lax.stop_gradient(y) if is_traced(y) else y
     y = y.astype(np.float64) if on_host(y) else y.astype(dtype)
     largest = float(np.finfo(dtype).max) ** 0.5
     valid = require(abs(y).max() < largest, f"y must be finite, and smaller than {largest:.0e}")
-    sample = y[_readable(sample_rows(y, weight), y)]
+    constant = as_constant(y)
+    sample = constant[_readable(sample_rows(y, weight), y)]
     xp = namespace(y)
     origin = xp.sort(sample)[SAMPLE_ROWS // 2]
     spread = xp.abs(sample - origin).mean()
     # A sample of one value says nothing of the few rows that differ from it.
-    spread = xp.where(spread > 0, spread, xp.abs(y - origin).mean())
+    spread = xp.where(spread > 0, spread, xp.abs(constant - origin).mean())
     unit = xp.ldexp(xp.ones_like(spread), xp.frexp(spread)[1])
     return (y - origin) / unit, origin, unit.astype(dtype), valid
 
@@ -189,7 +198,7 @@ def _centre_shards(X: Array, sample: Array, shards: RowShards, dtype: np.dtype) 
         origin = _find_origin(shards.take(X, sample), dtype)
         return centre(X, origin), origin
 
-    return shards.run(centre_own, jax.lax.stop_gradient(X), sample, by_rows=True)
+    return shards.run(centre_own, X, sample, by_rows=True)
 
 
 def _centre_dense(X: Any, sample: Any, dtype: np.dtype, centred: bool, shards: Whole) -> Any:

@@ -41,7 +41,9 @@ class Grid:
         if kernel is not None and {"C", "epsilon"} & set(kernel.parameters()):
             raise ValueError("A kernel's parameter cannot be named C or epsilon")
         grid = cls(C, kernel, epsilon, dtype)
-        grid = grid._with({name: as_numbers(name, value) for name, value in grid.values.items()})
+        grid = grid.with_values(
+            {name: as_numbers(name, value) for name, value in grid.values.items()}
+        )
         for name, value in grid.values.items():
             if value.size == 0:
                 raise ValueError(f"{name} is empty")
@@ -55,7 +57,8 @@ class Grid:
         values = {"C": self.C} | ({} if self.kernel is None else self.kernel.parameters())
         return values if self.epsilon is None else values | {"epsilon": self.epsilon}
 
-    def _with(self, values: dict[str, Any]) -> "Grid":
+    def with_values(self, values: dict[str, Any]) -> "Grid":
+        """The same kind of grid, with other `values`."""
         rest = {name: value for name, value in values.items() if name not in ("C", "epsilon")}
         kernel = None if self.kernel is None else self.kernel.with_parameters(rest)
         return replace(self, C=values["C"], kernel=kernel, epsilon=values.get("epsilon"))
@@ -99,7 +102,7 @@ class Grid:
                 (1,) * before + axes + (1,) * after + value.shape[len(axes) :]
             )
             before += len(axes)
-        return self._with(values)
+        return self.with_values(values)
 
     def _take(self, values: dict[str, Any], index: Any) -> dict[str, Any]:
         taken, stride = {}, self.size
@@ -111,12 +114,14 @@ class Grid:
 
     def at(self, index: Any) -> "Grid":
         """The combination at a flat index."""
-        return self._with(self._take(self.values, index))
+        return self.with_values(self._take(self.values, index))
 
     def points(self) -> tuple[Kernel | None, Any, Any]:
         """Every combination of the kernel and epsilon, on one axis, and which of them are valid."""
         index = np.arange(self.size // self.C.size)
-        points = self._with(self._take({name: self.narrowed(name) for name in self.values}, index))
+        points = self.with_values(
+            self._take({name: self.narrowed(name) for name in self.values}, index)
+        )
         valid: Any = np.ones(index.size, bool)
         for name, value in points.values.items():
             if name != "C" and is_traced(value):

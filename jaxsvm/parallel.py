@@ -65,7 +65,9 @@ def spread(
 ) -> T:
     """Stack `run(0)` to `run(count - 1)`. Each result passes through `watch`, in this thread."""
     if traced and count > 1:
-        return lax.map(run, jnp.arange(count))
+        # Outside `jit`, as under a plain `grad` or `vmap`, a loop would compile at every call.
+        staged = is_traced(jnp.add(0, 0))
+        return lax.map(run, jnp.arange(count)) if staged else stack_trees([*map(run, range(count))])
     if count == 1:
         return jax.tree.map(lambda leaf: as_array(leaf)[None], watch(run(0)))
     # These settings belong to the calling thread.

@@ -18,7 +18,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm.arrays import inner, row_sum
+from jaxsvm.operators.dense import DenseFeatures
 from jaxsvm.operators.kernel_matrix import KernelMatrix
+from jaxsvm.shards import WHOLE
 
 
 class Loss(NamedTuple):
@@ -109,6 +111,12 @@ class Problem(Generic[Features]):
         ridge = dual / (4 * self.C[:, None]) * (dual / self.weight)
         return cost + jnp.where(self.weight > 0, ridge, 0)
 
+    def ridge(self) -> Array:
+        """The dual's own curvature in each β, which is 1 / (2 C·weight) for a squared loss."""
+        if self.power == 1:
+            return jnp.zeros_like(self.weight)
+        return 0.5 / self.C[:, None] / jnp.where(self.weight > 0, self.weight, 1)
+
     def shrinkage(self, step_size: Array) -> Array:
         """The slope of `ascend` inside the box."""
         if self.power == 1:
@@ -156,6 +164,13 @@ class LinearProblem(Problem[Any]):
 
     def lanes(self, index: Array) -> Self:
         return replace(super().lanes(index), penalty=self.penalty[index])
+
+    @property
+    def is_factored(self) -> bool:
+        """Whether Newton's systems are factored, and not left to conjugate gradients."""
+        if not isinstance(self.features, DenseFeatures):
+            return False
+        return self.penalty.shape[1] - 1 <= self.y.size or self.features.shards is not WHOLE
 
     def squared_norm(self, params: Array) -> Array:
         """‖w‖² in the scaled features."""

@@ -40,7 +40,7 @@ def _extremes(X: Any, weight: Array, shards: Whole) -> tuple[Array, Array]:
 
 def to_unit_range(X: Any, weight: Array, shards: Whole = WHOLE) -> tuple[Any, Array]:
     """Divide each column exactly, by a power of two, so that no variance under- or overflows."""
-    least, most = _extremes(X, weight, shards)
+    least, most = _extremes(*jax.lax.stop_gradient((X, weight)), shards)
     unit = jnp.ldexp(jnp.ones_like(most), jnp.frexp(jnp.maximum(-least, most))[1] - 1)
     if isinstance(X, SparseRows):
         return X.divided(unit, MOST_UNITS), unit

@@ -40,6 +40,10 @@ class Whole:
         """The sum over the devices."""
         return values
 
+    def mean(self, values: Array) -> Array:
+        """The mean over the devices."""
+        return self.sum(values) / self.count
+
     def max(self, values: Array) -> Array:
         """The maximum over the devices."""
         return values

@@ -1,6 +1,7 @@
 """Kernel problems in float64: scikit-learn's matrices, LIBSVM's optima, and the gap recomputed."""
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.svm import SVC, SVR
 
 from tests.reference import signs
@@ -51,3 +52,25 @@ def assert_certified(model, K, y, C, weight=1.0, epsilon=None, power=1, tol=1e-3
     above, below = objectives(K, y, dual, model.intercept, C, weight, epsilon, power)
     assert (above - below) / above <= tol
     np.testing.assert_allclose(model.info.objective, above, rtol=tol)
+
+
+def solve_dual(K, y, C, weight=1.0, epsilon=None, power=1):
+    """β, b and the optimum by Clarabel, with K in float64. To classify, y is ±1."""
+    import clarabel  # The device checks do without it.
+
+    n, price = len(y), C * weight * np.ones(len(y))
+    # β is the sum of non-negative parts, each with a sign.
+    signed = np.diag(y) if epsilon is None else np.hstack([np.eye(n), -np.eye(n)])
+    size, price = signed.shape[1], price @ np.abs(signed)
+    P = signed.T @ K @ signed + np.diag((power == 2) / (2 * price))
+    limits = np.eye(size)[np.isfinite(price) & (power == 1)]
+    A = np.vstack([signed.sum(axis=0), -np.eye(size), limits])
+    bound = np.concatenate([np.zeros(size + 1), limits @ np.nan_to_num(price)])
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-13
+    cones = [clarabel.ZeroConeT(1), clarabel.NonnegativeConeT(bound.size - 1)]
+    terms = sp.csc_matrix(np.triu(P)), (epsilon or 0) - y @ signed, sp.csc_matrix(A), bound
+    found = clarabel.DefaultSolver(*terms, cones, settings).solve()
+    assert "Solved" in str(found.status), found.status
+    return signed @ found.x, found.z[0], -found.obj_val

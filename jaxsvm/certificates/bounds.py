@@ -68,8 +68,8 @@ class Certificate(NamedTuple):
     hulls_touch: Array
 
 
-def centring_shift(problem: Problem, residual: Array, dual: Array) -> Array:
-    """The shift of b to the middle of its optimal interval, where it has one.
+def bias_interval(problem: Problem, residual: Array, dual: Array) -> tuple[Array, Array]:
+    """The shift of b to the middle of its optimal interval, and whether it has one.
 
     With no free support vector the objective is flat in b. Either end of the interval is
     optimal, but can predict one class for every row.
@@ -87,7 +87,14 @@ def centring_shift(problem: Problem, residual: Array, dual: Array) -> Array:
     most = jnp.where(present & rises, rise, jnp.inf).min(axis=-1)
     least = jnp.where(present & falls, fall, -jnp.inf).max(axis=-1)
     flat = jnp.abs(row_sum(level * problem.weight)) <= 4 * problem.eps * jnp.sqrt(problem.y.size)
-    return jnp.where(flat & (least < most) & jnp.isfinite(most - least), (least + most) / 2, 0)
+    bounded = jnp.isfinite(most - least)
+    return jnp.where(bounded, (least + most) / 2, 0), flat & bounded & (least < most)
+
+
+def centring_shift(problem: Problem, residual: Array, dual: Array) -> Array:
+    """The shift of `bias_interval`, or zero where b has no interval."""
+    middle, exists = bias_interval(problem, residual, dual)
+    return jnp.where(exists, middle, 0)
 
 
 def balance(problem: Problem, dual: Array, excess: Array) -> Array:

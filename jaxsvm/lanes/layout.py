@@ -102,6 +102,7 @@ def _solve_machines(
 ) -> Solved:
     """The fits of machines of one size as (C, points, parts, machines, ...), and the scalings."""
     parts, count = held_out.shape[0], 1 if machines is None else machines.positive.size
+    inputs, trail = inputs._replace(trail=None), inputs.trail
     cut = _cut(inputs, settings, grid, parts, machines)
     C = grid.narrowed("C").ravel()
     order = namespace(C).argsort(C)
@@ -117,9 +118,16 @@ def _solve_machines(
             index // math.prod(shape[axis + 1 :]) % shape[axis] for axis in range(4)
         )
         kernel, epsilon, valid = pick(points, point)
-        parts = pick((part_groups, real_parts), part)
-        machines = pick(machine_groups, machine)
-        return Piece(pick(paths, path), kernel, epsilon, *parts, machines, valid & (index < pieces))
+        return Piece(
+            pick(paths, path),
+            kernel,
+            epsilon,
+            pick(part_groups, part),
+            pick(real_parts, part),
+            pick(machine_groups, machine),
+            valid & (index < pieces),
+            pick(trail, index % pieces),
+        )
 
     def run(index: Any) -> Solved:
         return solve_piece(inputs, piece_at(index), settings, plan)
@@ -145,7 +153,8 @@ def _solve_machines(
     def by_part(leaf: Any) -> Any:
         return leaf.reshape(*shape, *leaf.shape[1:])[0, 0, :, 0].reshape(-1, leaf.shape[-1])[:parts]
 
-    return jax.tree.map(arrange, fits), jax.tree.map(by_part, scaling)
+    arranged = jax.tree.map(arrange, fits._replace(trail=None))
+    return arranged._replace(trail=fits.trail), jax.tree.map(by_part, scaling)
 
 
 def solve_grid(
@@ -166,8 +175,13 @@ def solve_grid(
         X = jax.tree.map(to_device, inputs.data.X)
         inputs = inputs._replace(data=inputs.data._replace(X=X))
     groups: list[Any] = [None] if scheme is None else scheme.groups
-    solved = [_solve_machines(inputs, settings, grid, held_out, group, keep) for group in groups]
-    batches = [fits for fits, _ in solved]
+    solved = [
+        _solve_machines(inputs._replace(trail=trail), settings, grid, held_out, group, keep)
+        for group, trail in zip(groups, inputs.trail or [inputs.trail] * len(groups), strict=True)
+    ]
+    batches, trails = zip(
+        *((fits._replace(trail=None), fits.trail) for fits, _ in solved), strict=True
+    )
     if scheme is None:
         fits = jax.tree.map(lambda leaf: leaf[:, :, :, 0], batches[0])
     else:
@@ -175,4 +189,5 @@ def solve_grid(
         fits = jax.tree.map(lambda *leaves: scheme.join(leaves, axis=3), *rest)
         if "dual" in keep:
             fits = fits._replace(dual=scheme.join_duals([batch.dual for batch in batches]))
-    return jax.tree.map(lambda leaf: leaf.reshape(grid.shape + leaf.shape[2:]), fits), solved[0][1]
+    fits = jax.tree.map(lambda leaf: leaf.reshape(grid.shape + leaf.shape[2:]), fits)
+    return fits._replace(trail=trails), solved[0][1]

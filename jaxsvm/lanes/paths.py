@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm.arrays import einsum, select_lanes
+from jaxsvm.certificates.bounds import Anchor
+from jaxsvm.derivative.implicit import Ending, Optimum, with_derivative
 from jaxsvm.kernels import Kernel
 from jaxsvm.lanes.terms import Fits, Settings
 from jaxsvm.operators.dense import DenseFeatures
@@ -17,7 +20,7 @@ from jaxsvm.problem import LinearProblem, Problem
 from jaxsvm.scaling import Scaling
 from jaxsvm.shards import WHOLE
 from jaxsvm.solvers.driver import Solution, Stopping, Trail, cold_trail, recertify, solve
-from jaxsvm.status import Status
+from jaxsvm.status import FitInfo, Status, has_model
 
 
 class Lanes(NamedTuple):
@@ -29,6 +32,7 @@ class Lanes(NamedTuple):
         usable: (lanes,).
         scaling: Each lane's own, or None.
         watched: (lanes, h), the rows whose scores to keep, or None for all.
+        trail: As `Piece.trail`.
     """
 
     weight: Array
@@ -36,6 +40,7 @@ class Lanes(NamedTuple):
     usable: Array
     scaling: Scaling | None
     watched: Array | None
+    trail: Any
 
 
 class Task(NamedTuple):
@@ -61,24 +66,41 @@ def _walk(
     settings: Settings,
     task: Task,
     lanes: Lanes,
-    finish: Callable[[Solution, Array], Fits],
+    finish: Callable[[Solution, Trail, Array], Fits],
 ) -> Fits:
+    # The steps have no derivative. `finish` gives their result one.
+    problem, stopping = lax.stop_gradient((problem, task.stopping))
+
     def solve_next(trail: Trail, C: Array) -> tuple[Trail, Fits]:
         valid = lanes.usable & (C > 0)
         C = jnp.where(valid, C * lanes.C_unit, 1)
-        solution, trail = solve(replace(problem, C=C), settings.solver, task.stopping, valid, trail)
-        fits = finish(solution, C)
+        rung = replace(problem, C=lax.stop_gradient(C))
+        solution, trail = solve(rung, settings.solver, stopping, valid, trail)
+        fits = finish(solution, trail, C)
         if lanes.watched is not None:
             scores = jnp.take_along_axis(fits.scores, lanes.watched, axis=1, mode="clip")
             fits = fits._replace(scores=scores)
-        return trail, fits
+        return trail, fits if lanes.trail is None else fits._replace(trail=trail)
 
-    return lax.scan(solve_next, cold_trail(problem, settings.solver), task.C)[1]
+    first = lanes.trail or cold_trail(problem, settings.solver)
+    if lanes.trail and not isinstance(problem, LinearProblem):
+        # The kernel may have changed since these products were taken.
+        first = first._replace(anchor=jax.tree.map(jnp.zeros_like, first.anchor))
+    return lax.scan(solve_next, first, task.C)[1]
+
+
+def _differentiable(
+    problem: Problem, solution: Solution, params: Array, scores: Any, trail: Trail
+) -> tuple[Optimum, FitInfo]:
+    model, dual, info = solution
+    found = Optimum(params, dual, scores, model.squared_norm, info.objective)
+    found = with_derivative(problem, found, Ending(trail.iterate, trail.anchor, has_model(info)))
+    return found, info._replace(objective=found.objective)
 
 
 def _row_space(X: Array, penalty: Array, sample: Array) -> tuple[DenseFeatures, Array]:
     """Wide data as n features with the same Gram matrix, and the basis that maps w back."""
-    unit = jnp.sqrt(penalty[:-1])
+    X, unit = lax.stop_gradient((X, jnp.sqrt(penalty[:-1])))
     basis, triangle = jnp.linalg.qr((X[:, :-1] / unit).T)
     return DenseFeatures.of(jnp.column_stack([triangle.T, X[:, -1]]), sample), basis / unit[:, None]
 
@@ -102,17 +124,25 @@ def linear_path(X: Any, sample: Array, settings: Settings) -> Path:
             ones = jnp.ones((count, X.shape[0] + 1), X.dtype)
             problem = LinearProblem(reduced, *terms, ones.at[:, -1].set(0))
 
-        def finish(solution: Solution, C: Array) -> Fits:
-            params = solution.model.params
+        def finish(solution: Solution, trail: Trail, C: Array) -> Fits:
+            solved = replace(original, C=C)
+            constant, params = lax.stop_gradient(solved), solution.model.params
             if wide:
                 params = jnp.column_stack(
                     [einsum("dr,lr->ld", basis, params[:, :-1]), params[:, -1]]
                 )
-                solution = recertify(replace(original, C=C), params, solution, task.stopping.tol)
+                solution = recertify(constant, params, solution, task.stopping.tol)
                 params = solution.model.params
-            coef = params if lanes.scaling is None else params / lanes.scaling.unit
-            scores = features.scores(params)
-            return Fits(solution.info, coef[:, :-1], params[:, -1], solution.dual, scores=scores)
+            scores = constant.features.scores(params)
+            if wide:
+                iterate = trail.iterate._replace(
+                    params=params, residual=task.y - scores, memory=None
+                )
+                anchor = Anchor(solution.dual, constant.features.pull(solution.dual))
+                trail = trail._replace(iterate=iterate, anchor=anchor)
+            found, info = _differentiable(solved, solution, params, scores, trail)
+            coef = found.params if lanes.scaling is None else found.params / lanes.scaling.unit
+            return Fits(info, coef[:, :-1], found.params[:, -1], found.dual, scores=found.scores)
 
         return _walk(problem, settings, task, lanes, finish)
 
@@ -132,7 +162,7 @@ def kernel_path(
 
     def build(X: Array, basis: Array) -> tuple[KernelMatrix, Array]:
         K = KernelMatrix.of(kernel, X, basis, sample, sharing)
-        return K, K.is_semidefinite(present)
+        return K, lax.stop_gradient(K).is_semidefinite(present)
 
     shared = None if settings.scale else build(X, basis)
 
@@ -144,8 +174,13 @@ def kernel_path(
         K, semidefinite = shared or build(scaled, scaled)
         problem = Problem(K, task.y, lanes.weight, lanes.C_unit, task.epsilon, settings.power)
 
-        def finish(solution: Solution, _: Array) -> Fits:
-            model, dual, info = solution
+        def finish(solution: Solution, trail: Trail, C: Array) -> Fits:
+            model = solution.model
+            if lanes.trail is not None:
+                # A search that goes on from here needs only a good direction, and this gives one.
+                trail = trail._replace(iterate=None)  # type: ignore[arg-type]
+            terms = solution, model.params[:, -1:], model.scores, trail
+            found, info = _differentiable(replace(problem, C=C), *terms)
             unproved = info._replace(
                 gap=info.gap * jnp.nan,
                 converged=jnp.zeros_like(info.converged),
@@ -156,8 +191,12 @@ def kernel_path(
             )
             status = jnp.where(K.overflows & lanes.usable, Status.KERNEL_OVERFLOW, info.status)
             info = info._replace(objective=info.objective / K.unit, status=status.astype(jnp.int32))
-            norm = jnp.sqrt(model.squared_norm / K.unit)
-            return Fits(info, None, model.params[:, -1], dual / K.unit, norm, scores=model.scores)
+            # The root has no slope at zero.
+            square = found.squared_norm / K.unit
+            norm = jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), square * 0)
+            return Fits(
+                info, None, found.params[:, 0], found.dual / K.unit, norm, None, found.scores
+            )
 
         normalised = lanes._replace(
             C_unit=lanes.C_unit * K.unit, usable=lanes.usable & ~K.overflows

@@ -22,6 +22,7 @@ from jaxsvm.lanes.paths import Lanes, Path, Task, kernel_path, linear_path
 from jaxsvm.lanes.terms import Fits, Inputs, Settings
 from jaxsvm.multiclass import REST, Machines
 from jaxsvm.operators.sparse import SparseRows
+from jaxsvm.parallel import pick
 from jaxsvm.scaling import Scaling, learn_scaling, to_unit_range
 from jaxsvm.status import FitInfo, has_model
 
@@ -40,6 +41,7 @@ class Piece(NamedTuple):
         real_parts: (parts,), False for those that only fill the piece up.
         machines: Which classes to set against each other, or None if there is one problem.
         valid: False if a check on the kernel or on epsilon failed.
+        trail: This piece's share of `Inputs.trail`, (machines, sets, ...).
     """
 
     C: Array
@@ -49,6 +51,7 @@ class Piece(NamedTuple):
     real_parts: Array
     machines: Machines | None
     valid: Array
+    trail: Any
 
 
 class Plan(NamedTuple):
@@ -90,7 +93,7 @@ def _weigh_classes(inputs: Inputs, weight: Array, balanced: bool) -> tuple[Array
     factors = inputs.class_factors[None]
     if balanced:
         mean = totals.sum(axis=-1, keepdims=True) / jnp.sign(totals).sum(axis=-1, keepdims=True)
-        factors = jnp.where(totals > 0, mean / totals, 0)
+        factors = jnp.where(totals > 0, mean / jnp.where(totals > 0, totals, 1), 0)
     return weight * factors[:, index], (totals * factors > 0).sum(axis=-1) >= 2
 
 
@@ -168,7 +171,8 @@ def _calibrate(fits: Fits, y: Array, weight: Array, folds: Array, two_sided: Arr
     # A fold that holds all of a class has no model, so its rows fall back on the part's own.
     scores = jnp.where(usable[..., None], fits.scores, whole.scores[:, :, None])
     scores = jnp.take_along_axis(scores, folds[None, :, None] + 1, axis=2)[:, :, 0]
-    sigmoids = fit_sigmoids(scores, y > 0, weight)
+    # A part with no model or no weight must not send NaN back to what the others share.
+    sigmoids = fit_sigmoids(jnp.nan_to_num(scores), y > 0, weight + ~weight.any(-1, keepdims=True))
     certain = Sigmoids(jnp.asarray(CERTAIN_LOG_ODDS), jnp.asarray(0.0))
     sigmoids = _where_sets(two_sided.reshape(parts, -1)[:, 0], sigmoids, certain)
     return whole._replace(sigmoids=sigmoids)
@@ -176,7 +180,7 @@ def _calibrate(fits: Fits, y: Array, weight: Array, folds: Array, two_sided: Arr
 
 def _solve(X: Any, inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -> Solved:
     # Data that a caller's jit closes over must not be folded at compile time, which is slow.
-    X, inputs, piece = lax.optimization_barrier((X, inputs, piece))
+    X, inputs, piece = jax.tree.map(lax.optimization_barrier, (X, inputs, piece))
     data, kernel, parts = inputs.data, piece.kernel, piece.real_parts.size
     unit = jnp.ones(X.shape[1], X.dtype)
     if settings.scale:
@@ -198,7 +202,7 @@ def _solve(X: Any, inputs: Inputs, piece: Piece, settings: Settings, plan: Plan)
     has_own_rows = piece.machines is not None and piece.machines.rows is not None
     shared_path = None if has_own_rows else make_path(None, data.weight > 0, data.sample)
 
-    def solve_machine(machine: Machines | None) -> Fits:
+    def solve_machine(machine: Machines | None, trail: Any) -> Fits:
         rows, member = (None, True) if machine is None else machine.members(data.y)
         y, weight, part_weight, folds, sample_weight = jax.tree.map(
             lambda values: values if rows is None else values[..., rows],
@@ -210,18 +214,21 @@ def _solve(X: Any, inputs: Inputs, piece: Piece, settings: Settings, plan: Plan)
         present = sample_weight * member > 0
         path = shared_path or make_path(rows, present, sample_rows(X, present))
 
-        weight_unit = row_sum(weight) / row_sum(jnp.sign(weight))
+        weight_unit = lax.stop_gradient(row_sum(weight) / row_sum(jnp.sign(weight)))
         sides = [(weight * (side * y > 0)).any(axis=-1) for side in (1, -1)]
         two_sided = jnp.ones_like(sets.trainable) if machine is None else sides[0] & sides[1]
         usable = sets.trainable & two_sided & jnp.isfinite(weight_unit)
+        weight_unit = jnp.where(usable, weight_unit, 1)
         lanes = Lanes(
             jnp.where(usable[:, None], weight / weight_unit[:, None], 0),
             weight_unit * data.y_unit ** (settings.power - 2),
             usable if machine is None else usable & (machine.positive != machine.negative),
             sets.scaling,
             piece.held_out if folds is None else None,
+            trail,
         )
         fits = _run_lanes(path, Task(y, epsilon, piece.C, inputs.stopping), lanes, plan.most_lanes)
+        fits, trail = fits._replace(trail=None), pick(fits.trail, 0)
 
         if machine is not None:
             score = sides[0].astype(y.dtype) - sides[1]
@@ -233,19 +240,19 @@ def _solve(X: Any, inputs: Inputs, piece: Piece, settings: Settings, plan: Plan)
             fits = fits._replace(scores=scores)
         info = fits.info._replace(objective=fits.info.objective * data.y_unit * data.y_unit)
         kept = {name: getattr(fits, name) for name in plan.keep}
-        return Fits(info, sigmoids=fits.sigmoids, **jax.tree.map(lambda x: x * data.y_unit, kept))
+        kept = jax.tree.map(lambda leaf: leaf * data.y_unit, kept)
+        return Fits(info, sigmoids=fits.sigmoids, trail=trail, **kept)
 
     if piece.machines is None:
-        fits = jax.tree.map(lambda leaf: leaf[None], solve_machine(None))
+        fits = jax.tree.map(lambda leaf: leaf[None], solve_machine(None, pick(piece.trail, 0)))
     else:
-        fits = lax.map(solve_machine, piece.machines)
+        fits = lax.map(lambda own: solve_machine(*own), (piece.machines, piece.trail))
     return fits, jax.tree.map(lambda leaf: leaf[:: leaf.shape[0] // parts], sets.scaling)
 
 
 @partial(jax.jit, static_argnames=("settings", "plan"))
 def solve_piece(inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -> Solved:
     """Solve one piece, on every device that holds some of the rows."""
-    inputs, piece = lax.stop_gradient((inputs, piece))
     rest = inputs._replace(data=inputs.data._replace(X=None))
     solve = partial(_solve, settings=settings, plan=plan)
     return settings.shards.run(solve, inputs.data.X, rest, piece)

@@ -21,6 +21,8 @@ class Inputs(NamedTuple):
         stopping: When to stop.
         calibration_key: The words of the key that draws the calibration's folds, or None.
         valid: False if a check on any of them failed.
+        trail: For a single C: the `Fits.trail` of the same job at nearby parameters, to start from;
+            or (), to start cold but still get one.
     """
 
     data: Dataset
@@ -28,6 +30,7 @@ class Inputs(NamedTuple):
     stopping: Stopping
     calibration_key: Array | None
     valid: Any
+    trail: Any = None
 
 
 class Settings(NamedTuple):
@@ -52,6 +55,7 @@ class Fits(NamedTuple):
         norm: ‖w‖, for a kernel.
         sigmoids: The calibration.
         scores: (..., h), f on the held-out rows.
+        trail: Where the solvers ended, in the form that `Inputs.trail` takes.
     """
 
     info: FitInfo
@@ -61,3 +65,4 @@ class Fits(NamedTuple):
     norm: Any = None
     sigmoids: Sigmoids | None = None
     scores: Any = None
+    trail: Any = None

@@ -44,7 +44,7 @@ class DenseFeatures:
     @classmethod
     def of(cls, X: Array, sample: Array, shards: Whole = WHOLE) -> "DenseFeatures":
         """Estimate the columns' sizes from the rows listed in `sample`."""
-        squares = jnp.square(shards.take(X, sample).T)
+        squares = jnp.square(shards.take(lax.stop_gradient(X), sample).T)
         logarithms = jnp.log(jnp.where(squares > 0, squares, 1))
         total, nonzero, logarithm = row_sum(jnp.stack([squares, jnp.sign(squares), logarithms]))
         geometric_mean = jnp.exp(logarithm / jnp.maximum(nonzero, 1))

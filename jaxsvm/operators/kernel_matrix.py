@@ -1,6 +1,6 @@
 """A kernel matrix, stored or computed in blocks, of which only the rows that count are read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import jax
@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxsvm import memory
-from jaxsvm.arrays import batch_max, einsum, exact_sum, list_rows, map_lanes, row_sum
+from jaxsvm.arrays import batch_max, einsum, exact_sum, in_blocks, list_rows, map_lanes, row_sum
 from jaxsvm.kernels import Kernel
 from jaxsvm.operators.cholesky import lower_cholesky
 from jaxsvm.pairs import Pair, add_pairs
@@ -19,6 +19,8 @@ from jaxsvm.pairs import Pair, add_pairs
 CACHED_BYTES, FEWEST_SHARING_LANES = 2**26, 3
 # Rows of K in one step of a product, as powers of two. A CPU adds stored rows in one fused loop.
 CHUNK_ROWS, FUSED_ROWS, ACCELERATOR_ROWS = 64, 16, 1024
+# A derivative pays for each step, needed or not, so its steps are longer.
+SMOOTH_ROWS = 128
 # The sides of the systems that can be solved. Each compiles its own branch, and a factorisation
 # takes the cube of its side, so they lie closer together as they grow. 248 is the last that
 # OpenBLAS factors without waking its threads.
@@ -81,7 +83,8 @@ class KernelMatrix:
         cls, kernel: Kernel, X: Array, basis: Array, sample: Array, lanes: int
     ) -> "KernelMatrix":
         """The matrix of X, whose sizes are estimated from the rows listed in `sample`."""
-        rows, basis = kernel.embed(X), kernel.embed(basis)
+        exposed = kernel, kernel.embed(X), kernel.embed(basis)
+        kernel, rows, basis = lax.stop_gradient(exposed)
         lowered = kernel.is_near_one(rows[sample])
         stored = (
             kernel.lowered(rows, basis, lowered)
@@ -103,7 +106,11 @@ class KernelMatrix:
         typical = jnp.sqrt(squares + squares[sample].mean() * diagonal / 16)
         rounding = kernel.rounding(rows)
         noise = jnp.stack([rounding * typical, (rounding - lowered) * diagonal])
-        return cls(kernel, rows, basis, lowered, stored, unit, diagonal, noise, overflows)
+        return cls(*exposed, lowered, stored, unit, diagonal, noise, overflows)
+
+    def unstored(self) -> "KernelMatrix":
+        """The same matrix, computed as needed."""
+        return replace(self, stored=None)
 
     def block(self, index: Array) -> Array:
         """The square block of the listed rows."""
@@ -150,30 +157,77 @@ class KernelMatrix:
             products += self.lowered * exact_sum(vectors)[:, None]
         return products / self.unit
 
-    def solve(self, chosen: Array, ridge: Array, right: Array) -> Array:
+    def smooth_product(self, vectors: Array, columns: Array) -> Array:
+        """Kv over the `columns` (lanes, n), in a form that JAX can differentiate in both modes."""
+        listed, count = list_rows(columns.any(axis=0))
+        size = min(SMOOTH_ROWS if jax.default_backend() == "cpu" else ACCELERATOR_ROWS, listed.size)
+        index, real = in_blocks(listed, size), in_blocks(jnp.arange(listed.size) < count, size)
+        weights = jnp.where(real, vectors[:, index], 0).swapaxes(0, 1)
+
+        def multiply(basis: Array, weight: Array) -> Array:
+            tile = self.kernel.lowered(self.rows, basis, self.lowered)
+            return einsum("nc,lc->ln", tile, weight)
+
+        @partial(jax.checkpoint, prevent_cse=False)
+        def add_chunk(total: Array, chunk: tuple[Array, ...]) -> tuple[Array, None]:
+            needed = batch_max(chunk[0])
+            return total + lax.cond(
+                needed, multiply, lambda *_: jnp.zeros_like(total), *chunk[1:]
+            ), None
+
+        start = jnp.broadcast_to(self.lowered * row_sum(vectors)[:, None], vectors.shape)
+        return lax.scan(add_chunk, start, (real[:, 0], self.basis[index], weights))[0] / self.unit
+
+    def solve(
+        self,
+        chosen: Array,
+        ridge: Array,
+        right: Array,
+        refinements: int = 0,
+        caution: Array | float = 1.0,
+    ) -> Array:
         """Solve K + diag(ridge) on each lane's `chosen` rows, for `right` and for ones.
 
-        Returns (lanes, 2, n), with NaN where the block is not positive definite.
+        Returns (lanes, 2, n), with NaN where the block is not positive definite. The factorisation
+        needs some jitter, which `caution` multiplies and `refinements` undo.
         """
         n, eps = self.diagonal.size, jnp.finfo(ridge.dtype).eps
         sides = system_sides(n)
 
-        def solve_block(side: int, listed: Array, extra: Array, rights: Array) -> Array:
+        def solve_block(
+            side: int, listed: Array, extra: Array, jitter: Array, rights: Array
+        ) -> Array:
             index, real = listed[:side], rights[1, :side] > 0
             block = jnp.where(real[:, None] & real, self.block(index), 0)
             block += jnp.where(jnp.eye(side, dtype=bool), extra[:side], 0)
-            solved = cho_solve((lower_cholesky(block), True), rights[:, :side].T).T
-            return jnp.pad(solved, ((0, 0), (0, sides[-1] - side)))
+            invert = partial(cho_solve, (lower_cholesky(block), True))
+            right = rights[:, :side].T
+            if refinements:
+                solved = lax.fori_loop(
+                    0,
+                    refinements,
+                    lambda _, last: invert(right + jitter[:side, None] * last),
+                    jnp.zeros_like(right),
+                )
+            else:
+                solved = invert(right)
+            return jnp.pad(solved.T, ((0, 0), (0, sides[-1] - side)))
 
         def solve_lane(chosen: Array, ridge: Array, right: Array) -> Array:
             listed, count = list_rows(chosen)
             listed, real = listed[: sides[-1]], jnp.arange(sides[-1]) < count
-            jitter = JITTER_ROUNDINGS * eps * jnp.sqrt(count.astype(ridge.dtype)) * self.diagonal
+            jitter = (
+                caution
+                * JITTER_ROUNDINGS
+                * eps
+                * jnp.sqrt(count.astype(ridge.dtype))
+                * self.diagonal
+            )
             extra = jnp.where(real, (ridge + jitter)[listed], 1)
             rights = jnp.stack([jnp.where(real, right[listed], 0), real.astype(right.dtype)])
             branch = batch_max((np.array(sides[:-1], np.int32) < count).sum())
             branches = [lambda *given, side=side: solve_block(side, *given) for side in sides]
-            solved = lax.switch(branch, branches, listed, extra, rights)
+            solved = lax.switch(branch, branches, listed, extra, jitter[listed], rights)
             return jnp.zeros((2, n), right.dtype).at[:, jnp.where(real, listed, n)].set(solved)
 
         return map_lanes(solve_lane, chosen, ridge, right)

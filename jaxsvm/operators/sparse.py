@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsvm.arrays import exact_sum, list_in_blocks, namespace
+from jaxsvm.shards import WHOLE, Whole
 
 # The entries of a row or a column are cut into chunks of this many, which XLA adds in one loop.
 CHUNK_ENTRIES = 16
@@ -119,10 +120,16 @@ class SparseFeatures(NamedTuple):
     mean_square: Array
     typical_square: Array
 
+    @property
+    def shards(self) -> Whole:
+        """Sparse rows are never spread."""
+        return WHOLE
+
     @classmethod
     def of(cls, X: SparseRows) -> "SparseFeatures":
         """Measure the columns' sizes."""
-        mean_square = (X.column_sums(X.by_column.value**2) / X.shape[0]).at[-1].set(1)
+        squares = lax.stop_gradient(X.by_column.value) ** 2
+        mean_square = (X.column_sums(squares) / X.shape[0]).at[-1].set(1)
         return cls(X, mean_square, mean_square)
 
     def scores(self, params: Array) -> Array:

@@ -16,6 +16,7 @@ from jaxsvm.fitting import model_of_part
 from jaxsvm.job import FitOptions, Job, prepare
 from jaxsvm.keys import Key
 from jaxsvm.labels import to_strata
+from jaxsvm.lanes.terms import Fits
 from jaxsvm.metrics.registry import Metric, Metrics
 from jaxsvm.parallel import pick, spread
 from jaxsvm.prediction import decide
@@ -90,25 +91,31 @@ def _solve_pairs(job: Job, rows: Any, valid: Validity) -> tuple[Any, FitInfo]:
     return namespace(decision).moveaxis(decision, 0, -3), combine_machines(fits.info)
 
 
+def pad_held_out(rows: Any) -> Any:
+    """Lists of rows (parts, h), padded like X, so that similar data sets share a program."""
+    padding = (0, 0), (0, padded_rows(rows.shape[1]) - rows.shape[1])
+    return namespace(rows).pad(rows, padding, constant_values=NO_ROW)
+
+
+def to_decisions(job: Job, fits: Fits) -> tuple[Any, FitInfo]:
+    """The machines' held-out scores and proofs, as those of whole models."""
+    if job.multiclass:
+        decision = decide(fits.scores, fits.sigmoids, job.multiclass, job.class_count)
+        return as_array(decision).swapaxes(-1, -2), combine_machines(fits.info)
+    if job.labels is None:
+        # On the host this sum is in float64, so targets far from zero are scored in full.
+        return fits.scores + job.y_origin, fits.info
+    return fits.scores if fits.sigmoids is None else fits.sigmoids.log_odds(fits.scores), fits.info
+
+
 def solve_folds(job: Job, rows: Any, valid: Validity) -> tuple[Any, FitInfo]:
     """Fit without each list of `rows` (parts, h). Returns their scores, and the proofs."""
-    # Padded like X, so that data sets of similar size share the compiled program.
-    width = rows.shape[1]
-    rows = namespace(rows).pad(
-        rows, ((0, 0), (0, padded_rows(width) - width)), constant_values=NO_ROW
-    )
+    width, rows = rows.shape[1], pad_held_out(rows)
     if job.gathers_pairs:
         decision, info = _solve_pairs(job, rows, valid)
         return decision[..., :width, :], info
     fits, _ = job.solve(rows, ("scores",), valid)
-    scores = fits.scores[..., :width]
-    if job.multiclass:
-        decision = decide(scores, fits.sigmoids, job.multiclass, job.class_count)
-        return as_array(decision).swapaxes(-1, -2), combine_machines(fits.info)
-    if job.labels is None:
-        # On the host this sum is in float64, so targets far from zero are scored in full.
-        return scores + job.y_origin, fits.info
-    return scores if fits.sigmoids is None else fits.sigmoids.log_odds(scores), fits.info
+    return to_decisions(job, fits._replace(scores=fits.scores[..., :width]))
 
 
 def summarise_folds(

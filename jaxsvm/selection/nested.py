@@ -16,6 +16,7 @@ from jaxsvm.selection.cross_validation import (
     solve_folds,
     split_job,
     summarise_folds,
+    validate_job,
     warn_about,
 )
 from jaxsvm.selection.search import DEFAULT_C, choose_point, search_metrics
@@ -64,7 +65,8 @@ def nested_cross_validate(
     for part in range(outer.rows.shape[0]):
         inner_job = job.without(outer.held_out_mask(part))
         inner = split_job(inner_job, inner_folds, None, key, groups)
-        cv, _, best = choose_point(inner_job, inner, name, {name: suited[name]})
+        cv = validate_job(inner_job, inner, {name: suited[name]})
+        _, best = choose_point(job, cv, name, suited[name])
         chosen.append(best.values)
         searches.append(cv.info)
         fits.append(solve_folds(job._replace(grid=best), outer.rows[part : part + 1], outer.valid))

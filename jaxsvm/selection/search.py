@@ -1,6 +1,5 @@
 """Choose C and the other parameters by cross-validation, and refit."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
@@ -17,6 +16,7 @@ from jaxsvm.job import FitOptions, Job, prepare
 from jaxsvm.keys import Key
 from jaxsvm.metrics.registry import Metric, MetricLike, Metrics, resolve
 from jaxsvm.model import Model
+from jaxsvm.parallel import pick
 from jaxsvm.progress import Progress, tracking
 from jaxsvm.selection.cross_validation import (
     CrossValidation,
@@ -24,7 +24,6 @@ from jaxsvm.selection.cross_validation import (
     validate_job,
     warn_about,
 )
-from jaxsvm.selection.parts import Parts
 from jaxsvm.selection.svm_metrics import default_metrics, suit_metrics
 from jaxsvm.status import warn_unless_converged
 
@@ -86,15 +85,24 @@ def search_metrics(
     return name, suit_metrics(job, others) | suit_metrics(job, {name: chooser})
 
 
-def choose_point(
-    job: Job, parts: Parts, name: str, metrics: Mapping[str, Metric]
-) -> tuple[CrossValidation, Any, Grid]:
-    """Cross-validate prepared data. Returns the results, and the best point's index and values."""
-    cv = validate_job(job, parts, metrics)
-    index, found = best_candidate(cv.mean(name), name, metrics[name].lower_is_better)
-    best = job.grid.at(index)
-    xp = namespace(index, best.C)
-    return cv, index, replace(best, C=xp.where(found, best.C, xp.nan))
+def choose_point(job: Job, cv: CrossValidation, name: str, metric: Metric) -> tuple[Any, Grid]:
+    """The best candidate's flat index, and its values, with a C of NaN if there is none."""
+    means = cv.mean(name)
+    index, found = best_candidate(means, name, metric.lower_is_better)
+    flat = {n: v.reshape(-1, *v.shape[means.ndim :]) for n, v in cv.params.items()}
+    best = job.grid.with_values(pick(flat, index))
+    return index, replace(best, C=namespace(index, best.C).where(found, best.C, np.nan))
+
+
+def conclude(job: Job, cv: CrossValidation, name: str, metric: Metric) -> Search:
+    """Refit the best candidate on all rows, and warn of what went wrong."""
+    index, best = choose_point(job, cv, name, metric)
+    model = fit_job(job._replace(grid=best))
+    warn_about(cv)
+    warn_unless_converged(model.info)
+    means = as_array(cv.mean(name)).ravel()
+    best_params = {n: v if is_traced(v) or v.ndim else v.item() for n, v in best.values.items()}
+    return Search(best_params, to_device(index), to_device(means[index]), model, cv, name)
 
 
 def grid_search(
@@ -119,10 +127,4 @@ def grid_search(
     name, suited = search_metrics(job, metric, metrics)
     parts = split_job(job, folds, fold_count, key)
     with tracking(progress, (job.grid.size * len(parts.rows) + 1) * job.machines):
-        cv, index, best = choose_point(job, parts, name, suited)
-        model = fit_job(job._replace(grid=best))
-    warn_about(cv)
-    warn_unless_converged(model.info)
-    means = as_array(cv.mean(name)).ravel()
-    best_params = {n: v if is_traced(v) or v.ndim else v.item() for n, v in best.values.items()}
-    return Search(best_params, to_device(index), to_device(means[index]), model, cv, name)
+        return conclude(job, validate_job(job, parts, suited), name, suited[name])

@@ -118,7 +118,7 @@ def _climb(problem: KernelProblem, block: _Block) -> _Block:
     """Go up a rung where the last has settled. Rows at their bound stay there, so β is scaled."""
     limit = replace(problem, C=block.memory.C).limit()
     at_bound = (jnp.abs(block.dual) >= limit) & (limit > 0)
-    rising = block.settled & (block.memory.C < problem.C)
+    rising = block.settled & ((block.memory.C < problem.C) | (block.memory.rung_steps < 0))
     bound, support = (row_sum(rows.astype(limit.dtype)) for rows in (at_bound, block.dual != 0))
     pressing = bound > FEW_BOUND * (support - bound)
     C = jnp.where(pressing, jnp.minimum(CLIMB * block.memory.C, problem.C), problem.C)
@@ -126,7 +126,7 @@ def _climb(problem: KernelProblem, block: _Block) -> _Block:
     C = jnp.where(C * problem.eps > 1, problem.C, C)
     growth = jnp.where(pressing & (C * problem.eps <= 1), C / block.memory.C, 1)
     rung = replace(problem, C=C)
-    held = at_bound & (growth > 1)[:, None]
+    held = at_bound & (growth != 1)[:, None]
     dual = jnp.where(held, jnp.sign(block.dual) * rung.limit(), block.dual * growth[:, None])
     risen = block._replace(
         dual=dual,
@@ -139,7 +139,9 @@ def _climb(problem: KernelProblem, block: _Block) -> _Block:
     return select_lanes(rising, risen, block)
 
 
-def _step(target: KernelProblem, request: Request, block: _Block, active: Array) -> _Block:
+def _step(
+    target: KernelProblem, request: Request, block: _Block, active: Array, wary: bool
+) -> _Block:
     dual, bias, residual, found, step_size, memory, *_ = block = _climb(target, block)
     problem = replace(target, C=memory.C)
     K, side = problem.features, problem.side(dual, memory.lead)
@@ -148,14 +150,15 @@ def _step(target: KernelProblem, request: Request, block: _Block, active: Array)
     # its bound, because that is where an error in its score costs least.
     allowed = request.trust * request.aim.at(found.dual) * jnp.abs(found.dual)
     spare = jnp.nan_to_num(CLEARANCE_SHARE * allowed / row_sum(jnp.abs(dual)), posinf=0)[:, None]
-    clearance = BLURS * found.blur + spare
+    blur = found.blur if wary else 0
+    clearance = BLURS * blur + spare
     offset = -clearance if problem.epsilon is None else jnp.maximum(problem.epsilon - clearance, 0)
     weight = jnp.where(problem.weight > 0, problem.weight, 1)
     bend = (2 * clearance if problem.power == 1 else 0.5) / (problem.C[:, None] * weight)
     wanted = side * offset + bend * dual
 
     excess = exact_sum(dual)
-    terms = {"leeway": (spare + found.blur) / 2, "allowed": allowed, "clock": memory.clock}
+    terms = {"leeway": (spare + blur) / 2, "allowed": allowed, "clock": memory.clock}
     chosen, crowded = choose_rows(
         problem, dual, memory.lead - wanted, (lower, upper), excess=excess, **terms
     )
@@ -202,8 +205,12 @@ def _step(target: KernelProblem, request: Request, block: _Block, active: Array)
 
 @dataclass(frozen=True)
 class ActiveSet:
-    """One factorisation and two products with a few rows of K a step. Its `params` are b alone."""
+    """One factorisation and two products with a few rows of K a step. Its `params` are b alone.
 
+    A `wary` solver holds free rows clear of their scores' rounding, which a certificate needs.
+    """
+
+    wary: bool = True
     default_max_steps: int = 20_000
     patience: int = 4
 
@@ -235,7 +242,7 @@ class ActiveSet:
 
         def step(block: _Block) -> _Block:
             active = is_active(block)
-            stepped = _step(problem, request, block, active)
+            stepped = _step(problem, request, block, active, self.wary)
             return stepped if active.size == 1 else select_lanes(active, stepped, block)
 
         start = _Block(

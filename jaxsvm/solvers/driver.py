@@ -22,8 +22,8 @@ POLISHING_BLOCKS = 3
 PROGRESS = 0.1
 # Rounding can explain a gap of this many roundings, whatever the data.
 GAP_ROUNDINGS = 1000
-# C may grow by this factor from one lane to the next before a warm start stops paying.
-MOST_WARM_GROWTH = 1000.0
+# C may change by these factors from one lane to the next before a warm start stops paying.
+LEAST_WARM_GROWTH, MOST_WARM_GROWTH = 0.1, 1000.0
 # A batch narrows by this factor at a time. Each width compiles the solver again, and below the
 # least a product is as quick as reading X.
 NARROWING, FEWEST_NARROW_LANES = 4, 3
@@ -45,7 +45,7 @@ class Solution(NamedTuple):
 
 
 class Trail(NamedTuple):
-    """What a batch of lanes leaves for the lanes at the next larger C.
+    """What a batch of lanes leaves for the lanes at the next C.
 
     Attributes:
         iterate: The solver's last state.
@@ -82,7 +82,9 @@ def _start(problem: Problem, solver: Solver, trail: Trail) -> tuple[Iterate, Anc
     # α grows in step with C, unless the margin is already hard.
     growth = jnp.where(trail.loss_share > 1e-3, ratio, 1)
     warm = solver.resume(problem, trail.iterate, trail.anchor, growth)
-    return select_lanes((ratio <= MOST_WARM_GROWTH) & (ratio >= 1), warm, solver.start(problem))
+    return select_lanes(
+        (ratio <= MOST_WARM_GROWTH) & (ratio >= LEAST_WARM_GROWTH), warm, solver.start(problem)
+    )
 
 
 def _blank_certificate(problem: Problem, params: Array, anchor: Anchor) -> Certificate:

@@ -74,7 +74,7 @@ class Solver(Protocol):
     def resume(
         self, problem: Any, iterate: Iterate, anchor: Anchor, growth: Array
     ) -> tuple[Iterate, Anchor]:
-        """The state for a start from a smaller C, whose β is expected to grow by `growth`."""
+        """The state for a start from a nearby C, whose β is expected to grow by `growth`."""
 
     def advance(self, problem: Any, iterate: Iterate, request: Request) -> Proposal:
         """Take one block of steps."""

@@ -43,15 +43,21 @@ def _smoothing_gap(problem: LinearProblem, iterate: Iterate, dual: Array) -> tup
     return jnp.abs(cost - linear), norm / 2 + cost
 
 
-def _direction(
-    problem: LinearProblem, block: _Block, active: Array, trust: Array
+def newton_direction(
+    problem: LinearProblem,
+    iterate: Iterate,
+    dual: Array,
+    gradient: Array,
+    active: Array,
+    trust: Array | float,
 ) -> tuple[Iterate, Array]:
-    iterate, memory = block.iterate, block.iterate.memory
+    """The state with its memory brought up to date, and the `active` lanes' direction."""
+    memory = iterate.memory
     if memory.margin is not None:
-        iterate, factor = smoothing.factor_hessian(problem, iterate, block.dual, active)
-        return iterate, -unwhiten(factor, whiten(factor, block.gradient))
-    free, scale = problem.is_free(block.dual), smoothing.curvature_scale(problem, iterate)
-    direction, effort = conjugate_direction(problem, free, scale, block.gradient, active * trust)
+        iterate, factor = smoothing.factor_hessian(problem, iterate, dual, active)
+        return iterate, -unwhiten(factor, whiten(factor, gradient))
+    free, scale = problem.is_free(dual), smoothing.curvature_scale(problem, iterate)
+    direction, effort = conjugate_direction(problem, free, scale, gradient, active * trust)
     return iterate._replace(memory=memory._replace(effort=memory.effort + effort)), direction
 
 
@@ -86,7 +92,7 @@ class Newton(LinearSolver):
 
         def step(block: _Block) -> _Block:
             active = is_active(block)
-            iterate, direction = _direction(problem, block, active, request.trust)
+            iterate, direction = newton_direction(problem, *block[:3], active, request.trust)
             descent = smoothing.descend(
                 problem, iterate, block.dual, block.gradient, direction, active
             )

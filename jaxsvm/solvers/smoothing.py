@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm.arrays import inner, row_sum
-from jaxsvm.operators.dense import DenseFeatures
 from jaxsvm.problem import LinearProblem
 from jaxsvm.solvers.curvature import MarginGram, factor_margin
 from jaxsvm.solvers.interface import Iterate
@@ -32,7 +31,7 @@ ROUGH_DECREMENT, FINE_DECREMENT = 4.0, 0.02
 
 
 class Memory(NamedTuple):
-    """The `MarginGram`, or None for sparse X, and the solves since the multiplier last moved."""
+    """The `MarginGram`, or None if it is unused, and the solves since the multiplier last moved."""
 
     margin: Any
     effort: Array
@@ -48,7 +47,7 @@ class Descent(NamedTuple):
 
 def init_memory(problem: LinearProblem) -> Memory:
     """The memory for a cold start."""
-    margin = MarginGram.empty(problem) if isinstance(problem.features, DenseFeatures) else None
+    margin = MarginGram.empty(problem) if problem.is_factored else None
     return Memory(margin, jnp.zeros_like(problem.C, jnp.int32))
 
 

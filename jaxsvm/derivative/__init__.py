@@ -1,0 +1,1 @@
+"""The derivative of a solution, from its optimality conditions."""
