@@ -1,18 +1,19 @@
 """Metrics of predicted labels."""
 
+import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import ArrayLike, float_dtype, map_leading
+from jaxsvm.arrays import ArrayLike, float_dtype, map_leading, on_host
 from jaxsvm.checks import Validity, as_scalar, blank_unless, choose, is_numeric, require
 from jaxsvm.metrics import counts
 from jaxsvm.metrics.inputs import check_labels, class_indices, positive_masks, resolve_classes
-from jaxsvm.metrics.sums import bin_sums, mean
+from jaxsvm.metrics.plain_calls import as_result, evaluate
+from jaxsvm.metrics.sums import FEW_BINS, bin_sums, mean
 
 
 class _Table(NamedTuple):
@@ -20,14 +21,30 @@ class _Table(NamedTuple):
     valid: Validity
 
 
-@partial(jax.jit, static_argnums=0)
-def tabulate(size: int, truth: Array, predicted: Array, weight: Array | None) -> Array:
+def _count_on_host(cell: np.ndarray, weight: np.ndarray | None, cells: int) -> np.ndarray:
+    if weight is None and cell.ndim == 1 and cells <= FEW_BINS:
+        return np.array([np.count_nonzero(cell == index) for index in range(cells)], np.int32)
+    if weight is not None:
+        cell, weight = np.broadcast_arrays(cell, weight)
+    leading = cell.shape[:-1]
+    tables = math.prod(leading)
+    if leading:
+        cell = cell.reshape(tables, -1) + cells * np.arange(tables)[:, None]
+    totals = np.bincount(cell.ravel(), None if weight is None else weight.ravel(), tables * cells)
+    return totals.reshape(*leading, cells).astype(np.int32 if weight is None else weight.dtype)
+
+
+def tabulate(truth: Any, predicted: Any, weight: Any, size: int) -> Any:
     """The confusion matrices (..., size, size) of class indices."""
-
-    def of_vectors(vectors: tuple[Array, Array | None]) -> Array:
-        return bin_sums(*vectors, size * size).reshape(size, size)
-
-    return map_leading(of_vectors, (truth.astype(jnp.int32) * size + predicted, weight))
+    cells = size * size
+    narrow = np.int8 if cells <= np.iinfo(np.int8).max and on_host(truth, predicted) else np.int32
+    cell = truth.astype(narrow) * size + predicted.astype(narrow)
+    totals: Any
+    if on_host(cell, weight):
+        totals = _count_on_host(cell, weight, cells)
+    else:
+        totals = map_leading(lambda v: bin_sums(v[0], v[1], cells), (cell, weight))
+    return totals.reshape(*totals.shape[:-1], size, size)
 
 
 def check_one_naming(classes: ArrayLike, pos_label: Any) -> None:
@@ -66,7 +83,7 @@ def _table(
     size = 2 if classes is None else classes.size
     if binary:
         check_two_classes(size)
-    return _Table(tabulate(size, indices[0], indices[1], weights.values), weights.valid & valid)
+    return _Table(evaluate(tabulate, *indices, weights.values, size=size), weights.valid & valid)
 
 
 def confusion_matrix(
@@ -87,18 +104,17 @@ def confusion_matrix(
         [[1, 0], [1, 1]]
     """
     matrix, valid = _table(y, predicted, sample_weight, classes, pos_label)
-    return blank_unless(valid, matrix)
+    return blank_unless(valid, as_result(matrix))
 
 
-@jax.jit
-def _share(correct: Array, weight: Array | None) -> Array:
+def _share(correct: Any, weight: Any) -> Any:
     return mean(correct.astype(float_dtype() if weight is None else weight.dtype), weight)
 
 
 def accuracy(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The share of rows predicted right, for any number of classes."""
     (y, predicted), weights = check_labels(sample_weight, y=y, predicted=predicted)
-    return blank_unless(weights.valid, _share(y == predicted, weights.values))
+    return blank_unless(weights.valid, as_result(evaluate(_share, y == predicted, weights.values)))
 
 
 _averaged = jax.jit(counts.averaged, static_argnums=(0, 1))

@@ -6,7 +6,6 @@ A row is predicted positive when its score is at least the threshold.
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,9 +13,7 @@ from jax import Array, lax
 from jaxsvm.arrays import (
     ArrayLike,
     as_array,
-    float_dtype,
     is_traced,
-    loses_digits,
     namespace,
     prefix_sum,
     take_along_last,
@@ -25,6 +22,7 @@ from jaxsvm.checks import Validity, as_scalar, check_fraction, require
 from jaxsvm.metrics import counts
 from jaxsvm.metrics.classification import check_beta
 from jaxsvm.metrics.ordering import order_by, tie_starts
+from jaxsvm.metrics.plain_calls import evaluate
 from jaxsvm.metrics.sums import divide
 from jaxsvm.metrics.sweep import Ranked, Sweep, check_scores, summarise
 
@@ -45,8 +43,8 @@ def _trim(curve: Curve) -> Curve:
 class RocCurve(NamedTuple):
     """Operating points (..., n + 1) as the threshold falls. Those past `size` repeat the last."""
 
-    false_positive_rate: Array
-    true_positive_rate: Array
+    false_positive_rate: Any
+    true_positive_rate: Any
     thresholds: Any
     size: Array
 
@@ -58,8 +56,8 @@ class RocCurve(NamedTuple):
 class PrCurve(NamedTuple):
     """Operating points (..., n + 1) as the threshold falls. Those past `size` repeat the last."""
 
-    precision: Array
-    recall: Array
+    precision: Any
+    recall: Any
     thresholds: Any
     size: Array
 
@@ -86,10 +84,10 @@ class _Points(NamedTuple):
 
 
 def _points(ranked: Ranked) -> _Points:
-    _, weight, (_, is_point) = ranked.in_order()
+    weight, is_point = ranked.in_order().weight, ranked.order.ends_tie & ranked.is_real()
     if weight is not None:
         seen = prefix_sum(weight > 0)
-        is_point &= seen > (seen - (weight > 0))[tie_starts(is_point)]
+        is_point &= seen > (seen - (weight > 0))[tie_starts(ranked.order.ends_tie)]
     ranks = jnp.arange(is_point.size, dtype=jnp.int32)
     slot = prefix_sum(is_point)
     last = jnp.full(ranks.size, jnp.where(is_point, ranks, 0).max())
@@ -106,25 +104,21 @@ def _points(ranked: Ranked) -> _Points:
     return _Points(tally, rows, slot[-1] + 1)
 
 
-def _look_up(score: Any, rows: Any, slots: Any) -> Any:
-    xp = namespace(score, rows)
-    rows = xp.asarray(rows)
-    taken = take_along_last(score, rows)
-    taken = taken if jnp.issubdtype(taken.dtype, jnp.floating) else taken.astype(float)
-    unreached = xp.where(taken == xp.inf, xp.nan, xp.inf).astype(taken.dtype)
-    return xp.where(rows >= 0, xp.where(xp.asarray(slots) == 0, unreached, taken), xp.nan)
+def _thresholds(score: Any, rows: Any, unreached: Any) -> Any:
+    """The scores of `rows`, or NaN for -1. The first may be a threshold that no score reaches.
 
-
-_look_up_on_device = jax.jit(_look_up)
-
-
-def _thresholds(score: Any, rows: Any, slots: Any) -> Any:
-    """The scores of `rows`, and in slot 0 a threshold that none reaches.
-
-    Scores wider than the working precision stay in NumPy, with every digit.
+    Scores on the host stay in NumPy, with every digit.
     """
-    wide = loses_digits(score, float_dtype(score))
-    return (_look_up if wide else _look_up_on_device)(score, rows, slots)
+    xp = namespace(score, rows)
+    taken = score.take(rows) if xp is np and score.ndim == 1 else take_along_last(score, rows)
+    taken = taken if jnp.issubdtype(taken.dtype, jnp.floating) else taken.astype(float)
+    first = taken[..., :1]
+    first = xp.where(unreached, xp.where(first == xp.inf, xp.nan, xp.inf), first)
+    if xp is jnp:
+        return jnp.where(rows >= 0, taken.at[..., :1].set(first), jnp.nan)
+    # Concrete faults have been raised, so only a lone threshold can be missing.
+    taken[..., :1] = np.where(rows[..., :1] >= 0, first, np.nan)
+    return taken
 
 
 def _roc(ranked: Ranked) -> tuple[Array, Array, Array, Array]:
@@ -138,11 +132,13 @@ def _pr(ranked: Ranked) -> tuple[Array, Array, Array, Array]:
     return counts.precision(tally).at[0].set(1), divide(tally.tp, tally.tp[-1]), rows, size
 
 
-def _curve(summary: Callable[..., Any], *arguments: Any) -> tuple[Array, Array, Any, Array]:
+def _curve(summary: Callable[..., Any], *arguments: Any) -> tuple[Any, Any, Any, Array]:
     positive, score, weights = check_scores(*arguments)
     ranked = Ranked(positive, weights.values, order_by(score))
-    first, second, rows, size = summarise(summary, ranked, weights.valid)
-    return first, second, _thresholds(score, rows, np.arange(rows.shape[-1], dtype=np.int32)), size
+    *padded, size = summarise(summary, ranked, weights.valid)
+    # NumPy cuts off the padding without compiling.
+    first, second, rows = (as_array(values)[..., : score.shape[-1] + 1] for values in padded)
+    return first, second, evaluate(_thresholds, score, rows, True), size
 
 
 def roc_curve(
@@ -211,7 +207,8 @@ def _choose(
         valid &= valid_setting
     ranked = Ranked(positive, weights.values, order_by(score))
     row, index, *rates = summarise(summary, ranked, valid, *(value for value, _ in settings))
-    return OperatingPoint(_thresholds(score, row, index)[..., 0][()], *rates)
+    threshold = evaluate(_thresholds, score, as_array(row), as_array(index) == 0)
+    return OperatingPoint(threshold[..., 0][()], *rates)
 
 
 def best_f_threshold(

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import betainc, ndtr, ndtri
 
-from jaxsvm.arrays import ArrayLike, invert, map_leading, row_sum
+from jaxsvm.arrays import ArrayLike, invert, map_leading, on_host, row_sum
 from jaxsvm.checks import as_numbers, blank_unless, check_fraction
 from jaxsvm.metrics.inputs import check_shapes
 from jaxsvm.metrics.moments import Deviation, residual
-from jaxsvm.metrics.ordering import Order, order_by, tie_starts
+from jaxsvm.metrics.ordering import order_by, tie_starts
+from jaxsvm.metrics.plain_calls import bucket
 from jaxsvm.metrics.sums import mean
 from jaxsvm.metrics.sweep import Ranked, Sweep, check_scores, rank, summarise
 
@@ -44,11 +45,10 @@ def _placements(ranked: Ranked) -> Array:
     return jnp.where(ranked.in_order().positive, 1 - alarms, hits)
 
 
-def _mean_and_error(
-    placements: Array, positive: Array, weight: Array | None
-) -> tuple[Array, Array]:
+def _mean_and_error(placements: Array, ranked: Ranked) -> tuple[Array, Array]:
     """The AUC that placements average to in either class, and its standard error."""
-    weight = jnp.ones_like(placements) if weight is None else weight
+    positive, weight, _, _ = ranked
+    weight = ranked.is_real().astype(placements.dtype) if weight is None else weight
     by_class = jnp.stack([jnp.where(positive, weight, 0), jnp.where(positive, 0, weight)])
     means, rows = mean(placements, by_class), row_sum(by_class)
     variance = mean(jnp.square(placements - means[:, None]), by_class) / (rows - 1)
@@ -57,7 +57,7 @@ def _mean_and_error(
 
 def _delong_interval(ranked: Ranked, level: Array) -> Interval:
     ranked = ranked.in_order()
-    auc, error = _mean_and_error(_placements(ranked), ranked.positive, ranked.weight)
+    auc, error = _mean_and_error(_placements(ranked), ranked)
     reach = -ndtri((1 - level) / 2) * error
     return Interval(auc, jnp.maximum(auc - reach, 0), jnp.minimum(auc + reach, 1), error)
 
@@ -83,14 +83,12 @@ def _statistic(difference: Array, error: Array) -> Array:
 
 
 @jax.jit
-def _delong_test(positive: Array, weight: Array | None, *orders: Order) -> Comparison:
+def _delong_test(first: Ranked, second: Ranked) -> Comparison:
     def by_row(ranked: Ranked) -> Array:
         return _placements(ranked)[invert(ranked.order.rows)]
 
-    first, second = (map_leading(by_row, Ranked(positive, weight, order)) for order in orders)
-    difference, error = map_leading(
-        lambda v: _mean_and_error(*v), (first - second, positive, weight)
-    )
+    gain = map_leading(by_row, first) - map_leading(by_row, second)
+    difference, error = map_leading(lambda vectors: _mean_and_error(*vectors), (gain, first))
     statistic = _statistic(difference, error)
     return Comparison(difference, error, statistic, 2 * ndtr(-jnp.abs(statistic)))
 
@@ -107,8 +105,11 @@ def delong_test(
     positive, first, weights = check_scores(y, first, sample_weight, pos_label)
     _, second, other = check_scores(y, second, sample_weight, pos_label)
     check_shapes(first=first.shape, second=second.shape)
-    result = _delong_test(positive, weights.values, order_by(first), order_by(second))
-    return blank_unless(weights.valid & other.valid, result)
+    sides = [Ranked(positive, weights.values, order_by(score)) for score in (first, second)]
+    if on_host(*jax.tree.leaves(sides)):
+        length = bucket(*jax.tree.leaves(sides))
+        sides = [side.padded(length) for side in sides]
+    return blank_unless(weights.valid & other.valid, _delong_test(*sides))
 
 
 @jax.jit

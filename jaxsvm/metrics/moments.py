@@ -2,14 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm.arrays import ArrayLike, aligned_zeros, float_dtype, is_traced, loses_digits, on_host
+from jaxsvm.arrays import ArrayLike, float_dtype, is_traced, loses_digits, namespace, on_host
 from jaxsvm.checks import as_numbers, require
 from jaxsvm.metrics.inputs import Weights, check_rows
-from jaxsvm.metrics.sums import mean, power_of_two_below
+from jaxsvm.metrics.sums import held_constant, mean, power_of_two_below, where_present
 from jaxsvm.pairs import subtract_on_device
 
 
@@ -32,7 +31,7 @@ def explain_if_not_finite(result: Any, y: Any, predicted: Any, weights: Weights)
 def narrow_difference(a: Any, b: Any, dtype: np.dtype) -> np.ndarray:
     """a - b for arrays on the host, subtracted at their own precision and then narrowed."""
     wide = np.float64 if loses_digits(a, dtype) or loses_digits(b, dtype) else dtype
-    difference = aligned_zeros(np.broadcast_shapes(a.shape, b.shape), dtype)
+    difference = np.empty(np.broadcast(a, b).shape, dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         return np.subtract(a, b, out=difference, dtype=wide, casting="unsafe")
 
@@ -68,13 +67,13 @@ class Deviation(NamedTuple):
     @classmethod
     def of(cls, values: Array, weight: Array | None) -> "Deviation":
         """Centre values in two passes, of which the second removes the first one's rounding."""
-        values = values.astype(float_dtype(values))
+        xp, values = namespace(values, weight), values.astype(float_dtype(values))
         present = True if weight is None else weight > 0
-        low = lax.stop_gradient(jnp.where(present, values, jnp.inf).min(axis=-1))
-        high = lax.stop_gradient(jnp.where(present, values, -jnp.inf).max(axis=-1))
-        unit = power_of_two_below(jnp.maximum(-low, high))
-        scaled = jnp.where(present, values, 0) / unit[..., None]
-        head = jnp.where(low == high, low / unit, mean(scaled, weight))
-        scaled -= head[..., None]
+        low = held_constant(xp.where(present, values, xp.inf).min(axis=-1))
+        high = held_constant(xp.where(present, values, -xp.inf).max(axis=-1))
+        unit = power_of_two_below(xp.maximum(-low, high))
+        scaled = where_present(values, weight) / unit[..., None]
+        head = xp.where(low == high, low / unit, mean(scaled, weight))
+        scaled = scaled - head[..., None]
         tail = mean(scaled, weight)
-        return cls(head * unit, tail * unit, jnp.where(present, scaled - tail[..., None], 0), unit)
+        return cls(head * unit, tail * unit, where_present(scaled - tail[..., None], weight), unit)

@@ -103,7 +103,10 @@ def _order_on_device(score: Array) -> Order:
 
 def _order_keys(keys: np.ndarray) -> Order:
     if keys.dtype != np.int32:
-        return Order(np.argsort(keys).astype(np.int32), find_ties(np.sort(keys)))
+        rows = keys.argsort()
+        # Following the rows is quicker than a second sort only while they stay in the cache.
+        ordered = keys[rows] if keys.ndim == 1 and keys.size <= FEW_SCORES else np.sort(keys)
+        return Order(rows.astype(np.int32), find_ties(ordered))
     # Sorting each key with its row in one integer is three times faster than argsort.
     packed = keys.astype(np.int64)
     packed <<= 32

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import ArrayLike, float_dtype, loses_digits, namespace, row_sum, take_along_last
+from jaxsvm.arrays import ArrayLike, float_dtype, loses_digits, namespace, on_host, take_along_last
 from jaxsvm.checks import as_labels, as_numbers, blank_unless, require
 from jaxsvm.metrics.inputs import (
     Weights,
@@ -17,7 +16,8 @@ from jaxsvm.metrics.inputs import (
     has_class_axis,
     positive_masks,
 )
-from jaxsvm.metrics.sums import mean
+from jaxsvm.metrics.plain_calls import as_result, evaluate
+from jaxsvm.metrics.sums import mean, mean_product
 
 # Each row's probabilities must sum to 1 within this, which bfloat16 can still meet.
 SUM_TOLERANCE = 0.02
@@ -50,20 +50,23 @@ def _check(
     return truth, probability, weights._replace(valid=weights.valid & valid), by_class
 
 
-def _surprise(truth: Any, probability: Any, by_class: bool) -> Any:
-    """-log of the probability given to the true class."""
-    xp = namespace(truth, probability)
-    if not by_class:
-        return -xp.log(xp.abs(~truth - probability))
-    return -xp.log(take_along_last(probability, truth[..., None])[..., 0])
+def _fill_absent(probability: Any, weight: Any, by_class: bool) -> Any:
+    """Replace the rows without weight, which could otherwise turn a gradient into NaN."""
+    if weight is None or on_host(probability):
+        return probability
+    return jnp.where((weight[..., None] if by_class else weight) > 0, probability, 0.5)
 
 
-@jax.jit(static_argnums=2)
-def _log_loss(truth: Array, probability: Array, by_class: bool, weight: Array | None) -> Array:
-    return mean(_surprise(truth, probability.astype(float_dtype(probability)), by_class), weight)
-
-
-_mean = jax.jit(mean)
+def _log_loss(truth: Any, probability: Any, weight: Any, by_class: bool) -> Any:
+    xp, dtype = namespace(truth, probability), float_dtype(probability)
+    # Narrowing first would round 1 - 1e-9 to certainty.
+    probability = probability if loses_digits(probability, dtype) else probability.astype(dtype)
+    probability = _fill_absent(probability, weight, by_class)
+    if by_class:
+        given = take_along_last(probability, truth[..., None])[..., 0]
+    else:
+        given = abs(~truth - probability)
+    return mean(-xp.log(given).astype(dtype), weight)
 
 
 def log_loss(
@@ -78,24 +81,17 @@ def log_loss(
     truth, probability, weights, by_class = _check(
         y, probability, sample_weight, classes, pos_label
     )
-    dtype = float_dtype(probability)
-    if loses_digits(probability, dtype) and namespace(truth) is np:
-        # Narrowing first would round 1 - 1e-9 to certainty.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            loss = _mean(_surprise(truth, probability, by_class).astype(dtype), weights.values)
-    else:
-        loss = _log_loss(truth, probability, by_class, weights.values)
-    return blank_unless(weights.valid, loss)
+    loss = evaluate(_log_loss, truth, probability, weights.values, by_class=by_class)
+    return blank_unless(weights.valid, as_result(loss))
 
 
-@jax.jit(static_argnums=2)
-def _brier(truth: Array, probability: Array, by_class: bool, weight: Array | None) -> Array:
-    probability = probability.astype(float_dtype(probability))
+def _brier(truth: Any, probability: Any, weight: Any, by_class: bool) -> Any:
+    probability = _fill_absent(probability.astype(float_dtype(probability)), weight, by_class)
     if not by_class:
-        return mean(jnp.square(probability - truth), weight)
+        return mean((probability - truth) ** 2, weight)
     columns = probability.shape[-1]
-    squares = row_sum(jnp.square(probability - (truth[..., None] == jnp.arange(columns))))
-    return mean(squares, weight) / (2 if columns == 2 else 1)
+    error = probability - (truth[..., None] == np.arange(columns, dtype=np.int32))
+    return mean(mean_product(error, error, None), weight) * (1 if columns == 2 else columns)
 
 
 def brier_score(
@@ -110,4 +106,5 @@ def brier_score(
     truth, probability, weights, by_class = _check(
         y, probability, sample_weight, classes, pos_label
     )
-    return blank_unless(weights.valid, _brier(truth, probability, by_class, weights.values))
+    score = evaluate(_brier, truth, probability, weights.values, by_class=by_class)
+    return blank_unless(weights.valid, as_result(score))

@@ -11,6 +11,7 @@ from jaxsvm.arrays import ArrayLike, namespace, row_sum
 from jaxsvm.checks import Validity, as_numbers, blank_unless, check_fraction, choose
 from jaxsvm.metrics.counts import average_classes
 from jaxsvm.metrics.inputs import check_class_scores, check_not_nan
+from jaxsvm.metrics.plain_calls import as_result, evaluate
 from jaxsvm.metrics.sums import divide, mean
 from jaxsvm.metrics.sweep import Ranked, Sweep, check_scores, rank, summarise
 
@@ -160,5 +161,5 @@ def against_the_rest(
     areas = area(positive, by_class, weight, valid)
     if average is None:
         return areas
-    support = mean(jnp.asarray(positive, areas.dtype), weight)
+    support = as_result(evaluate(mean, positive.astype(areas.dtype), weight))
     return average_classes(areas, support if average == "weighted" else support > 0)

@@ -4,20 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import (
-    ArrayLike,
-    float_dtype,
-    invert,
-    loses_digits,
-    map_leading,
-    on_host,
-    prefix_sum,
-)
+from jaxsvm.arrays import ArrayLike, float_dtype, loses_digits, namespace, on_host
 from jaxsvm.checks import as_numbers, blank_unless
 from jaxsvm.metrics.inputs import Weights, check_not_nan, check_rows
 from jaxsvm.metrics.moments import (
@@ -28,66 +19,64 @@ from jaxsvm.metrics.moments import (
     narrow_difference,
     residual,
 )
-from jaxsvm.metrics.ordering import Order, order_by, tie_ends, tie_starts
-from jaxsvm.metrics.sums import mean, root, to_unit_scale
+from jaxsvm.metrics.ordering import Order, order_by
+from jaxsvm.metrics.plain_calls import as_result, evaluate
+from jaxsvm.metrics.ranks import mid_ranks
+from jaxsvm.metrics.sums import (
+    SAFE_SIZES,
+    is_safe,
+    mean,
+    mean_product,
+    root,
+    to_unit_scale,
+    where_present,
+)
 
-# Values or squares outside this range are rescaled, before float32 can lose them.
-SAFE_SIZES = 1e-20, 1e20
-# From this many values on, passes over them cost more than a second call would.
-MANY_ROWS = 20_000
 
-
-def _present(values: Array, weight: Array | None) -> Array:
-    return values if weight is None else jnp.where(weight > 0, values, 0)
-
-
-@jax.jit
-def _mae(error: Array, weight: Array | None) -> Array:
+def _mae(error: Any, weight: Any) -> Any:
+    if namespace(error, weight) is np:
+        return mean(abs(error), weight)
     # Not `abs`, whose slope JAX takes to be 1 at a perfect fit.
-    error = _present(error, weight)
-    return mean(error * jnp.sign(error), weight)
+    return mean_product(error, jnp.sign(error), weight)
 
 
-@jax.jit
-def _mse(error: Array, weight: Array | None) -> Array:
-    return mean(jnp.square(_present(error, weight)), weight)
+def _mse(error: Any, weight: Any) -> Any:
+    return mean_product(error, error, weight)
 
 
-def _is_safe(square: Array) -> Array:
-    return (square > SAFE_SIZES[0]) & (square < SAFE_SIZES[1])
-
-
-@jax.jit(static_argnames="careful")
-def _rmse(error: Array, weight: Array | None, careful: bool) -> tuple[Array, Array]:
-    scaled, unit = to_unit_scale(_present(error, weight)) if careful else (error, 1)
+def _rmse(error: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
+    scaled, unit = to_unit_scale(where_present(error, weight)) if careful else (error, 1)
     square = _mse(scaled, weight)
-    return root(square) * unit, _is_safe(square)
+    return root(square) * unit, is_safe(square)
 
 
-def _quickly(summary: Callable[..., tuple[Array, Array]], *arrays: Any) -> Array:
+def _quickly(summary: Callable[..., tuple[Any, Any]], *arrays: Any) -> Any:
     """Try a summary without its careful passes first, where the outcome can be looked at."""
-    if on_host(*arrays) and arrays[0].size > MANY_ROWS:
-        result, safe = summary(*arrays, careful=False)
-        if np.asarray(safe).all():
+    if on_host(*arrays):
+        result, safe = evaluate(summary, *arrays, careful=False)
+        if safe.all():
             return result
-    return summary(*arrays, careful=True)[0]
+    return evaluate(summary, *arrays, careful=True)[0]
 
 
-def _absolute(summary: Callable[..., Array], *arguments: ArrayLike) -> Array:
-    y, predicted, weights = check_values(*arguments)
-    result = summary(residual(y, predicted), weights.values)
+def _finish(result: Any, y: Any, predicted: Any, weights: Weights) -> Array:
     explain_if_not_finite(result, y, predicted, weights)
-    return blank_unless(weights.valid, result)
+    return blank_unless(weights.valid, as_result(result))
+
+
+def _absolute(summary: Callable[..., Any], *arguments: ArrayLike) -> Array:
+    y, predicted, weights = check_values(*arguments)
+    return _finish(summary(residual(y, predicted), weights.values), y, predicted, weights)
 
 
 def mae(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The mean absolute error."""
-    return _absolute(_mae, y, predicted, sample_weight)
+    return _absolute(partial(evaluate, _mae), y, predicted, sample_weight)
 
 
 def mse(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The mean squared error."""
-    return _absolute(_mse, y, predicted, sample_weight)
+    return _absolute(partial(evaluate, _mse), y, predicted, sample_weight)
 
 
 def rmse(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
@@ -109,52 +98,53 @@ def _in_range(weights: Weights, first: Any, *rest: Any) -> list[Any]:
 
 
 def _shifted(values: Any, weights: Weights) -> Any:
-    """Values less a typical one, if narrowing would spend their digits on it, or they are many."""
+    """Values less a typical one, before they are narrowed or their spread is taken quickly."""
     dtype = float_dtype(values)
-    if not (
-        loses_digits(values, dtype) or (on_host(values, weights.values) and values.size > MANY_ROWS)
-    ):
+    if not (loses_digits(values, dtype) or on_host(values, weights.values)):
         return values
     return narrow_difference(values, host_origin(values, weights), dtype)
 
 
 class _Spread(NamedTuple):
-    """Deviations from the mean in some unit, and whether they were computed safely."""
+    """Values in some unit, their mean and variance, and whether those were computed safely."""
 
-    scaled: Array
-    unit: Array
-    variance: Array
-    safe: Array
+    scaled: Any
+    unit: Any
+    centre: Any
+    variance: Any
+    safe: Any
+
+    def in_unit(self, error: Any) -> Any:
+        return error if self.unit is None else error / self.unit[..., None]
 
 
-def _spread(values: Array, weight: Array | None, careful: bool) -> _Spread:
+def _spread(values: Any, weight: Any, careful: bool) -> _Spread:
     """Unless `careful`, trust the values to be roughly centred, and of an ordinary size."""
     if careful:
         _, _, scaled, unit = Deviation.of(values, weight)
-        return _Spread(scaled, unit, _mse(scaled, weight), jnp.bool_(True))
+        zero = namespace(unit).zeros_like(unit)
+        return _Spread(scaled, unit, zero, _mse(scaled, weight), True)
     centre, square = mean(values, weight), _mse(values, weight)
-    safe = (2 * centre**2 < square) & _is_safe(square)
-    return _Spread(values - centre[..., None], jnp.ones_like(square), square - centre**2, safe)
+    safe = (2 * centre**2 < square) & is_safe(square)
+    return _Spread(values, None, centre, square - centre**2, safe)
 
 
-@jax.jit(static_argnames="careful")
-def _rae(error: Array, y: Array, weight: Array | None, careful: bool) -> tuple[Array, Array]:
-    scaled, unit, _, safe = _spread(y, weight, careful)
-    return _mae(error / unit[..., None], weight) / _mae(scaled, weight), safe
+def _rae(error: Any, y: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
+    spread = _spread(y, weight, careful)
+    baseline = _mae(spread.scaled - spread.centre[..., None], weight)
+    return _mae(spread.in_unit(error), weight) / baseline, spread.safe
 
 
-@jax.jit(static_argnames="careful")
-def _r2(error: Array, y: Array, weight: Array | None, careful: bool) -> tuple[Array, Array]:
-    _, unit, variance, safe = _spread(y, weight, careful)
-    return 1 - _mse(error / unit[..., None], weight) / variance, safe
+def _r2(error: Any, y: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
+    spread = _spread(y, weight, careful)
+    return 1 - _mse(spread.in_unit(error), weight) / spread.variance, spread.safe
 
 
 def _relative(summary: Callable[..., Any], *arguments: ArrayLike) -> Array:
     y, predicted, weights = check_values(*arguments)
     truth, guess = _in_range(weights, y, predicted)
     result = _quickly(summary, residual(truth, guess), _shifted(truth, weights), weights.values)
-    explain_if_not_finite(result, y, predicted, weights)
-    return blank_unless(weights.valid, result)
+    return _finish(result, y, predicted, weights)
 
 
 def rae(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
@@ -173,13 +163,12 @@ def r2(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> A
     return _relative(_r2, y, predicted, sample_weight)
 
 
-@jax.jit(static_argnames="careful")
-def _pearson(
-    y: Array, predicted: Array, weight: Array | None, careful: bool
-) -> tuple[Array, Array]:
+def _pearson(y: Any, predicted: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
     a, b = _spread(y, weight, careful), _spread(predicted, weight, careful)
-    correlation = mean(a.scaled * b.scaled, weight) / (jnp.sqrt(a.variance) * jnp.sqrt(b.variance))
-    return jnp.clip(correlation, -1, 1), a.safe & b.safe
+    covariance = mean_product(a.scaled, b.scaled, weight) - a.centre * b.centre
+    xp = namespace(covariance)
+    correlation = covariance / (xp.sqrt(a.variance) * xp.sqrt(b.variance))
+    return xp.minimum(xp.maximum(correlation, -1), 1), a.safe & b.safe
 
 
 def correlate(a: Array, b: Array, weight: Array | None) -> Array:
@@ -192,24 +181,12 @@ def pearson(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None)
     y, predicted, weights = check_values(y, predicted, sample_weight)
     a, b = (_shifted(_in_range(weights, values)[0], weights) for values in (y, predicted))
     result = _quickly(_pearson, a, b, weights.values)
-    explain_if_not_finite(result, y, predicted, weights)
-    return blank_unless(weights.valid, result)
+    return _finish(result, y, predicted, weights)
 
 
-def mid_ranks(order: Order, weight: Array | None) -> Array:
-    """Twice each row's mid-rank, up to a shift. A weight repeats its row."""
-    start, end = tie_starts(order.ends_tie), tie_ends(order.ends_tie)
-    if weight is None:
-        ranks = (start - (start.size - end)).astype(float_dtype())
-    else:
-        running = jnp.pad(prefix_sum(to_unit_scale(weight)[0][order.rows]), (1, 0))
-        ranks = running[start] + running[end + 1]
-    return ranks[invert(order.rows)]
-
-
-@jax.jit
-def _spearman(y: Order, predicted: Order, weight: Array | None) -> Array:
-    a, b = (map_leading(lambda v: mid_ranks(*v), (order, weight)) for order in (y, predicted))
+def _spearman(weight: Any, *orders: Any) -> Any:
+    a, b = mid_ranks(Order(*orders[:2]), weight), mid_ranks(Order(*orders[2:]), weight)
+    # Without weights the ranks are centred already.
     return _pearson(a, b, weight, careful=weight is not None)[0]
 
 
@@ -223,4 +200,5 @@ def spearman(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None
         if not isinstance(values, Order):
             valid &= check_not_nan(name, values, weights)
             sides[name] = order_by(values)
-    return blank_unless(valid, _spearman(sides["y"], sides["predicted"], weights.values))
+    result = evaluate(_spearman, weights.values, *sides["y"], *sides["predicted"])
+    return blank_unless(valid, as_result(result))

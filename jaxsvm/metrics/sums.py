@@ -1,26 +1,48 @@
 """Sums over rows that stay accurate in float32, however many rows there are."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxsvm.arrays import row_sum
+from jaxsvm.arrays import namespace, row_sum
 
 # Up to this many bins, one masked sum for each beats a scatter.
 FEW_BINS = 4
+# BLAS sums this many products over its vector lanes with an error near one rounding.
+HOST_BLOCK = 1024
+# Values or squares outside this range are rescaled, before float32 can lose them.
+SAFE_SIZES = 1e-20, 1e20
 
 
-def power_of_two_below(value: Array) -> Array:
+def is_safe(size: Any) -> Any:
+    """Whether a sum is far from underflow and overflow. NaN is not."""
+    return (size > SAFE_SIZES[0]) & (size < SAFE_SIZES[1])
+
+
+def held_constant(value: Any) -> Any:
+    """A value without its derivative. NumPy's stay in NumPy."""
+    return lax.stop_gradient(value) if isinstance(value, Array) else value
+
+
+def power_of_two_below(value: Any) -> Any:
     """A unit of about the size of `value`, by which dividing is exact."""
-    exponent = jnp.frexp(lax.stop_gradient(value))[1]
-    limits = jnp.finfo(value.dtype)
-    return jnp.ldexp(jnp.ones_like(value), jnp.clip(exponent - 1, limits.minexp, limits.maxexp - 3))
+    xp, limits = namespace(value), jnp.finfo(value.dtype)
+    exponent = xp.frexp(held_constant(value))[1]
+    return xp.ldexp(xp.ones_like(value), xp.clip(exponent - 1, limits.minexp, limits.maxexp - 3))
 
 
-def to_unit_scale(values: Array) -> tuple[Array, Array]:
+def to_unit_scale(values: Any) -> tuple[Any, Any]:
     """Values scaled to about 1 along the last axis, so that squares and sums keep their range."""
-    unit = power_of_two_below(jnp.abs(values).max(axis=-1))
+    unit = power_of_two_below(abs(values).max(axis=-1))
     return values / unit[..., None], unit
+
+
+def where_present(values: Any, weight: Any) -> Any:
+    """Values with zeros on the rows that have no weight, whatever those held."""
+    return values if weight is None else namespace(values, weight).where(weight > 0, values, 0)
 
 
 def divide(values: Array, total: Array | int) -> Array:
@@ -48,17 +70,58 @@ def _ratio_slope(
     return ratio(part, whole), (part_change - part * inverse * whole_change) * inverse
 
 
-def root(square: Array) -> Array:
+def root(square: Any) -> Any:
     """The square root, with a slope of zero at zero in place of an infinite one."""
+    if namespace(square) is np:
+        return np.sqrt(square)
     return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
-def mean(values: Array, weight: Array | None) -> Array:
+def _host_sum(values: np.ndarray, factors: np.ndarray | None = None) -> Any:
+    """Σ values · factors over the last axis: by BLAS within blocks, and in float64 across them."""
+    rows = values.shape[-1]
+    if rows <= HOST_BLOCK:
+        return values.sum(axis=-1) if factors is None else np.vecdot(values, factors)
+    whole = rows - rows % HOST_BLOCK
+
+    def blocks(array: np.ndarray) -> np.ndarray:
+        return array[..., :whole].reshape(*array.shape[:-1], -1, HOST_BLOCK)
+
+    ones = np.ones(HOST_BLOCK, values.dtype)
+    sums = np.vecdot(blocks(values), ones if factors is None else blocks(factors))
+    rest = _host_sum(values[..., whole:], None if factors is None else factors[..., whole:])
+    return (sums.sum(axis=-1, dtype=np.float64) + rest).astype(sums.dtype)
+
+
+def _host_mean(values: np.ndarray, weight: np.ndarray | None) -> Any:
+    if weight is None:
+        return _host_sum(values) / values.shape[-1]
+
+    def sums(values: np.ndarray, weight: np.ndarray) -> tuple[Any, Any]:
+        # Both in the same order, so that a mean of ones is exactly 1.
+        return _host_sum(values, weight), _host_sum(np.ones(weight.shape[-1], values.dtype), weight)
+
+    total, count = sums(values, weight)
+    if not (is_safe(abs(total)) & is_safe(count)).all():
+        total, count = sums(where_present(values, weight), to_unit_scale(weight)[0])
+    return total / count
+
+
+def mean(values: Any, weight: Any) -> Any:
     """The weighted mean over the last axis. Rows without weight may hold anything."""
+    if namespace(values, weight) is np:
+        return _host_mean(values, weight)
     if weight is None:
         return divide(row_sum(values), values.shape[-1])
     weight, _ = to_unit_scale(weight)
-    return divide(row_sum(jnp.where(weight > 0, values, 0) * weight), row_sum(weight))
+    return divide(row_sum(where_present(values, weight) * weight), row_sum(weight))
+
+
+def mean_product(a: Any, b: Any, weight: Any) -> Any:
+    """The weighted mean of a · b. Rows without weight add nothing to its slope either."""
+    if namespace(a, b, weight) is jnp:
+        return mean(where_present(a, weight) * where_present(b, weight), weight)
+    return _host_sum(a, b) / a.shape[-1] if weight is None else _host_mean(a * b, weight)
 
 
 def bin_sums(index: Array, weight: Array | None, bins: int) -> Array:

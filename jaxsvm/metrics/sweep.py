@@ -9,21 +9,44 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm.arrays import ArrayLike, map_leading, prefix_sum
+from jaxsvm.arrays import ArrayLike, map_leading, on_host, prefix_sum
 from jaxsvm.checks import Validity, as_numbers, blank_unless
 from jaxsvm.metrics.inputs import Weights, check_labels, check_not_nan, check_shapes, positive_masks
 from jaxsvm.metrics.ordering import Order, order_by, sort_labels, tie_ends
+from jaxsvm.metrics.plain_calls import bucket, pad_to
 from jaxsvm.metrics.sums import divide, to_unit_scale
 
 T = TypeVar("T")
 
 
 class Ranked(NamedTuple):
-    """Labels and weights (..., n), with the order of their scores."""
+    """Labels and weights (..., n), with the order of their scores.
+
+    From `size` on, if it is given, the rows and the ranks alike are padding without weight.
+    """
 
     positive: Any
     weight: Any
     order: Order
+    size: Any = None
+
+    def padded(self, length: int | None = None) -> "Ranked":
+        """Arrays on the host at a bucket's length. Any others stay as they are."""
+        positive, weight, (rows, ends_tie), _ = self
+        if not on_host(positive, weight, rows, ends_tie):
+            return self
+        size = ends_tie.shape[-1]
+        length = length or bucket(positive, weight, ends_tie)
+        if rows is not None:
+            rows = pad_to(length, rows, np.arange(size, length))
+        order = Order(rows, pad_to(length, ends_tie, True))
+        weight = None if weight is None else pad_to(length, weight)
+        return Ranked(pad_to(length, positive), weight, order, np.int32(size))
+
+    def is_real(self) -> Array:
+        """Which rows, or ranks, are not padding."""
+        length = self.order.shape[-1]
+        return jnp.arange(length, dtype=jnp.int32) < (length if self.size is None else self.size)
 
     def in_order(self) -> "Ranked":
         """Vectors gathered into the order of their scores."""
@@ -31,7 +54,7 @@ class Ranked(NamedTuple):
         if rows is None:
             return self
         weight = None if self.weight is None else self.weight[rows]
-        return Ranked(self.positive[rows], weight, self.order._replace(rows=None))
+        return Ranked(self.positive[rows], weight, self.order._replace(rows=None), self.size)
 
 
 class Sweep(NamedTuple):
@@ -46,11 +69,12 @@ class Sweep(NamedTuple):
     @classmethod
     def of(cls, ranked: Ranked) -> "Sweep":
         """Sweep one vector."""
-        positive, weight, order = ranked.in_order()
+        positive, weight, order, size = ranked.in_order()
         end = tie_ends(order.ends_tie)
         if weight is None:
             true_positives = prefix_sum(positive)[end]
-            return cls(true_positives, end + 1 - true_positives)
+            rows = end + 1 if size is None else jnp.minimum(end + 1, size)
+            return cls(true_positives, rows - true_positives)
         weight, _ = to_unit_scale(weight)
         return cls(*(prefix_sum(jnp.where(rows, weight, 0))[end] for rows in (positive, ~positive)))
 
@@ -92,4 +116,4 @@ def _summarise(summary: Callable[..., T], ranked: Ranked, *settings: Any) -> T:
 
 def summarise(summary: Callable[..., T], ranked: Ranked, valid: Validity, *settings: Any) -> T:
     """Apply a function of one ranked vector over the leading axes."""
-    return blank_unless(valid, _summarise(summary, ranked, *settings))
+    return blank_unless(valid, _summarise(summary, ranked.padded(), *settings))

@@ -53,7 +53,7 @@ def _of_two(
     rows = rows if weight is None else rows * weight[..., None, :]
     columns = jax.nn.sigmoid(jnp.stack([-z, z], axis=-2))
     smooth = row_sum(rows[..., :, None, :] * columns[..., None, :, :])
-    return smooth, tabulate(2, truth, chosen, weight)
+    return smooth, tabulate(truth, chosen, weight, 2)
 
 
 @jax.jit
@@ -67,7 +67,7 @@ def _of_many(
     rows = (truth[..., None] == every_class).astype(scores.dtype)
     rows = rows if weight is None else rows * weight[..., None]
     smooth = einsum("...nt,...np->...tp", rows, jax.nn.softmax(in_temperatures(lead, temperature)))
-    return smooth, tabulate(size, truth, chosen, weight)
+    return smooth, tabulate(truth, chosen, weight, size)
 
 
 def _table(

@@ -19,6 +19,7 @@ from jaxsvm.metrics import ranking, regression
 from jaxsvm.metrics.inputs import check_not_nan
 from jaxsvm.metrics.moments import check_values
 from jaxsvm.metrics.ordering import Order, find_ties, order_by, tie_ends, tie_starts
+from jaxsvm.metrics.ranks import mid_ranks
 from jaxsvm.metrics.sums import ratio, to_unit_scale
 from jaxsvm.metrics.sweep import check_scores
 from jaxsvm.soft.derivatives import with_slope_of
@@ -117,7 +118,7 @@ def _partial_auc(
 def _spearman(
     step: str, rows: Array, ends_tie: Array, score: Array, weight: Array, temperature: Array
 ) -> Array:
-    true_ranks = regression.mid_ranks(Order(rows, ends_tie), weight)
+    true_ranks = mid_ranks(Order(rows, ends_tie), weight)
     score = make_finite(score)
     rows = order_by(score).rows
     above = _weight_above(step, permute(score, rows), permute(shares(weight), rows), temperature)
