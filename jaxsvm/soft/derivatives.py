@@ -13,8 +13,7 @@ from jaxsvm.arrays import row_sum
 
 def with_slope_of(smooth: Array, exact: Array) -> Array:
     """The straight-through form: the value of `exact`, and the derivatives of `smooth`."""
-    change = jnp.where(jnp.isnan(smooth), 0, smooth - lax.stop_gradient(smooth))
-    return lax.stop_gradient(exact).astype(smooth.dtype) + change
+    return lax.stop_gradient(exact).astype(smooth.dtype) + (smooth - lax.stop_gradient(smooth))
 
 
 def in_both_modes(function: Callable[..., Array]) -> Callable[..., Array]:

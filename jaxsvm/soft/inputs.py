@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxsvm.arrays import ArrayLike, float_dtype, loses_digits, namespace, on_host
 from jaxsvm.checks import Validity, as_scalar, require
+from jaxsvm.metrics.sums import ratio
 
 # A tenth of an SVM's margin.
 DEFAULT_TEMPERATURE = 0.1
@@ -16,14 +17,16 @@ SATURATED = 800.0
 
 
 def check_temperature(temperature: ArrayLike, dtype: np.dtype) -> tuple[Any, Validity]:
-    """One positive number, held to a range in which its square and its inverse's exist."""
+    """One positive number, held to the range of the working precision."""
     value = as_scalar("temperature", temperature)
     valid = require(
         (value > 0) & (value < np.inf),
-        lambda: f"temperature must be positive and finite, not {value}",
+        lambda: f"temperature must be positive and finite, not {temperature}",
     )
-    least = float(jnp.finfo(dtype).tiny) ** 0.5
-    return namespace(value).clip(value * 1.0, least, 1 / least).astype(dtype), valid
+    limits = jnp.finfo(dtype)
+    with np.errstate(over="ignore"):
+        value = value.astype(dtype)
+    return value.clip(float(limits.tiny), float(limits.max) / (2 * SATURATED)), valid
 
 
 def nearest_to_zero(score: Any, counted: Any) -> Any:
@@ -54,4 +57,4 @@ def make_finite(score: Array) -> Array:
 def in_temperatures(difference: Array, temperature: Array) -> Array:
     """difference / temperature, kept finite so that the slope of a step at it is too."""
     limit = lax.stop_gradient(SATURATED * temperature)
-    return jnp.clip(difference, -limit, limit) / temperature
+    return ratio(jnp.clip(difference, -limit, limit), temperature)

@@ -70,7 +70,8 @@ def test_stacked_transformations_agree():
     through = partial(smooth, straight_through=True)
 
     assert_close(jax.jit(jax.vmap(jax.grad(smooth)))(SCORES) @ direction, expected, 1e-5)
-    assert_close(jax.grad(lambda s: jax.vmap(smooth)(s).sum())(SCORES) @ direction, expected, 1e-5)
+    of_batch = jax.jit(jax.grad(lambda scores: jax.vmap(through)(scores).sum()))
+    assert_close(of_batch(SCORES) @ direction, expected, 1e-5)
     forward = jax.jit(lambda s: jax.jvp(through, (s,), (jnp.tile(direction, (3, 1)),)))(SCORES)
     assert_close(forward, ([sklearn.roc_auc_score(Y, score) for score in SCORES], expected), 1e-5)
 

@@ -107,6 +107,17 @@ def test_ties_and_scores_far_from_zero(name, kind):
     assert_close(evaluate(name, y, score, weight + 1, 0.07)[0], expected, 1e-5)
 
 
+@pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.parametrize("scale", [2.0**-90, 2.0**90])
+def test_only_scores_over_the_temperature_matter(name, scale):
+    y, score, weight, _ = draw(name)
+    value, slopes = evaluate(name, y, score, weight, 0.2)
+    found, found_slopes = evaluate(name, y, score * scale, weight, 0.2 * scale)
+    assert_close(found, value)
+    assert_close(found_slopes[0] * scale, slopes[0])
+    assert_close(found_slopes[2] * scale, slopes[2])
+
+
 @pytest.mark.parametrize("name", EVERY)
 def test_a_row_without_weight_may_hold_anything(name):
     y, score, weight, random = draw(name)
