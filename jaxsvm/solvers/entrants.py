@@ -67,8 +67,11 @@ def choose_rows(
     violation = jnp.where(free | (cost > jnp.nan_to_num(negligible)[:, None]), violation, 0)
     chosen, crowded = _fill_system(free, violation, clock)
 
-    # With no free row, the one nearest to leaving its bound has to take up Σβ.
-    able = (excess != 0)[:, None] & jnp.where(excess[:, None] > 0, dual > lower, dual < upper)
-    nearness = jnp.where(able, -jnp.sign(excess)[:, None] * slope, -jnp.inf)
+    # With no free row, the one nearest to leaving its bound has to take up Σβ, or to offset rows
+    # that can all move only one way. Without it they would just push b back and forth.
+    rise, fall = ((chosen & room).any(axis=-1) for room in (dual < upper, dual > lower))
+    surplus = jnp.where(rise | fall, rise.astype(dual.dtype) - fall, jnp.sign(excess))[:, None]
+    able = (surplus != 0) & ~crowded[:, None] & jnp.where(surplus > 0, dual > lower, dual < upper)
+    nearness = jnp.where(able, -surplus * slope, -jnp.inf)
     nearest = jnp.arange(dual.shape[-1]) == nearness.argmax(axis=-1)[:, None]
-    return chosen | (nearest & able & ~chosen.any(axis=-1, keepdims=True)), crowded
+    return chosen | (nearest & able), crowded

@@ -37,6 +37,17 @@ def test_awkward_problems_converge_with_a_true_gap():
             assert_certified(model, K, y, C, weight)
 
 
+def test_the_last_two_support_vectors_leave_their_bounds_together():
+    X, target = wavy()
+    y, Cs = target > 0, np.array([1, 4, 16.0])
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        few = [random.choice(np.flatnonzero(y == label), 2, replace=False) for label in (0, 1)]
+        weight = np.isin(np.arange(len(y)), few).astype(float)
+        grid = jaxsvm.fit(X, y, Cs, kernel=kernels.RBF(0.05), sample_weight=weight, max_steps=200)
+        assert grid.info.converged.all()
+
+
 @pytest.mark.usefixtures("recompiled")
 def test_it_converges_with_K_in_blocks_and_more_free_rows_than_a_system_holds(monkeypatch):
     monkeypatch.setattr(memory, "CPU_STORED_BYTES", 0)
