@@ -7,7 +7,7 @@ import os
 import platform
 from pathlib import Path
 
-SUITES = ("linear", "kernels", "scale", "metrics", "soft")
+SUITES = ("linear", "kernels", "scale", "metrics", "soft", "estimators")
 
 
 def main() -> None:

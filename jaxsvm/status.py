@@ -1,6 +1,7 @@
 """How a fit ended, and what to do about it."""
 
 import enum
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,16 +81,20 @@ class ConvergenceWarning(UserWarning):
     """A fit on concrete arrays ended without a certificate of optimality."""
 
 
-def warn_unless_converged(info: FitInfo) -> None:
+def warn_unless_converged(
+    info: FitInfo,
+    remedies: Mapping[Status, str] = REMEDIES,
+    category: type[Warning] = ConvergenceWarning,
+) -> None:
     """Warn once for each way in which lanes failed. Traced results carry only their status."""
     if is_traced(info):
         return
     status, gap = np.asarray(info.status), np.asarray(info.gap)
-    for failure, remedy in REMEDIES.items():
+    for failure, remedy in remedies.items():
         failed = status == failure
         if not failed.any():
             continue
         fits = "The fit" if status.size == 1 else f"{failed.sum()} of {status.size} fits"
         limit = failure in (Status.STEP_LIMIT, Status.PRECISION_LIMIT)
         cause = failure.label + (f", gap {gap[failed].max():.2g}" if limit else "")
-        warn_caller(ConvergenceWarning(f"{fits} did not converge ({cause}): {remedy}."))
+        warn_caller(category(f"{fits} did not converge ({cause}): {remedy}."))

@@ -10,6 +10,7 @@ from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from sklearn import metrics as reference
+from sklearn.svm import SVC
 
 import jaxsvm
 from jaxsvm import plot
@@ -130,14 +131,15 @@ def test_the_validation_curve_has_a_line_for_each_other_point(ax):
 
 def test_a_boundary_and_its_margins_lie_where_the_model_puts_them(ax):
     labels = HOSTILE[y]
-    model = jaxsvm.fit(X, labels)
+    model = jaxsvm.fit(X, labels, kernel="rbf")
+    exact = SVC(tol=1e-6).fit(X, labels)
     plot.boundary(model, pd.DataFrame(X, columns=HOSTILE), labels, ax=ax)
     lines = [c for c in ax.collections if isinstance(c, ContourSet) and not c.filled]
     for line, level in zip(lines, [0, -1, 0, 1], strict=True):
-        scores = line.get_paths()[0].vertices @ np.asarray(model.coef) + float(model.intercept)
-        np.testing.assert_allclose(scores, level, atol=1e-3)
+        scores = exact.decision_function(line.get_paths()[0].vertices)
+        np.testing.assert_allclose(scores, level, atol=5e-3)
     rings = ax.collections[-1].get_offsets()
-    np.testing.assert_array_equal(rings, X[np.asarray(model.dual_coef) != 0])
+    np.testing.assert_array_equal(rings, X[np.sort(exact.support_)])
     assert legend(ax)[:2] == [ax.get_xlabel(), ax.get_ylabel()] == ["$\\no{$", "_a\\x1b"]
     ax.figure.draw_without_rendering()
     with pytest.raises(ValueError, match="regressor"):

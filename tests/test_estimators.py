@@ -1,0 +1,272 @@
+"""The estimators against scikit-learn's own, on the shapes that the core's tests compile."""
+
+import importlib
+import pickle
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn import exceptions, svm
+from sklearn.metrics import log_loss
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV, GroupKFold, PredefinedSplit, ShuffleSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import jaxsvm
+from jaxsvm.sklearn import SVC, SVCCV, SVR
+from tests.kernel_reference import blobs, wavy
+from tests.thorough import thorough
+
+pytestmark = pytest.mark.filterwarnings("ignore:The `probability` parameter:FutureWarning")
+
+X, target = wavy()
+X, y = X + np.array([0.0, 3, 0, -1]), np.where(target > 0.3, "yes", "no")
+many_X, many_y = blobs(spread=1.5)
+many_y = np.array([7, -2, 30, 5])[many_y]
+WEIGHT = 1.0 + np.arange(200) % 3
+GRID = {"C": [1, 5, 30], "gamma": ["auto", 0.05]}
+
+
+def dense(values):
+    return values.toarray() if scipy.sparse.issparse(values) else values
+
+
+def assert_alike(own, X, y, unseen=None, atol=0.01, **arguments):
+    """Fit an estimator and its namesake, and compare all that they show."""
+    exact = getattr(svm, type(own).__name__)(**own.get_params() | {"tol": 1e-8})
+    own.fit(X, y, **arguments), exact.fit(X, y, **arguments)
+    unseen = X if unseen is None else unseen
+    for name in ("support_", "n_support_", "support_vectors_", "classes_", "feature_names_in_"):
+        assert hasattr(own, name) == hasattr(exact, name)
+        np.testing.assert_array_equal(*(dense(getattr(e, name, 0)) for e in (own, exact)))
+    for name in ("dual_coef_", "intercept_", "coef_", "class_weight_", "n_features_in_"):
+        found, expected = getattr(own, name, None), getattr(exact, name, None)
+        assert type(found) is type(expected)
+        if found is not None:
+            np.testing.assert_allclose(dense(found), dense(expected), atol=atol, strict=True)
+    assert (own.fit_status_, np.shape(own.n_iter_)) == (0, np.shape(exact.n_iter_))
+    score = "predict" if isinstance(own, SVR) else "decision_function"
+    found, expected = (getattr(estimator, score)(unseen) for estimator in (own, exact))
+    assert type(found) is np.ndarray
+    np.testing.assert_allclose(found, expected, atol=atol, strict=True)
+    if not isinstance(own, SVR):
+        np.testing.assert_array_equal(own.predict(unseen), exact.predict(unseen), strict=True)
+    return exact
+
+
+def test_parameters_and_defaults_are_scikit_learns():
+    assert SVC().get_params() == svm.SVC().get_params() | {"probability": False}
+    assert SVR().get_params() == svm.SVR().get_params()
+    assert not hasattr(SVC(**svm.SVC().get_params()), "predict_proba")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"gamma": "auto", "C": 5, "class_weight": "balanced"},
+        {"gamma": 0.5, "class_weight": {"yes": 2}, "decision_function_shape": "ovo"},
+    ],
+)
+def test_two_classes(options):
+    assert_alike(SVC(**options), X, y, sample_weight=WEIGHT)
+
+
+def test_frames_and_sparse_rows():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    assert_alike(own := SVC(), frame, pd.Series(y, dtype="category"))
+    with pytest.raises(ValueError, match="feature names should match"):
+        own.predict(frame[list("dcba")])
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        own.predict(X)
+    assert not hasattr(own.fit(X, y), "feature_names_in_")
+    assert_alike(own, scipy.sparse.coo_array(X * (abs(X) > 0.5)), y == "yes", unseen=X)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_many_classes(kernel):
+    own = SVC(kernel=kernel, C=0.3, tol=1e-5, decision_function_shape="ovo")
+    # A linear problem's α is nearly free along some directions.
+    exact = assert_alike(own, many_X, many_y, atol=0.1 if kernel == "linear" else 0.02)
+    unseen = 2 * np.random.default_rng(0).normal(size=(4000, 4))
+    clear = (abs(exact.decision_function(unseen)) > 0.02).all(axis=1)
+    predicted = []
+    for break_ties in (False, True):
+        for estimator in (own, exact):
+            estimator.set_params(decision_function_shape="ovr", break_ties=break_ties)
+        found, expected = (e.decision_function(unseen)[clear] for e in (own, exact))
+        np.testing.assert_allclose(found, expected, atol=0.01)
+        predicted.append(own.predict(unseen)[clear])
+        np.testing.assert_array_equal(predicted[-1], exact.predict(unseen)[clear])
+    assert (predicted[0] != predicted[1]).any()
+
+
+def test_many_support_vectors_are_gathered_late_from_the_rows_as_they_were(monkeypatch):
+    monkeypatch.setattr(jaxsvm.sklearn.base, "MOST_COPIED_CELLS", 10)
+    own = SVC(kernel="linear")
+    for shift in (1e6, 0):
+        rows = many_X.astype(float) + shift
+        expected = rows[own.fit(rows, many_y).support_]
+        rows[:] = 0
+        assert "support_vectors_" not in vars(own)
+        for estimator in (pickle.loads(pickle.dumps(own)), own):
+            np.testing.assert_allclose(estimator.support_vectors_, expected, rtol=0, atol=1e-6)
+
+
+@thorough
+def test_a_kernel_function_takes_any_rows():
+    def kernel(first, second):
+        return rbf_kernel(*(X[[int(name) for name in rows]] for rows in (first, second)))
+
+    names = [str(row) for row in range(200)]
+    assert_alike(SVC(kernel=kernel), names, y, unseen=names[:50])
+    assert_alike(SVC(kernel="precomputed"), rbf_kernel(X), y, unseen=rbf_kernel(X[:50], X))
+
+
+def test_probabilities_leave_the_scores_alone():
+    exact = assert_alike(own := SVC(probability=True, random_state=0), X, y)
+    shares = own.predict_proba(X)
+    np.testing.assert_allclose(shares, exact.predict_proba(X), atol=0.06, strict=True)
+    np.testing.assert_allclose(shares.sum(axis=1), 1, atol=1e-12)
+    np.testing.assert_array_equal(own.fit(X, y).predict_log_proba(X), np.log(shares))
+    with pytest.raises(exceptions.NotFittedError, match="probability=False"):
+        SVC().fit(X, y).set_params(probability=True).predict_proba(X)
+
+
+def test_regression():
+    assert_alike(SVR(C=3, epsilon=0.2), X, target + 10, sample_weight=WEIGHT, atol=0.02)
+
+
+def test_rows_of_no_weight_keep_the_others_numbers():
+    own, exact = SVC(gamma=0.3), svm.SVC(gamma=0.3, tol=1e-8).fit(X[50:], y[50:])
+    own.fit(X, y, sample_weight=np.arange(200) >= 50)
+    np.testing.assert_array_equal(own.support_, exact.support_ + 50)
+
+
+@thorough
+def test_float64_is_used_where_float32_falls_short_and_survives_pickling():
+    exact = assert_alike(own := SVC(tol=1e-12), X, y, atol=1e-5)
+    restored = pickle.loads(pickle.dumps(own))
+    np.testing.assert_array_equal(restored.decision_function(X), own.decision_function(X))
+    huge = SVC().fit(1e40 * X, y).decision_function(1e40 * X)
+    np.testing.assert_allclose(huge, exact.decision_function(X), atol=0.01)
+    assert SVC(C=1e9, gamma=0.01).fit(X, y).fit_status_ == 0
+    assert SVC().fit(X, y).model_.bias.dtype == np.float32
+
+
+def test_a_fit_that_stops_early_warns_in_scikit_learns_terms():
+    with pytest.warns(exceptions.ConvergenceWarning, match="raise max_iter") as caught:
+        own = SVC(C=100, max_iter=2).fit(X, y)
+    assert issubclass(caught[0].category, jaxsvm.ConvergenceWarning)
+    assert (caught[0].filename, own.fit_status_, own.n_iter_.tolist()) == (__file__, 1, [2])
+
+
+def test_verbose_shows_progress(capsys):
+    SVCCV(Cs=GRID["C"], gamma=GRID["gamma"], verbose=True).fit(X, y)
+    assert "30 of 30 fits" in capsys.readouterr().err
+
+
+def test_a_pipeline_in_a_grid_search():
+    searches = [
+        GridSearchCV(make_pipeline(StandardScaler(), kind()), {"svc__C": GRID["C"]}).fit(X, y)
+        for kind in (SVC, svm.SVC)
+    ]
+    np.testing.assert_allclose(*(s.cv_results_["mean_test_score"] for s in searches), atol=0.006)
+    restored = pickle.loads(pickle.dumps(searches[0]))
+    np.testing.assert_array_equal(restored.decision_function(X), searches[0].decision_function(X))
+
+
+def mean_margin(estimator, X, y):
+    return np.mean(np.where(y == estimator.classes_[1], 1, -1) * estimator.decision_function(X))
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments"),
+    [
+        ({}, {}),
+        ({"scoring": "roc_auc", "cv": GroupKFold(5)}, {"groups": np.arange(200) // 7}),
+        ({"scoring": "f1_macro"}, {"sample_weight": WEIGHT}),
+        ({"cv": ShuffleSplit(5, test_size=30, train_size=140, random_state=0)}, {}),
+        ({"scoring": mean_margin, "class_weight": {"yes": 2}}, {}),
+        pytest.param({"scoring": mean_margin, "class_weight": "balanced"}, {}, marks=thorough),
+    ],
+)
+def test_the_search_is_grid_search_cvs(options, arguments):
+    own = SVCCV(Cs=GRID["C"], gamma=GRID["gamma"], **options).fit(X, y, **arguments)
+    estimator = svm.SVC(tol=1e-8, class_weight=own.class_weight)
+    exact = GridSearchCV(estimator, GRID, cv=own.cv, scoring=own.scoring).fit(X, y, **arguments)
+    assert own.cv_results_["params"] == exact.cv_results_["params"]
+    assert (own.best_params_, own.best_index_) == (exact.best_params_, exact.best_index_)
+    assert (own.C_, own.n_splits_) == (exact.best_params_["C"], 5)
+    for name in ("split3_test_score", "mean_test_score", "std_test_score", "rank_test_score"):
+        np.testing.assert_allclose(own.cv_results_[name], exact.cv_results_[name], atol=2e-3)
+    np.testing.assert_allclose(own.decision_function(X), exact.decision_function(X), atol=0.01)
+
+
+def test_a_search_in_which_a_fold_has_no_score_says_so():
+    own = SVCCV(Cs=GRID["C"], gamma=GRID["gamma"], scoring="roc_auc")
+    folds = np.where(y == "yes", np.arange(200) % 4, np.arange(200) % 5)
+    with (
+        pytest.warns(jaxsvm.UndefinedMetricWarning, match="undefined on folds 4"),
+        pytest.raises(ValueError, match="undefined for every candidate"),
+    ):
+        own.set_params(cv=PredefinedSplit(folds)).fit(X, y)
+    with pytest.raises(exceptions.NotFittedError):
+        own.predict(X)
+
+
+@thorough
+def test_a_search_of_many_classes_can_score_probabilities():
+    options = {"gamma": 0.1, "probability": True, "random_state": 0, "cv": 3}
+    own = SVCCV(Cs=[0.1, 10], scoring="neg_log_loss", **options).fit(many_X, many_y)
+    exact = svm.SVC(gamma=0.1, probability=True, random_state=0)
+    exact = GridSearchCV(exact, {"C": [0.1, 10]}, cv=3, scoring="neg_log_loss").fit(many_X, many_y)
+    np.testing.assert_allclose(*(s.cv_results_["mean_test_score"] for s in (own, exact)), atol=0.05)
+    losses = [log_loss(many_y, search.predict_proba(many_X)) for search in (own, exact)]
+    assert losses[0] == pytest.approx(losses[1], abs=0.05)
+    own.set_params(scoring=None).fit(many_X, many_y)
+    exact.set_params(scoring=None).fit(many_X, many_y)
+    np.testing.assert_allclose(
+        *(s.cv_results_["mean_test_score"] for s in (own, exact)), atol=0.006
+    )
+
+
+@thorough
+def test_other_kernels_and_far_targets():
+    assert_alike(SVC(kernel="poly", degree=2, coef0=1), X, y, atol=0.02)
+    assert_alike(SVC(kernel="linear", C=0.1), scipy.sparse.csr_matrix(X), y, atol=0.02)
+    assert_alike(SVR(kernel="linear", C=0.1), X, target, atol=0.02)
+    assert_alike(SVR(), X, target + 1e7, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (SVC(C=[1, 2]), "C must be one number"),
+        (SVC(C=-1), "C must be positive"),
+        (SVC(gamma="large"), "gamma, if it is no number, must be one of 'scale', 'auto'"),
+        (SVC(kernel="cubic"), "kernel, if it is no function"),
+        (SVC(kernel="precomputed"), "must be square"),
+        (SVC(max_iter=-2), "max_iter must be a positive integer or -1"),
+        (SVC(probability="yes"), "probability must be True or False"),
+        (SVC(decision_function_shape="all"), "decision_function_shape must be one of"),
+        (SVC(class_weight={"maybe": 2}), "not in class_weight"),
+        (SVCCV(Cs=0.5), "Cs must be a count or a list"),
+        (SVCCV(scoring=["f1", "accuracy"]), "one name or one scorer"),
+        (SVCCV(scoring="auc"), "not a valid scoring value"),
+        (SVCCV(cv=[(np.arange(200), np.arange(9))]), "no row twice"),
+        (SVCCV(cv=iter([])), "no splits"),
+    ],
+)
+def test_bad_parameters_are_named(estimator, message):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(X, y)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    with pytest.raises(ModuleNotFoundError, match=r'sklearn is missing.*install "\.\[sklearn\]"'):
+        importlib.reload(jaxsvm.sklearn)
