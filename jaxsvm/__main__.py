@@ -1,8 +1,6 @@
 """`python -m jaxsvm` is the `jaxsvm` command."""
 
-import sys
-
-from jaxsvm.cli import main
+from jaxsvm.cli import run_and_exit
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_and_exit()

@@ -1,34 +1,80 @@
 """The `jaxsvm` command."""
 
 import argparse
+import contextlib
+import gc
 import io
+import os
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 from jaxsvm import __version__
-from jaxsvm.cli import cv
+from jaxsvm.cli import cv, evaluate, predict, train
+from jaxsvm.cli.cache import keeping_programs
+from jaxsvm.cli.terminal import EXIT_HELP, Exit, complain
 
-BAD_INPUT, INTERRUPTED = 1, 130
-INSTALL_HINT = 'install the command line with: pip install ".[cli]" in the jaxsvm folder'
+# Importing and tracing make a million objects that stay, which the default would keep rescanning.
+OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="jaxsvm",
+        description="Support vector machines in JAX. See also: jaxsvm COMMAND --help",
+        epilog=EXIT_HELP,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"jaxsvm {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (cv, train, predict, evaluate):
+        own = commands.add_parser(
+            command.__name__.rpartition(".")[2],
+            help=command.SUMMARY,
+            description=f"{command.SUMMARY[0].upper()}{command.SUMMARY[1:]}.",
+            epilog=f"examples:\n{command.EXAMPLES}\n{EXIT_HELP}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        own.set_defaults(run=command.run, refuse=own.error)
+        command.add_options(own)
+    return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return its exit status. A fault is reported on one line."""
-    parser = argparse.ArgumentParser(prog="jaxsvm", description="Support vector machines in JAX.")
-    parser.add_argument("--version", action="version", version=f"jaxsvm {__version__}")
-    cv.add_parser(parser.add_subparsers(required=True, metavar="COMMAND"))
-    options = parser.parse_args(arguments)
+    options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(options.run(options))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: complain(message)
+            with keeping_programs():
+                status = options.run(options)
+        sys.stdout.flush()
+        return int(status)
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        return Exit.PIPE_CLOSED
     except ModuleNotFoundError as error:
-        cause = f"{error.name} is missing: {INSTALL_HINT}"
+        complain(error)
+        return Exit.MISSING_EXTRA
     except MemoryError as error:
-        cause = str(error) or "the data does not fit in memory"
-    except (ValueError, OSError) as error:
-        cause = str(error)
-    print(f"jaxsvm: {cv.printable(cause)}", file=sys.stderr)
-    return BAD_INPUT
+        complain(str(error) or "the data does not fit in memory")
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except ValueError as error:
+        complain(error)
+    return Exit.BAD_INPUT
+
+
+def run_and_exit() -> NoReturn:
+    """Be the whole process, which can then skip the time that JAX takes to shut down."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(status)
