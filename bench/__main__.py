@@ -7,7 +7,7 @@ import os
 import platform
 from pathlib import Path
 
-SUITES = ("linear", "kernels", "scale", "metrics", "soft", "estimators")
+SUITES = ("linear", "kernels", "scale", "metrics", "soft", "estimators", "files")
 
 
 def main() -> None:
