@@ -75,6 +75,17 @@ def _areas() -> Iterator[Row]:
                     partial(usual, *arrays),
                 )
 
+    y, score = scored(10**6)
+    weight = np.random.default_rng(1).random(y.size, np.float32)
+    for own, _, usual in areas:
+        yield _compare(
+            JIT,
+            f"weighted {own.__name__}, {y.size:,} float32",
+            partial(jax.jit(own), y, score, weight),
+            "scikit-learn",
+            partial(usual, y, score, sample_weight=weight),
+        )
+
     y, score = scored(1000, 1000)
     yield _compare(
         BATCH,

@@ -137,7 +137,8 @@ def _curve(summary: Callable[..., Any], *arguments: Any) -> tuple[Any, Any, Any,
     ranked = Ranked(positive, weights.values, order_by(score))
     *padded, size = summarise(summary, ranked, weights.valid)
     # NumPy cuts off the padding without compiling.
-    first, second, rows = (as_array(values)[..., : score.shape[-1] + 1] for values in padded)
+    xp, points = namespace(size), score.shape[-1] + 1
+    first, second, rows = (xp.asarray(values)[..., :points] for values in padded)
     return first, second, evaluate(_thresholds, score, rows, True), size
 
 

@@ -57,16 +57,17 @@ def _fill_absent(probability: Any, weight: Any, by_class: bool) -> Any:
     return jnp.where((weight[..., None] if by_class else weight) > 0, probability, 0.5)
 
 
+def _surprise(truth: Any, probability: Any, by_class: bool) -> Any:
+    """-log of the probability given to the true class."""
+    xp = namespace(truth, probability)
+    if not by_class:
+        return -xp.log(xp.abs(~truth - probability))
+    return -xp.log(take_along_last(probability, truth[..., None])[..., 0])
+
+
 def _log_loss(truth: Any, probability: Any, weight: Any, by_class: bool) -> Any:
-    xp, dtype = namespace(truth, probability), float_dtype(probability)
-    # Narrowing first would round 1 - 1e-9 to certainty.
-    probability = probability if loses_digits(probability, dtype) else probability.astype(dtype)
-    probability = _fill_absent(probability, weight, by_class)
-    if by_class:
-        given = take_along_last(probability, truth[..., None])[..., 0]
-    else:
-        given = abs(~truth - probability)
-    return mean(-xp.log(given).astype(dtype), weight)
+    probability = _fill_absent(probability.astype(float_dtype(probability)), weight, by_class)
+    return mean(_surprise(truth, probability, by_class), weight)
 
 
 def log_loss(
@@ -81,7 +82,13 @@ def log_loss(
     truth, probability, weights, by_class = _check(
         y, probability, sample_weight, classes, pos_label
     )
-    loss = evaluate(_log_loss, truth, probability, weights.values, by_class=by_class)
+    dtype = float_dtype(probability)
+    if loses_digits(probability, dtype) and on_host(truth):
+        # Narrowing first would round 1 - 1e-9 to certainty.
+        surprise = evaluate(_surprise, truth, probability, by_class=by_class)
+        loss = evaluate(mean, surprise.astype(dtype), weights.values)
+    else:
+        loss = evaluate(_log_loss, truth, probability, weights.values, by_class=by_class)
     return blank_unless(weights.valid, as_result(loss))
 
 

@@ -59,9 +59,10 @@ _violations.defvjp(_violations_forward, _violations_backward)
 def _hinge(power: int, positive: Array, score: Array, weight: Array, margin: Array) -> Array:
     # Far from zero, taking the margin from a score would round it away.
     score -= lax.stop_gradient(nearest_to_zero(score, weight > 0))
-    score -= jnp.where(positive, margin.astype(score.dtype), 0)
+    score -= jnp.where(positive, margin, 0)
     score, positives, negatives = Rows.of(positive, score, weight)
-    return _violations(power, Rows(score, shares(positives), shares(negatives)))
+    loss = _violations(power, Rows(score, shares(positives), shares(negatives)))
+    return jnp.where(negatives.any(), loss, jnp.nan)
 
 
 def _area_under_min(rates: bool, positive: Array, score: Array, weight: Array) -> Array:

@@ -103,11 +103,7 @@ def _partial_auc(
     standardize: Array,
 ) -> Array:
     score, positives, negatives = Rows.of(positive, score, weight)
-    positives, negatives, max_fpr = (
-        shares(positives),
-        shares(negatives),
-        max_fpr.astype(score.dtype),
-    )
+    positives, negatives = shares(positives), shares(negatives)
     # Measuring from the exact cut keeps the digits of a shift far smaller than the scores.
     z = in_temperatures(score - score_at_weight(score, negatives, max_fpr), temperature)
     kept = jax.nn.sigmoid(z - _smooth_cut(z, negatives, max_fpr))

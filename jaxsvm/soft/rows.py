@@ -77,8 +77,19 @@ def over_vectors(
     weight: Array | None,
     *settings: Array,
 ) -> Array:
-    """Map `summary(*options, *truth, score, weight, *settings)` over the leading axes."""
+    """Map `summary(*options, *truth, score, weight, *settings)` over the leading axes.
+
+    The weight and the settings reach it in the scores' type.
+    """
     weight = jnp.ones(score.shape[-1], score.dtype) if weight is None else weight
     function = in_both_modes(partial(summary, *options))
-    vectors = *truth, score, weight.astype(score.dtype)
-    return map_leading(lambda vectors: function(*vectors, *settings), vectors)
+
+    def of_vectors(vectors: tuple[Array, ...]) -> Array:
+        *truth, score, weight = vectors
+        # Inside shard_map, a custom derivative needs its arguments to vary over the same devices.
+        zero = sum(jnp.zeros_like(part.ravel()[0], score.dtype) for part in (*vectors, *settings))
+        return function(
+            *truth, *(zero + number.astype(score.dtype) for number in (score, weight, *settings))
+        )
+
+    return map_leading(of_vectors, (*truth, score, weight))

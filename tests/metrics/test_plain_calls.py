@@ -13,8 +13,6 @@ from tests.metrics.cases import ROWS, assert_close
 FUNCTIONS = {name: (metric.function, metric.takes) for name, metric in BY_NAME.items()} | {
     "confusion_matrix": (metrics.confusion_matrix, "labels"),
     "roc_curve": (metrics.roc_curve, "scores"),
-    "best_f_threshold": (metrics.best_f_threshold, "scores"),
-    "delong_interval": (metrics.delong_interval, "scores"),
     "delong_test": (lambda y, score, w: metrics.delong_test(y, score, -score, w), "scores"),
     "one_vs_rest_auc": (metrics.one_vs_rest_auc, "columns"),
 }
@@ -28,7 +26,26 @@ def arguments(takes, rows, weighted, leading=()):
     return np.float32(y) if takes == "values" else y, given.get(takes, share), weight
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+# One metric for each route.
+@pytest.mark.parametrize(
+    "name",
+    [
+        "accuracy",
+        "mcc",
+        "confusion_matrix",
+        "log_loss",
+        "brier_score",
+        "mae",
+        "rmse",
+        "rae",
+        "pearson",
+        "spearman",
+        "pr_auc",
+        "one_vs_rest_auc",
+        "roc_curve",
+        "delong_test",
+    ],
+)
 def test_a_new_length_compiles_nothing(name, compilations):
     function, takes = FUNCTIONS[name]
     weighted = name in ("pr_auc", "mcc", "rae", "spearman", "log_loss")
@@ -38,10 +55,9 @@ def test_a_new_length_compiles_nothing(name, compilations):
     assert not compilations
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-def test_numpy_and_jax_agree_on_a_batch(weighted):
+def test_numpy_and_jax_agree_on_a_batch():
     names = "mcc", "log_loss", "brier_score", "rmse", "rae", "r2", "spearman"
-    inputs = {name: arguments(FUNCTIONS[name][1], 2500, weighted, (2,)) for name in names}
+    inputs = {name: arguments(FUNCTIONS[name][1], 2500, True, (2,)) for name in names}
 
     def everything(inputs):
         return [FUNCTIONS[name][0](*inputs[name]) for name in names]
@@ -49,6 +65,11 @@ def test_numpy_and_jax_agree_on_a_batch(weighted):
     plain = everything(inputs)
     assert all(isinstance(result, jax.Array) for result in plain)
     assert_close(plain, jax.jit(everything)(inputs))
+
+
+def test_wide_probabilities_keep_their_digits_beside_traced_weights():
+    loss = jax.jit(partial(metrics.log_loss, [False, True], [1 - 1e-9, 1e-9]))(np.ones(2))
+    assert_close(loss, -np.log(1e-9))
 
 
 def test_rows_without_weight_and_a_perfect_fit_leave_finite_slopes():

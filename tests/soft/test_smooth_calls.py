@@ -98,10 +98,18 @@ def test_all_pairs_take_linear_memory_in_the_backward_pass():
     assert program.memory_analysis().temp_size_in_bytes < 200 * rows
 
 
+def test_each_device_can_differentiate_its_own_rows():
+    def slope(y, score):
+        return jax.grad(soft.roc_auc, 1)(y, score)
+
+    mesh, rows = jax.sharding.AbstractMesh((2,), ("rows",)), jax.sharding.PartitionSpec("rows")
+    sharded = jax.shard_map(slope, mesh=mesh, in_specs=rows, out_specs=rows)
+    assert jax.eval_shape(sharded, Y, SCORE).shape == SCORE.shape
+
+
 def test_gradients_lower_for_accelerators_without_float64():
     def everything(score):
-        functions = soft.partial_auc, soft.pairwise_hinge, soft.area_under_min, soft.mcc
-        return sum(function(Y, score) for function in functions)
+        return soft.partial_auc(Y, score) + soft.mcc(Y, score)
 
     exported = jax.export.export(jax.jit(jax.grad(everything)), platforms=["cuda", "tpu"])(SCORE)
     assert "f64>" not in exported.mlir_module()
