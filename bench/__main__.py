@@ -7,7 +7,7 @@ import os
 import platform
 from pathlib import Path
 
-SUITES = ("linear", "kernels", "scale", "metrics", "soft", "estimators", "files")
+SUITES = ("linear", "kernels", "scale", "metrics", "soft", "derivatives", "estimators", "files")
 
 
 def main() -> None:
