@@ -19,7 +19,7 @@ SETS = ("magic", "higgs", "spambase", "credit_default")
 ROWS, TEST_ROWS, NOISE_COLUMNS = 2000, 2000, 20
 OVERHEAD, JAXOPT, TUNING = "value and gradient", "gradient, against JAXopt", "tune C and gamma"
 # JAXopt's tolerances, of which it gets the loosest that puts its gradient within 2% of ours.
-TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5)
+TOLERANCES = (1e-3, 1e-5)
 
 
 def _split(name: str, folder: Path | None) -> list[np.ndarray]:
@@ -65,13 +65,16 @@ def _against_jaxopt(row: Row, gradient: Any, point: Any, data: Any, cap: float) 
         tol, seconds, found = message
         error = float(np.linalg.norm((found - gradient) * point) / np.linalg.norm(gradient * point))
         note = f"tol {tol:g}: gradient off by {error:.1%}"
-        row = row._replace(peer_seconds=seconds, lower_bound=not error <= 0.02, note=note)
-        if not row.lower_bound:
-            break
+        if error <= 0.02:
+            return row._replace(peer_seconds=seconds, lower_bound=False, note=note)
+        # Where no tolerance is enough, its quickest time is the bound.
+        row = row._replace(peer_seconds=min(seconds, row.peer_seconds), note=note)
     return row
 
 
 def _gradients(name: str, data: list[np.ndarray], cap: float) -> Iterator[Row]:
+    # As in five-fold cross-validation, a quarter as many rows are held out.
+    data = [*data[:2], *(values[: ROWS // 4] for values in data[2:])]
     for linear in (True, False):
         point = np.float32([1, 1 if linear else 1 / data[0].shape[1]])
         loss = partial(_our_loss, linear)

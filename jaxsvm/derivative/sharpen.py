@@ -18,9 +18,9 @@ from jaxsvm.solvers.active_set import ActiveSet
 from jaxsvm.solvers.interface import Iterate, Request
 from jaxsvm.solvers.newton import newton_direction
 
-# Most problems settle within 10 Newton steps, or 3 rounds of a kernel's.
-MOST_NEWTON_STEPS, MOST_KERNEL_ROUNDS, KERNEL_STEPS = 60, 30, 2
-# A point has settled once a round moves β by this share of its size, and changes no row's state.
+# Most problems settle within 10.
+MOST_STEPS = 60
+# A point has settled once a step moves β by this share of its size, and changes no row's state.
 STILL = 1e-3
 # Linear margins also have to be met to this many roundings.
 MARGIN_ROUNDINGS = 16
@@ -39,7 +39,7 @@ class _State(NamedTuple):
     iterate: Iterate
     dual: Array
     running: Array
-    rounds: Array
+    steps: Array
 
 
 def _is_still(problem: Problem, before: Array, after: Array) -> Array:
@@ -47,8 +47,8 @@ def _is_still(problem: Problem, before: Array, after: Array) -> Array:
     return same & (jnp.abs(after - before).max(axis=-1) <= STILL * jnp.abs(after).max(axis=-1))
 
 
-def _newton_round(problem: LinearProblem, request: Request, state: _State) -> _State:
-    iterate, _, running, rounds = state
+def _newton_step(problem: LinearProblem, request: Request, state: _State) -> _State:
+    iterate, _, running, steps = state
     dual = smoothing.slope(problem, iterate)
     gradient = request.gradient(problem, iterate.params, dual)
     iterate, direction = newton_direction(problem, iterate, dual, gradient, running, LINEAR_TRUST)
@@ -59,14 +59,17 @@ def _newton_round(problem: LinearProblem, request: Request, state: _State) -> _S
     settled = _is_still(problem, iterate.multiplier, after) & ~unmet.any(axis=-1)
     settled &= (problem.is_free(dual) == problem.is_free(after)).all(axis=-1)
     iterate, _ = smoothing.update_multiplier(problem, descent, after, running)
-    return _State(iterate, select_lanes(running, after, state.dual), running & ~settled, rounds + 1)
+    return _State(iterate, select_lanes(running, after, state.dual), running & ~settled, steps + 1)
 
 
-def _kernel_round(problem: KernelProblem, request: Request, state: _State) -> _State:
-    request = request._replace(steps_left=jnp.where(state.running, KERNEL_STEPS, 0))
-    iterate, dual, _ = ActiveSet(wary=False).advance(problem, state.iterate, request)
-    running = state.running & ~_is_still(problem, state.dual, dual)
-    return _State(iterate, dual, running, state.rounds + 1)
+def _kernel_step(problem: KernelProblem, request: Request, state: _State) -> _State:
+    now = state.iterate
+    anchor = Anchor(now.multiplier, problem.y - now.params - now.residual)
+    request = request._replace(steps_left=state.running.astype(jnp.int32), anchor=anchor)
+    iterate, dual, _ = ActiveSet(wary=False).advance(problem, now, request)
+    # The first step is still damped, and takes its entrants from the solver's last.
+    running = state.running & ((state.steps == 0) | ~_is_still(problem, state.dual, dual))
+    return _State(iterate, dual, running, state.steps + 1)
 
 
 def sharpen(
@@ -75,15 +78,17 @@ def sharpen(
     """The `usable` lanes' solution to within rounding, and its residuals."""
     zero = jnp.zeros_like(problem.C)
     request = Request(zero, Aim.of(problem, jnp.zeros((), zero.dtype)), zero + KERNEL_TRUST, anchor)
-    step: Callable[[Any, Request, _State], _State] = _kernel_round
-    most = MOST_KERNEL_ROUNDS
+    step: Callable[[Any, Request, _State], _State] = _kernel_step
     if isinstance(problem, LinearProblem):
-        step, most = _newton_round, MOST_NEWTON_STEPS
+        step = _newton_step
         if not isinstance(iterate.memory, smoothing.Memory):
             memory = smoothing.init_memory(problem)
             iterate = iterate._replace(multiplier=anchor.dual, memory=memory)
+    else:
+        residual = problem.y - iterate.params - anchor.pull
+        iterate = iterate._replace(multiplier=anchor.dual, residual=residual)
     end = lax.while_loop(
-        lambda state: state.running.any() & (state.rounds < most),
+        lambda state: state.running.any() & (state.steps < MOST_STEPS),
         lambda state: step(problem, request, state),
         _State(iterate, anchor.dual, usable, jnp.int32(0)),
     )
