@@ -22,7 +22,7 @@ from jaxsvm.selection.search import DEFAULT_C
 
 MOST_OVERHEAD = 0.1
 # The two sides take turns for this long, and for at least this many turns.
-RACE_SECONDS, FEWEST_TURNS = 1.0, 3
+RACE_SECONDS, FEWEST_TURNS = 1.0, 7
 
 
 class Case(NamedTuple):
