@@ -11,7 +11,7 @@ import jax
 
 from jaxsvm.extras import import_extra
 
-# A fit's program takes about half a megabyte. JAX drops the least recently used.
+# A fit's program takes about a third of a megabyte. JAX drops the least recently used.
 MOST_BYTES = 2**29
 
 

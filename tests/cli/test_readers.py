@@ -11,7 +11,7 @@ import pytest
 
 from jaxsvm import memory
 from jaxsvm.cli.imputation import filled, learn_fills
-from jaxsvm.cli.readers import read_file, read_like, streams
+from jaxsvm.cli.readers import engine, read_file, read_like, streams
 from jaxsvm.cli.readers.encoding import Indexed, from_json, to_json
 from jaxsvm.cli.readers.source import Dialect
 from jaxsvm.cli.readers.tabular import Wanted
@@ -89,6 +89,8 @@ def assert_is_clean(table):
         BODY.replace(",", ";").replace(".", ","),
         CSV.replace("1.5", '"1,5"').replace("8.25", '"8,25"'),
         CSV.replace("-4e1", "−４０"),
+        CSV.replace("height", 'height in "'),
+        CSV.replace("height", 'height "h"'),
         "Animals\n\n" + CSV,
         "Animals\n" + BODY,
         "Animals,,\n,,\n" + CSV,
@@ -209,7 +211,8 @@ def test_a_later_table_is_matched_by_name_or_by_position(later):
     ):
         table = later(MIXED, text)
         assert (table.X.tolist(), table.unseen) == (expected, 1)
-    assert later(MIXED, "9,red\n").X.tolist() == expected[:1]
+    table = later(MIXED, "9,red\n")
+    assert (table.X.tolist(), "lack the label" in table.format) == (expected[:1], True)
 
 
 def test_a_later_table_keeps_text_that_looks_like_numbers(later):
@@ -339,6 +342,15 @@ def test_a_broken_gzip_file(read, text):
     for content in (whole[:-12], whole[:-4], text, whole[:-8] + bytes(4) + whole[-4:]):
         with pytest.raises(ValueError, match="not a whole gzip file"):
             read(content, "a.gz")
+
+
+def test_ctrl_c_in_duckdb_is_not_taken_for_a_fault_in_the_file(read, monkeypatch):
+    def interrupted():
+        raise RuntimeError("Query interrupted")
+
+    monkeypatch.setattr(engine, "_connection", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        read(CSV)
 
 
 def test_content_past_the_limits_is_refused_unread(read, monkeypatch):

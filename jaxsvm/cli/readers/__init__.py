@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import zlib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,17 +19,16 @@ from jaxsvm.extras import import_extra
 BINARY_FORMATS = {b"PAR1": binary.open_parquet, b"PK\x03\x04": binary.open_npz}
 # The first lines show a file's layout. There are enough once both of these are reached.
 HEAD_LINES, HEAD_CHARACTERS = 20, 2**15
+MOST_HEAD_LINES = 100_000
 AS_SHOWN = Dialect()
 
 
 def _head(path: Path) -> list[str]:
     lines, filled, size = [], 0, 0
-    for line in streams.read_lines(path):
+    for line in islice(streams.read_lines(path), MOST_HEAD_LINES):
         lines.append(line)
         filled, size = filled + (not line.isspace()), size + len(line)
-        if (
-            filled >= HEAD_LINES and size >= HEAD_CHARACTERS
-        ) or size >= streams.MOST_LINE_CHARACTERS:
+        if size >= (HEAD_CHARACTERS if filled >= HEAD_LINES else streams.MOST_LINE_CHARACTERS):
             break
     return lines
 

@@ -12,7 +12,7 @@ import numpy as np
 # What stands for no value among numbers. Among words these are words, as NA is for Namibia.
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
 # Digits with any of the signs that spreadsheets put around and between them.
-NUMBER_LIKE = re.compile(r"[-+−($€£¥ ]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[-%)$€£¥\s]*")
+NUMBER_LIKE = re.compile(r"[-+−($€£¥ ]*[.,]?\d[\d.,'\s]*+([eE][-+]?\d+)?[-%)$€£¥\s]*")
 # Numbers with their thousands marked, for each decimal mark.
 GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d+)?"),

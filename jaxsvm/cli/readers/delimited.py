@@ -1,5 +1,6 @@
 """Text tables, separated by commas, tabs, semicolons, bars or spaces."""
 
+import contextlib
 import csv
 from collections.abc import Collection
 from functools import partial
@@ -97,13 +98,14 @@ def _write_regular(path: Path, layout: Layout, copy: Path) -> None:
 
 
 def _read(path: Path, layout: Layout, as_text: Collection[str]) -> dict[str, Column]:
-    # DuckDB counts the lines to skip in its own way where quotation marks span them.
-    if not any(line.count('"') % 2 for line in islice(read_lines(path), layout.skip)):
-        try:
-            return _read_regular(path, layout, as_text)
-        except Unreadable:
-            pass
     with scratch_file("table.csv") as copy:
+        with contextlib.suppress(Unreadable):
+            if layout.skip <= layout.named:
+                return _read_regular(path, layout, as_text)
+            # Releases of DuckDB differ on whether blank and quoted lines count among those to skip.
+            with copy.open("w", encoding="utf-8") as file:
+                file.writelines(islice(read_lines(path), layout.skip, None))
+            return _read_regular(copy, layout._replace(skip=0), as_text)
         _write_regular(path, layout, copy)
         return _read_regular(copy, layout._replace(separator=",", skip=0), as_text)
 

@@ -39,6 +39,7 @@ def run_query(query: str) -> dict[str, Any]:
     except duckdb.OutOfMemoryException:
         raise MemoryError("it does not fit in memory") from None
     except (duckdb.Error, RuntimeError) as error:
-        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+        # DuckDB consumes a Ctrl-C, and leaves only these words of it.
+        if str(error) == "Query interrupted":
             raise KeyboardInterrupt from None
         raise Unreadable(str(error).partition("\n")[0]) from None

@@ -16,13 +16,7 @@ from jaxsvm.cli.readers.cells import (
     quoted,
     settle_spellings,
 )
-from jaxsvm.cli.readers.encoding import (
-    Columns,
-    Feature,
-    Indexed,
-    Table,
-    whole_if_possible,
-)
+from jaxsvm.cli.readers.encoding import Columns, Feature, Indexed, Table, whole_if_possible
 from jaxsvm.cli.readers.source import Source, list_names
 from jaxsvm.labels import FEW_CLASSES, MOST_FITTED_CLASSES
 from jaxsvm.sparse_input import CELLS_PER_ENTRY
@@ -120,12 +114,8 @@ def _assemble(
     """X from the features' columns, its empty cells, and its cells of unseen categories."""
     features = encoding.features
     numeric = all(feature.categories is None for feature in features)
-    whole = (
-        source.matrix[1]
-        if numeric and source.matrix and source.matrix[0] == list(columns)
-        else None
-    )
-    empty = 0
+    names, whole = source.matrix or ([], None)
+    whole, empty = whole if numeric and names == list(columns) else None, 0
     if whole is None or not np.isfinite(whole).all():
         empty = sum(
             count_empty(*item, None if encoding.impute else remedy) for item in columns.items()
@@ -263,4 +253,7 @@ def match_table(source: Source, encoding: Columns | Indexed, wanted: Wanted) -> 
     left_out = tuple(name for name in source.names if name not in expected)
     kept: Any = {name: found[name] for name in keep}
     label = label if wanted.labels else None
-    return Table(X, y, encoding, source.format, label, left_out, source.titles, empty, unseen, kept)
+    # Which column is missing cannot be seen without names, so the run says what it assumed.
+    shifted = not (source.named and encoding.named) and len(own) < len(encoding.names)
+    form = source.format + ", taken to lack the label" * shifted
+    return Table(X, y, encoding, form, label, left_out, source.titles, empty, unseen, kept)
