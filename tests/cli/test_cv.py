@@ -104,13 +104,12 @@ def test_a_gamma_grid_on_many_classes(command):
     rows, labels = blobs()
     command.write("blobs.csv", rows, labels)
     line = "cv blobs.csv --kernel rbf -C 0.01,1 --scale none --folds 2"
-    output = command(f"{line} --gamma 30,0.2 --plot search.svg").out
-    kernel = jaxsvm.kernels.RBF([30, 0.2])
+    output = command(f"{line} --gamma 30,0.2,100").out
+    kernel = jaxsvm.kernels.RBF([30, 0.2, 100])
     result = jaxsvm.cross_validate(rows, labels, [0.01, 1], kernel=kernel, folds=2)
     np.testing.assert_allclose(best_row(output)[:3], [1, 0.2, result.mean("accuracy")[1, 1]], 1e-3)
     assert "0 (70 rows), 1 (50 rows), 2 (45 rows), 3 (35 rows)" in output
     assert "Best by accuracy: C = 1, gamma = 0.2" in output
-    assert Path("search.svg").read_text().count('id="axes_') >= 4
     gammas = [candidate["params"]["gamma"] for candidate in command.json(line)["candidates"][:3]]
     np.testing.assert_allclose(gammas, np.array([0.25, 1, 4]) / (4 * rows.var()), 1e-4)
 

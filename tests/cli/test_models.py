@@ -50,7 +50,8 @@ def estimates(result):
 
 
 def test_train_saves_the_model_that_a_search_in_python_finds(run):
-    result = run.json("train train.csv -o best --seed 2 --metric roc_auc")
+    result = run.json("train train.csv -o best --seed 2 --metric roc_auc --plot search.svg")
+    assert Path("search.svg").read_text().count('id="axes_') == 4
     search = jaxsvm.grid_search(X, NAMES[y], metric="roc_auc", key=2, scale="standard")
     assert result["model"]["params"] == result["best"]["params"] == search.best_params
     np.testing.assert_allclose(jaxsvm.load("best").coef, search.model.coef, atol=1e-3)
