@@ -81,7 +81,7 @@ def _library(path: Path) -> tuple[str, Callable[[], Any]]:
     if path.suffix == ".libsvm":
         return "load_svmlight_file", lambda: load_svmlight_file(str(path))
     read = duckdb.read_parquet if path.suffix == ".parquet" else duckdb.read_csv
-    return f"DuckDB {read.__name__}", lambda: read(str(path)).fetchnumpy()
+    return "DuckDB", lambda: read(str(path)).fetchnumpy()
 
 
 def time_reading(paths: list[Path]) -> Iterator[Row]:
