@@ -105,10 +105,12 @@ def _row_space(X: Array, penalty: Array, sample: Array) -> tuple[DenseFeatures, 
     return DenseFeatures.of(jnp.column_stack([triangle.T, X[:, -1]]), sample), basis / unit[:, None]
 
 
-def linear_path(X: Any, sample: Array, settings: Settings) -> Path:
+def linear_path(X: Any, sample: Array, present: Array, settings: Settings) -> Path:
     """Lanes share X whatever their scaling, unless it is wide: then scaled lanes come singly."""
     sparse, wide = isinstance(X, SparseRows), is_wide(X, X.shape[0], settings)
-    features = SparseFeatures.of(X) if sparse else DenseFeatures.of(X, sample, settings.shards)
+    features = (
+        SparseFeatures.of(X, present) if sparse else DenseFeatures.of(X, sample, settings.shards)
+    )
     unit_penalty = jnp.ones(X.shape[1], X.dtype).at[-1].set(0)
     shared_space = _row_space(X, unit_penalty, sample) if wide and not settings.scale else None
 

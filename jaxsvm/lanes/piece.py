@@ -190,7 +190,7 @@ def _solve(X: Any, inputs: Inputs, piece: Piece, settings: Settings, plan: Plan)
 
     def make_path(rows: Array | None, present: Array, sample: Array) -> Path:
         if kernel is None:
-            return linear_path(X if rows is None else X[rows], sample, settings)
+            return linear_path(X if rows is None else X[rows], sample, present, settings)
         if rows is None:
             # The padding repeats a real row, because a user's kernel may be undefined at zero.
             rows = jnp.where(jnp.arange(present.size) < data.size, jnp.arange(present.size), 0)

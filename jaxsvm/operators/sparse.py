@@ -126,9 +126,11 @@ class SparseFeatures(NamedTuple):
         return WHOLE
 
     @classmethod
-    def of(cls, X: SparseRows) -> "SparseFeatures":
-        """Measure the columns' sizes."""
-        squares = lax.stop_gradient(X.by_column.value) ** 2
+    def of(cls, X: SparseRows, present: Array) -> "SparseFeatures":
+        """Measure the columns' sizes on the rows that are `present`."""
+        squares = (
+            jnp.where(present[X.by_column.index], lax.stop_gradient(X.by_column.value), 0) ** 2
+        )
         mean_square = (X.column_sums(squares) / X.shape[0]).at[-1].set(1)
         return cls(X, mean_square, mean_square)
 
