@@ -68,11 +68,14 @@ class Certificate(NamedTuple):
     hulls_touch: Array
 
 
-def bias_interval(problem: Problem, residual: Array, dual: Array) -> tuple[Array, Array]:
+def bias_interval(
+    problem: Problem, residual: Array, dual: Array, *, or_point: bool = False
+) -> tuple[Array, Array]:
     """The shift of b to the middle of its optimal interval, and whether it has one.
 
     With no free support vector the objective is flat in b. Either end of the interval is
-    optimal, but can predict one class for every row.
+    optimal, but can predict one class for every row. A tube of no width can shrink the interval
+    to a point, which counts if `or_point`.
     """
     present, limit = problem.weight > 0, problem.limit()
     level = jnp.where(jnp.abs(dual) > limit / 2, jnp.sign(dual), 0)
@@ -88,12 +91,13 @@ def bias_interval(problem: Problem, residual: Array, dual: Array) -> tuple[Array
     least = jnp.where(present & falls, fall, -jnp.inf).max(axis=-1)
     flat = jnp.abs(row_sum(level * problem.weight)) <= 4 * problem.eps * jnp.sqrt(problem.y.size)
     bounded = jnp.isfinite(most - least)
-    return jnp.where(bounded, (least + most) / 2, 0), flat & bounded & (least < most)
+    exists = flat & bounded & (least <= most if or_point else least < most)
+    return jnp.where(bounded, (least + most) / 2, 0), exists
 
 
 def centring_shift(problem: Problem, residual: Array, dual: Array) -> Array:
     """The shift of `bias_interval`, or zero where b has no interval."""
-    middle, exists = bias_interval(problem, residual, dual)
+    middle, exists = bias_interval(problem, residual, dual, or_point=True)
     return jnp.where(exists, middle, 0)
 
 

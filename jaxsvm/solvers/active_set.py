@@ -96,9 +96,10 @@ def _adapt(
     """The next σ, after a step that ended in `block`."""
     memory, value = block.memory, block.found.dual
     marks = jnp.stack([value, -gap], axis=-1)
-    # A step that needed no clipping has gained, even if rounding hides it.
+    # A step that needed no clipping has gained, even if rounding hides it. It can be part of a
+    # cycle too, so it does not make up for the others.
     whole = (undone == 0) & ~failed
-    idle_steps = jnp.where(whole | (value > memory.recent), 0, memory.idle_steps + 1)
+    idle_steps = jnp.where(value > memory.recent, 0, memory.idle_steps + ~whole)
     cut = failed | (idle_steps >= IDLE_STEPS)
     lift = jnp.where((marks > memory.records).any(axis=-1), RECOVERY, 1)
     ceiling = jnp.where(cut, CUT * block.step_size, memory.ceiling * lift)
@@ -153,6 +154,12 @@ def _step(
     blur = found.blur if wary else 0
     clearance = BLURS * blur + spare
     offset = -clearance if problem.epsilon is None else jnp.maximum(problem.epsilon - clearance, 0)
+    if problem.epsilon is not None:
+        # Without a tube the dual has no corner at zero, and clipping there would only hinder.
+        lower, upper = (
+            jnp.where(offset == 0, sign * problem.limit(), bound)
+            for sign, bound in ((-1, lower), (1, upper))
+        )
     weight = jnp.where(problem.weight > 0, problem.weight, 1)
     bend = (2 * clearance if problem.power == 1 else 0.5) / (problem.C[:, None] * weight)
     wanted = side * offset + bend * dual
@@ -177,6 +184,10 @@ def _step(
 
     gain = row_sum(move * (residual - lead))
     undone = row_sum((clipped - unclipped) * (lead - after))
+    # A step that clipping undoes entirely moves only b, which can then swing for ever across the
+    # narrow range in which rows would leave in opposite directions.
+    back = jnp.where((undone != 0) & (clipped == dual).all(axis=-1), shift / 2, 0)
+    shift, lead, after = shift - back, lead + back[:, None], after + back[:, None]
 
     found = objectives(problem, clipped, bias + shift, problem.y - (bias + shift)[:, None] - after)
     # Clipping leaves Σβ off zero, which the Lagrangian prices at b.

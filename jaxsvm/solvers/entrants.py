@@ -68,8 +68,8 @@ def choose_rows(
     chosen, crowded = _fill_system(free, violation, clock)
 
     # With no free row, the one nearest to leaving its bound has to take up Σβ, or to offset rows
-    # that can all move only one way. Without it they would just push b back and forth.
-    rise, fall = ((chosen & room).any(axis=-1) for room in (dual < upper, dual > lower))
+    # that all want to move one way. Without it they would just push b back and forth.
+    rise, fall = ((chosen & (free | way)).any(axis=-1) for way in (slope > 0, slope < 0))
     surplus = jnp.where(rise | fall, rise.astype(dual.dtype) - fall, jnp.sign(excess))[:, None]
     able = (surplus != 0) & ~crowded[:, None] & jnp.where(surplus > 0, dual > lower, dual < upper)
     nearness = jnp.where(able, -surplus * slope, -jnp.inf)
