@@ -20,6 +20,8 @@ from jaxsvm.problem import KernelProblem
 
 # Scores are taken to be anywhere within this many roundings of their typical term's size.
 SCORE_ROUNDINGS = 1.5
+# A score's standard error is about this share of that reach.
+SPREAD_SHARE = 0.25
 # The classes' hulls count as touching when βᵀKβ is within this many roundings of its terms.
 HULL_ROUNDINGS = 4
 # Scores computed afresh differ from the solver's, so the certificate accepts more than it aims for.
@@ -33,7 +35,7 @@ class Objectives(NamedTuple):
 
     Attributes:
         primal: With each row's loss averaged over the rounding of its score.
-        dual: The dual objective.
+        dual: Marked down for the chance that rounding flatters the free rows.
         squared_norm: βᵀKβ.
         blur: (lanes, n), the reach of that rounding.
         floor: About the least that the averaging leaves of primal - dual.
@@ -68,12 +70,15 @@ def objectives(problem: KernelProblem, dual: Array, bias: Array, pull: Array) ->
     if problem.epsilon is not None and problem.power == 1:
         # A tube this narrow leaves no room to aim inside it.
         at_stake = jnp.where(problem.epsilon < blur, problem.limit() / 2, at_stake)
+    free = problem.is_free(dual)
+    # The errors of a few heavy free rows need not average out, so their spread is charged too.
+    spread = jnp.sqrt(row_sum(jnp.where(free, dual * blur, 0) ** 2)) if problem.power == 1 else 0
     return Objectives(
         squared_norm / 2 + problem.price(loss),
-        dual_mass(problem, dual) - squared_norm / 2,
+        dual_mass(problem, dual) - squared_norm / 2 - SPREAD_SHARE * spread,
         squared_norm,
         blur,
-        1.5 * row_sum(jnp.where(problem.is_free(dual), blur * at_stake, 0)),
+        1.5 * row_sum(jnp.where(free, blur * at_stake, 0)) + SPREAD_SHARE * spread,
     )
 
 
@@ -96,6 +101,8 @@ def certify(
     above, below = select_lanes(
         better, (above, DualBound(dual, found.dual)), (best.above, best.below)
     )
+    loss = row_sum(problem.row_loss(problem.shortfall(problem.y - scores)))
+    averaging = found.primal - found.squared_norm / 2 - problem.price(loss)
     return Certificate(
         above,
         below,
@@ -103,7 +110,7 @@ def certify(
         problem.y - scores,
         dual_mass(problem, dual),
         found.goal(aim, floors=ACCEPTED_FLOORS),
-        rounding_matters=found.floor > 0.1 * aim.tol * jnp.abs(found.dual),
+        rounding_matters=jnp.fmax(found.floor, averaging) > 0.1 * aim.tol * jnp.abs(found.dual),
         overflowed=~jnp.isfinite(found.squared_norm),
         hulls_touch=found.squared_norm < HULL_ROUNDINGS * problem.eps * terms,
     )

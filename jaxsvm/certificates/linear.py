@@ -1,5 +1,7 @@
 """The certificate of a linear model, whose (w, b) and dual point are improved separately."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -23,6 +25,30 @@ PULL_ROUNDINGS = 50
 PULL_NOISE_SHARE = 0.01
 # The classes' hulls count as touching when they are this many roundings of X apart.
 HULL_ROUNDINGS = 4
+# Once its scores' rounding could make up this share of `tol`, a regression aims this many of those
+# roundings inside its tube.
+TUBE_NOISE_SHARE, TUBE_CLEARANCE = 0.1, 4
+
+
+def _score_rounding(problem: LinearProblem, params: Array) -> Array:
+    """The typical error of the residuals, which broadcasts against (lanes, n)."""
+    size = 2 * jnp.sqrt(inner(problem.features.typical_square * params, params))[:, None]
+    if problem.epsilon is not None:
+        size += jnp.abs(problem.y) + problem.epsilon
+    return problem.eps * size
+
+
+def with_clearance(problem: LinearProblem, last: Certificate, active: Array) -> LinearProblem:
+    """The problem to give a solver: a regression's tube is a hair narrower where rounding matters.
+
+    At large C a row a rounding outside the tube costs more than all of ‖w‖², and no stretch of
+    the model pulls it in, as one pushes a row past a margin.
+    """
+    if problem.epsilon is None or problem.power == 2:
+        return problem
+    rows = (active & last.rounding_matters)[:, None] & (problem.weight > 0)
+    rounding = jnp.where(rows, _score_rounding(problem, last.above.params), 0).max()
+    return replace(problem, epsilon=jnp.fmax(problem.epsilon - TUBE_CLEARANCE * rounding, 0))
 
 
 def _bound_from_above(
@@ -35,8 +61,8 @@ def _bound_from_above(
     """
     shift = centring_shift(problem, residual, dual)
     params = params.at[:, -1].add(shift)
-    size = 2 * jnp.sqrt(inner(problem.features.typical_square * params, params))
-    shortfall = problem.shortfall(residual - shift[:, None]) + (problem.eps * size)[:, None]
+    rounding = _score_rounding(problem, params)
+    shortfall = problem.shortfall(residual - shift[:, None]) + rounding
     norm = problem.squared_norm(params)
     as_is = PrimalBound(
         params, norm / 2 + problem.price(row_sum(problem.row_loss(shortfall))), norm
@@ -46,7 +72,8 @@ def _bound_from_above(
 
     worst = jnp.where(jnp.abs(dual) < problem.limit(), shortfall, 0).max(axis=-1)
     worst = jnp.where((worst > 0) & (worst < 1), worst, 0)
-    stretch = (1 + 4 * problem.eps) / (1 - worst)
+    # A row far larger than most errs by more than they do, and room for that costs little here.
+    stretch = (1 + 4 * problem.eps + rounding[:, 0]) / (1 - worst)
     remaining = problem.row_loss(stretch[:, None] * (shortfall - worst[:, None]))
     value = stretch**2 * norm / 2 + problem.price(row_sum(remaining))
     stretched = PrimalBound(stretch[:, None] * params, value, stretch**2 * norm)
@@ -83,6 +110,11 @@ def certify(
     pull = jnp.where(exact[:, None], exact_pull, features.pull(dual))
     below = DualBound(dual, mass - problem.dual_squared_norm(pull) / 2)
 
+    rounding_matters = ill_conditioned
+    if problem.epsilon is not None and problem.power == 1:
+        at_stake = problem.C * row_sum(problem.row_loss(_score_rounding(problem, params)))
+        rounding_matters |= at_stake > TUBE_NOISE_SHARE * aim.tol * above.value
+
     # 2 Xᵀβ / Σα joins a point in the hull of one class to a point in the hull of the other.
     rounding = HULL_ROUNDINGS * problem.eps * reach * mass[:, None]
     return Certificate(
@@ -92,7 +124,7 @@ def certify(
         residual,
         mass,
         goal,
-        rounding_matters=ill_conditioned,
+        rounding_matters=rounding_matters,
         overflowed=~jnp.isfinite(problem.squared_norm(params)),
         hulls_touch=exact & (mass > 0) & (jnp.abs(pull) <= rounding).all(axis=-1),
     )

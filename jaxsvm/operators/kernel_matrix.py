@@ -32,6 +32,9 @@ MOST_CHECKED_ROWS = 16_384
 JITTER_ROUNDINGS, FORGIVEN_ROUNDINGS = 4, 16
 # Entries above this share of the largest float leave no room for sums.
 HEADROOM = 1e-4
+# Copies of a row err alike, so their β add up before they are squared. This many random sums
+# estimate that, and are marked down so that chance seldom raises the estimate for distinct rows.
+COPY_SUMS, COPY_MARKDOWN = 16, 1 / 3
 
 
 def is_stored(kernel: Kernel, rows: int, features: int, dtype: np.dtype, lanes: int) -> bool:
@@ -51,6 +54,15 @@ def _bit_reversed(count: int) -> np.ndarray:
     return np.arange(count, dtype=np.int32).reshape((2,) * (count.bit_length() - 1)).T.ravel()
 
 
+def _signs_of_copies(rows: Array) -> Array:
+    """(COPY_SUMS, n): ±1 from a hash of each row, so that equal rows have equal signs."""
+    multipliers = np.random.default_rng(0).integers(2**32, size=rows.shape[1], dtype=np.uint32) | 1
+    bits = lax.bitcast_convert_type(rows.astype(jnp.float32), jnp.uint32)
+    hashed = ((bits ^ (bits >> 16)) * multipliers).sum(axis=1, dtype=jnp.uint32)
+    places = 31 - np.arange(COPY_SUMS, dtype=np.uint32)[:, None]
+    return 1 - 2 * ((hashed >> places) & 1).astype(rows.dtype)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class KernelMatrix:
@@ -65,6 +77,7 @@ class KernelMatrix:
         unit: A power of two.
         diagonal: (n,), the sizes of the diagonal entries.
         noise: (2, n), each row's error in Kβ per unit of ‖β‖, and per unit of its own β.
+        sketch: (COPY_SUMS, n), √diagonal with random signs, which copies of a row share.
         overflows: Whether some entry is too large, or NaN.
     """
 
@@ -76,6 +89,7 @@ class KernelMatrix:
     unit: Array
     diagonal: Array
     noise: Array
+    sketch: Array
     overflows: Array
 
     @classmethod
@@ -105,8 +119,10 @@ class KernelMatrix:
         # A row's near neighbours can all be missing from the sample.
         typical = jnp.sqrt(squares + squares[sample].mean() * diagonal / 16)
         rounding = kernel.rounding(rows)
-        noise = jnp.stack([rounding * typical, (rounding - lowered) * diagonal])
-        return cls(*exposed, lowered, stored, unit, diagonal, noise, overflows)
+        # A row's own entry has no others to average out with, so its worst error counts.
+        noise = jnp.stack([rounding * typical, (3 * rounding - 2 - lowered) * diagonal])
+        sketch = _signs_of_copies(rows) * jnp.sqrt(diagonal)
+        return cls(*exposed, lowered, stored, unit, diagonal, noise, sketch, overflows)
 
     def unstored(self) -> "KernelMatrix":
         """The same matrix, computed as needed."""
@@ -234,7 +250,8 @@ class KernelMatrix:
 
     def rounding(self, dual: Array) -> Array:
         """The typical error of each entry of Kβ, in roundings of 1."""
-        size = jnp.sqrt(row_sum(dual * dual * self.diagonal))
+        merged = row_sum(einsum("ln,sn->ls", dual, self.sketch) ** 2) * (COPY_MARKDOWN / COPY_SUMS)
+        size = jnp.sqrt(jnp.maximum(row_sum(dual * dual * self.diagonal), merged))
         return self.noise[0] * size[:, None] + self.noise[1] * jnp.abs(dual)
 
     def is_semidefinite(self, present: Array) -> Array:
@@ -251,11 +268,12 @@ class KernelMatrix:
             whole = jnp.where(both, whole / self.unit, 0)
             means = row_sum(whole) / count
             centred = whole - means - means[:, None] + row_sum(means) / count
-            scale = self.diagonal + row_sum(self.diagonal * present) / count + 1e-3
+            typical = row_sum(self.diagonal * present) / count + 1e-3
+            scale = self.diagonal + typical
             slack = FORGIVEN_ROUNDINGS * jnp.finfo(whole.dtype).eps * jnp.sqrt(count) * scale / 2
             symmetric = (jnp.abs(whole - whole.T) <= slack + slack[:, None]).all()
-            # Centring leaves the constant vector an eigenvalue of zero, which the 1 / count lifts.
-            matrix = jnp.where(both, centred + 1 / count, 0) + jnp.diag(slack)
+            # Centring leaves the constant vector an eigenvalue of zero, which a constant lifts.
+            matrix = jnp.where(both, centred + typical / count, 0) + jnp.diag(slack)
             return symmetric & jnp.isfinite(lower_cholesky(matrix)[-1, -1])
 
         return known | lax.cond(batch_max(~jnp.asarray(known)), check, lambda: jnp.asarray(True))

@@ -119,11 +119,13 @@ def _block(problem: Problem, solver: Solver, stopping: Stopping, aim: Aim, run: 
     steps_left = jnp.where(run.running, stopping.max_steps - run.steps, 0)
     trust = 1 / (1 + run.idle_blocks.astype(problem.C.dtype)) ** 3
     request = Request(steps_left, aim, trust, run.certificate.anchor)
-    iterate, dual, steps = solver.advance(problem, run.iterate, request)
     terms = run.certificate, aim, run.running
     if isinstance(problem, LinearProblem):
+        narrowed = linear.with_clearance(problem, run.certificate, run.running)
+        iterate, dual, steps = solver.advance(narrowed, run.iterate, request)
         found = linear.certify(problem, dual, iterate.params, *terms, run.idle_blocks > 1)
     else:
+        iterate, dual, steps = solver.advance(problem, run.iterate, request)
         found = kernel.certify(problem, dual, iterate.params[:, 0], *terms)
 
     above, below = found.above.value, found.below.value
