@@ -1,0 +1,185 @@
+"""Random awkward problems through a covering set of options. None may be wrong yet converged.
+
+A slice runs by default. The whole, with its counts:
+
+    JAXSVM_FULL_SWEEP=1 python -m pytest -s tests/test_random_sweep.py
+"""
+
+import os
+from functools import cache, partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from jax.experimental.sparse import BCOO
+
+import jaxsvm
+from jaxsvm import kernels
+from tests.random_problems import Combination, draw, sparse_pattern
+from tests.random_proofs import Proof, prove
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxsvm.ConvergenceWarning")
+
+FULL = bool(os.environ.get("JAXSVM_FULL_SWEEP"))
+SEEDS = range(300 if FULL else 100)
+BATCH = 4
+# The default `tol`, and a hundredth more for the rounding of the fit's own sums. The reported
+# objective is no part of the proof: it also carries the rounding of βᵀKβ, which the gap does not.
+LIMITS = Proof(gap=1.01e-3, infeasibility=1e-5, objective_error=2e-3, score_error=1e-5)
+
+HINGE, SQUARED = "hinge", "squared_hinge"
+TUBE, SQUARED_TUBE = "epsilon_insensitive", "squared_epsilon_insensitive"
+TALL, WIDE, SPARSE = (256, 12), (32, 80), (64, 600)
+BALANCED, REST = {"class_weight": "balanced"}, {"multiclass": "one_vs_rest"}
+JIT, VMAP = {"transformation": "jit"}, {"transformation": "vmap"}
+linear = partial(Combination, "linear")
+sparse = partial(linear, storage="sparse", shape=SPARSE)
+
+QUICK = [
+    linear(HINGE, path=3),
+    linear(TUBE, "dual", "standard", **JIT),
+    Combination("rbf", TUBE, path=3),
+    Combination("poly", SQUARED, scale="minmax", classes=3, **BALANCED),
+]
+OTHERS = [
+    linear(HINGE, shape=TALL),
+    linear(HINGE, scale="standard", classes=4, dtype="narrowed", **BALANCED),
+    linear(HINGE, shape=(32, 1), **VMAP),
+    linear(HINGE, shape=WIDE, path=3),
+    linear(SQUARED, scale="minmax", classes=3, shape=TALL, **REST, **JIT),
+    linear(SQUARED, dtype="float64", path=3, **BALANCED),
+    linear(TUBE, shape=TALL, path=3),
+    linear(TUBE, scale="standard", shape=WIDE, dtype="narrowed"),
+    linear(SQUARED_TUBE, path=3, **VMAP),
+    linear(HINGE, "primal", shape=TALL, path=3, **BALANCED),
+    linear(SQUARED, "primal", "standard", classes=3, **VMAP),
+    linear(TUBE, "primal"),
+    linear(SQUARED_TUBE, "primal", "minmax", dtype="float64", shape=WIDE, **JIT),
+    linear(HINGE, "dual", path=3),
+    linear(HINGE, "dual", "minmax", classes=3, dtype="float64", shape=TALL, **REST),
+    linear(SQUARED, "dual", shape=WIDE, **BALANCED, **VMAP),
+    linear(SQUARED_TUBE, "dual", shape=TALL, dtype="narrowed"),
+    Combination("rbf", HINGE, shape=TALL, path=3),
+    Combination("rbf", HINGE, scale="standard", classes=3, **BALANCED, **VMAP),
+    Combination("rbf", SQUARED, classes=3, shape=WIDE, dtype="narrowed", **REST),
+    Combination("rbf", TUBE, scale="minmax", shape=TALL, **JIT),
+    Combination("rbf", SQUARED_TUBE, shape=(32, 1), dtype="float64", path=3),
+    Combination("laplacian", HINGE, classes=4, dtype="float64", **JIT),
+    Combination("laplacian", TUBE, scale="standard", dtype="narrowed"),
+    Combination("poly", HINGE, shape=TALL, path=3, **JIT),
+    Combination("poly", SQUARED_TUBE, scale="standard", **VMAP),
+    Combination("precomputed", HINGE, classes=3, **REST, **BALANCED),
+    Combination("custom", SQUARED_TUBE, shape=TALL),
+    sparse(HINGE, path=3),
+    sparse(SQUARED, scale="standard", classes=3, **REST, **BALANCED),
+    sparse(TUBE, scale="minmax", dtype="float64"),
+    sparse(SQUARED_TUBE, **JIT),
+    sparse(HINGE, "newton", classes=3),
+    Combination("rbf", HINGE, storage="sparse", shape=SPARSE),
+]
+COMBINATIONS = QUICK + OTHERS * FULL
+
+
+def cauchy(x, z, gamma):
+    return 1 / (1 + gamma * ((x - z) ** 2).sum())
+
+
+KERNELS = {
+    "linear": lambda: "linear",
+    "precomputed": lambda: "precomputed",
+    "rbf": kernels.RBF,
+    "laplacian": kernels.Laplacian,
+    "poly": kernels.Polynomial,
+    "custom": lambda **parameters: kernels.Custom(cauchy, parameters),
+}
+
+
+def fit_and_score(combination, problem):
+    names = "loss", "solver", "scale", "class_weight", "multiclass"
+    model = jaxsvm.fit(
+        problem.X,
+        problem.y,
+        problem.C,
+        kernel=KERNELS[combination.kernel](**problem.parameters),
+        epsilon=problem.epsilon,
+        sample_weight=problem.weight,
+        classes=None if combination.regresses else combination.classes,
+        **{name: getattr(combination, name) for name in names},
+    )
+    return model, model.machine_scores(problem.X)
+
+
+def as_stored(combination, problem):
+    if combination.storage == "dense":
+        return problem
+    places = np.nonzero(sparse_pattern(combination.shape))
+    X = sp.csr_array((problem.X[places], places), problem.X.shape)
+    return problem._replace(
+        X=X if combination.transformation == "plain" else BCOO.from_scipy_sparse(X)
+    )
+
+
+def solve_all(combination, problems):
+    """Each problem's models and scores, on the host."""
+    solve, stored = (
+        partial(fit_and_score, combination),
+        [as_stored(combination, p) for p in problems],
+    )
+    if combination.transformation != "vmap":
+        solve = jax.jit(solve) if combination.transformation == "jit" else solve
+        yield from (jax.device_get(solve(problem)) for problem in stored)
+        return
+    solve = jax.jit(jax.vmap(solve))
+    for start in range(0, len(stored), BATCH):
+        batch = jax.tree.map(lambda *leaves: np.stack(leaves), *stored[start : start + BATCH])
+        yield from zip(*jax.device_get(solve(batch)), strict=True)
+
+
+class Outcome(NamedTuple):
+    seed: int
+    C: float
+    converged: bool
+    proof: Proof
+
+    @property
+    def is_wrong(self):
+        return self.converged and not (np.abs(self.proof) <= LIMITS).all()
+
+
+@cache
+def sweep(combination):
+    """The outcome of each fit, with the worst figures of its machines."""
+    problems, outcomes = [draw(combination, seed) for seed in SEEDS], []
+    with jax.enable_x64(combination.dtype == "float64"):
+        for seed, problem, solved in zip(
+            SEEDS, problems, solve_all(combination, problems), strict=True
+        ):
+            for C, model, scores in zip(problem.C.tolist(), *solved, strict=True):
+                worst = np.abs(prove(combination, problem, C, model, scores)).max(axis=0)
+                converged = bool(np.all(model.machine_info.converged))
+                outcomes.append(Outcome(seed, C, converged, Proof(*worst.tolist())))
+    jax.clear_caches()  # A process may map only so many programs.
+    return outcomes
+
+
+def count(name, outcomes):
+    """Print the counts, and return the share that converged."""
+    converged, wrong = np.sum([(one.converged, one.is_wrong) for one in outcomes], axis=0)
+    print(f"\n{len(outcomes):6} fits {converged:6} converged {wrong:3} wrong  {name}", end=" ")
+    return converged / len(outcomes)
+
+
+@pytest.mark.parametrize("combination", COMBINATIONS, ids=lambda combination: combination.name)
+def test_no_converged_fit_is_wrong(combination):
+    share = count(combination.name, sweep(combination))
+    assert not [outcome for outcome in sweep(combination) if outcome.is_wrong]
+    # With a tube of no width, every free row pays C times the rounding of its score.
+    assert share >= (0.9 if combination.loss == TUBE else 0.97)
+
+
+@pytest.mark.skipif(not FULL, reason="the slice is no fair sample: set JAXSVM_FULL_SWEEP=1")
+def test_at_least_99_in_100_fits_converge():
+    outcomes = [outcome for combination in COMBINATIONS for outcome in sweep(combination)]
+    assert count("in all", outcomes) >= 0.99
