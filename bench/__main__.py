@@ -7,7 +7,17 @@ import os
 import platform
 from pathlib import Path
 
-SUITES = ("linear", "kernels", "scale", "metrics", "soft", "derivatives", "estimators", "files")
+SUITES = (
+    "linear",
+    "kernels",
+    "scale",
+    "metrics",
+    "soft",
+    "derivatives",
+    "estimators",
+    "files",
+    "tour",
+)
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm.arrays import ArrayLike, einsum
-from jaxsvm.operators.distances import (
+from jaxsvm.distances import (
     distance_rounding,
     lift,
     manhattan_distances,

@@ -1,0 +1,94 @@
+"""A tour of the whole product: each feature cold and warm, compiling, and loops over sizes."""
+
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+from sklearn.svm import SVC
+
+import jaxsvm
+from bench.measure import best_time, in_child, release_freed_memory, resident_bytes, timed
+from bench.report import Row, Verdict, speed_verdict
+from bench.tour_cases import FAMILIES, SIZES, Case, classes
+
+# A peer that is quicker than this leaves nothing for a user to notice.
+NOTICEABLE_SECONDS = 0.05
+MOST_COMPILE_SECONDS = {"linear": 2, "rbf": 3}
+NEW_SIZES, MOST_GROWTH_BYTES = "20 RBF fits and predictions of new sizes", 20e6
+
+
+def _measure(case: Case, size: str) -> Row:
+    jax.clear_caches()
+    cold = timed(lambda: jax.block_until_ready(case.ours()))[0]
+    warm = best_time(lambda: jax.block_until_ready(case.ours()))[0]
+    peer = best_time(case.theirs)[0]
+    row = Row(
+        case.work, f"{case.interface}, {size}", warm, case.peer, peer, note=f"cold {cold:.2g} s"
+    )
+    print(*row, sep="; ", file=sys.stderr, flush=True)
+    return row
+
+
+def first_call(kernel: str) -> Iterator[Verdict]:
+    """What a new process adds to its first cross-validation: tracing, lowering and compiling."""
+    X, y = classes(900, 11)
+    work = partial(jaxsvm.cross_validate, X, y, np.logspace(-2, 2, 5), kernel=kernel)
+    seconds, most = timed(work)[0] - timed(work)[0], MOST_COMPILE_SECONDS[kernel]
+    yield Verdict(f"compiling, {kernel}", f"under {most} s", f"{seconds:.1f} s", seconds < most)
+
+
+def _new_sizes() -> tuple[Row, Verdict]:
+    X, y = classes(1000, 11)
+    sizes = np.random.default_rng(0).permutation(np.arange(501, 1000))
+
+    def ours(rows: int) -> None:
+        jax.block_until_ready(jaxsvm.fit(X[:rows], y[:rows], kernel="rbf").predict(X[:rows]))
+
+    for rows in (500, 700, 1000):
+        ours(rows)
+    seconds = timed(lambda: [*map(ours, sizes[:20])])[0]
+    peer = timed(lambda: [SVC().fit(X[:n], y[:n]).predict(X[:n]) for n in sizes[:20]])[0]
+    held = []
+    for calls in (sizes[:100], np.resize(sizes, 1000)):
+        for rows in calls:
+            ours(rows)
+        release_freed_memory()
+        held.append(resident_bytes())
+    growth = held[1] - held[0]
+    measured = f"{growth / 1e6:+.1f} MB"
+    verdict = Verdict("memory over 1,000 such calls", "flat", measured, growth < MOST_GROWTH_BYTES)
+    return Row(NEW_SIZES, "500 to 1,000 rows", seconds, "SVC", peer), verdict
+
+
+def run(
+    names: list[str] | None, folder: Path | None, cap: float
+) -> tuple[list[Row], list[Verdict]]:
+    """Measure the named sizes, or both."""
+    warnings.simplefilter("ignore")
+    verdicts = [v for k in MOST_COMPILE_SECONDS for v in in_child("bench.tour.first_call", k)]
+    loop, memory = _new_sizes()
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        # The command line's cache has to start empty.
+        os.environ["XDG_CACHE_HOME"] = scratch
+        for size in names or SIZES:
+            for family in FAMILIES:
+                rows += [_measure(case, size) for case in family(SIZES[size], Path(scratch))]
+    work = "where the peer takes over 50 ms"
+    noticeable = [
+        row._replace(work=work, data=f"{row.work}, {row.data}")
+        for row in rows
+        if row.peer_seconds > NOTICEABLE_SECONDS
+    ]
+    return [*rows, loop], [
+        *speed_verdict(noticeable, work, least=1),
+        *verdicts,
+        *speed_verdict([loop], NEW_SIZES, least=1 / 3),
+        memory,
+    ]
