@@ -28,6 +28,9 @@ def _measure(case: Case, size: str) -> Row:
     cold = timed(lambda: jax.block_until_ready(case.ours()))[0]
     warm = best_time(lambda: jax.block_until_ready(case.ours()))[0]
     peer = best_time(case.theirs)[0]
+    if size == "tiny":
+        # The first search starts the peer's pool of processes.
+        peer = min(peer, best_time(case.theirs)[0])
     row = Row(
         case.work, f"{case.interface}, {size}", warm, case.peer, peer, note=f"cold {cold:.2g} s"
     )

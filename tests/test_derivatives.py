@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 import jaxsvm
 from jaxsvm.problem import LOSSES
 from tests.kernel_reference import solve_dual, wavy
+from tests.thorough import thorough
 
 ROWS, STEP = 60, 1e-5
 
@@ -157,7 +158,10 @@ def test_a_row_of_no_weight_has_the_derivative_of_its_first_weight():
     "options",
     [
         {"solver": "dual"},
-        {"form": lambda X: BCOO.fromdense(jnp.pad(X, ((0, 0), (0, 600))), nse=X.size)},
+        pytest.param(
+            {"form": lambda X: BCOO.fromdense(jnp.pad(X, ((0, 0), (0, 600))), nse=X.size)},
+            marks=thorough,
+        ),
     ],
     ids=["wide", "sparse"],
 )

@@ -12,7 +12,7 @@ WEIGHT_CHECKS = (
     "check_sample_weight_equivalence_on_dense_data",
     "check_sample_weight_equivalence_on_sparse_data",
 )
-# Each of these fits a shape of its own.
+# Each of these fits a shape of its own. SVCCV compiles twice for every shape.
 DEAR_CHECKS = {
     *WEIGHT_CHECKS,
     "check_class_weight_classifiers",
@@ -40,7 +40,7 @@ def cases():
     for estimator in (SVC(), SVR(), SVCCV()):
         for instance, check in estimator_checks.estimator_checks_generator(estimator):
             name = check.func.__name__
-            marks = [thorough] * (name in DEAR_CHECKS)
+            marks = [thorough] * (name in DEAR_CHECKS or isinstance(estimator, SVCCV))
             marks += [pytest.mark.xfail(raises=AssertionError)] * (name in WEIGHT_CHECKS)
             yield pytest.param(instance, check, marks=marks, id=f"{instance}-{name}")
 

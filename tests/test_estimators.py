@@ -164,6 +164,7 @@ def test_a_fit_that_stops_early_warns_in_scikit_learns_terms():
     assert (caught[0].filename, own.fit_status_, own.n_iter_.tolist()) == (__file__, 1, [2])
 
 
+@thorough
 def test_verbose_shows_progress(capsys):
     SVCCV(Cs=GRID["C"], gamma=GRID["gamma"], verbose=True).fit(X, y)
     assert "30 of 30 fits" in capsys.readouterr().err

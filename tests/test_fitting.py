@@ -9,6 +9,7 @@ import jaxsvm
 from jaxsvm import Status
 from jaxsvm.lanes import layout
 from tests.reference import assert_certified, noisy, objective, solve_qp
+from tests.thorough import thorough
 
 X, y = noisy()
 
@@ -142,7 +143,9 @@ def test_a_grid_keeps_the_shape_and_order_of_C():
         grid[2]
 
 
-@pytest.mark.parametrize(("backend", "most_lanes"), [("cpu", 2), ("gpu", 10), ("gpu", 100)])
+@pytest.mark.parametrize(
+    ("backend", "most_lanes"), [("cpu", 2), ("gpu", 10), pytest.param("gpu", 100, marks=thorough)]
+)
 def test_any_batch_layout_gives_the_same_results(monkeypatch, backend, most_lanes):
     Cs = [1, 0.01, 100, 0.1, 10]
     expected = jaxsvm.cross_validate(X, y, Cs)
@@ -222,6 +225,7 @@ def test_importing_changes_no_setting_and_needs_no_extra():
 import sys, jax
 before = dict(jax.config.values)
 import jaxsvm
+from tests.thorough import thorough
 assert dict(jax.config.values) == before
 assert not {"sklearn", "duckdb"} & set(sys.modules)
 """

@@ -11,6 +11,7 @@ from sklearn.svm import SVC
 import jaxsvm
 from jaxsvm import Status, kernels
 from tests.kernel_reference import assert_certified, libsvm, wavy
+from tests.thorough import thorough
 
 X, target = wavy()
 y, wide = (target > 0).astype(int), X.astype(float)
@@ -38,7 +39,9 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[thorough] * (name == "per feature")) for name in KERNELS]
+)
 def test_fits_match_libsvm(name):
     kernel, matrix = KERNELS[name]
     K, Cs = matrix(wide, wide), [0.01, 1, 100]

@@ -14,6 +14,7 @@ from sklearn.svm import SVC
 import jaxsvm
 from jaxsvm import kernels, multiclass
 from tests.kernel_reference import blobs
+from tests.thorough import thorough
 
 X, y = blobs()
 unseen = blobs((250,) * 4, seed=2)[0]
@@ -100,6 +101,7 @@ def test_folds_learn_their_scaling_and_class_weights_from_every_class():
         assert scores["roc_auc"] == pytest.approx(np.mean(areas))
 
 
+@thorough
 def test_a_precomputed_kernel_is_cut_for_each_pair_and_fold():
     found = jaxsvm.cross_validate(rbf_kernel(X, gamma=0.3), y, kernel="precomputed", folds=2)
     expected = jaxsvm.cross_validate(X, y, kernel=RBF, folds=2)

@@ -7,15 +7,16 @@ from sklearn.metrics.pairwise import rbf_kernel
 import jaxsvm
 from jaxsvm.kernels import RBF
 from tests.kernel_reference import assert_certified, libsvm
+from tests.thorough import thorough
 
 
 @pytest.mark.parametrize(
     ("name", "scale", "C", "gamma", "right"),
     [
-        ("svmguide1", None, 1, 1 / 4, 2677),
+        pytest.param("svmguide1", None, 1, 1 / 4, 2677, marks=thorough),
         ("svmguide1", "minmax", 1, 1 / 4, 3846),
         ("svmguide1", "minmax", 2, 2, 3875),
-        ("svmguide3", None, 1, 1 / 21, 1),
+        pytest.param("svmguide3", None, 1, 1 / 21, 1, marks=thorough),
         ("svmguide3", "minmax", 1, 1 / 21, 5),
         ("svmguide3", "minmax", 128, 0.125, 36),
     ],

@@ -2,10 +2,9 @@
 
 A slice runs by default. The whole, with its counts:
 
-    JAXSVM_FULL_SWEEP=1 python -m pytest -s tests/test_random_sweep.py
+    JAXSVM_THOROUGH=1 python -m pytest -s tests/test_random_sweep.py
 """
 
-import os
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -19,11 +18,11 @@ import jaxsvm
 from jaxsvm import kernels
 from tests.random_problems import Combination, draw, sparse_pattern
 from tests.random_proofs import Proof, prove
+from tests.thorough import THOROUGH, thorough
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsvm.ConvergenceWarning")
 
-FULL = bool(os.environ.get("JAXSVM_FULL_SWEEP"))
-SEEDS = range(300 if FULL else 100)
+SEEDS = range(300 if THOROUGH else 100)
 BATCH = 4
 # The default `tol`, and a hundredth more for the rounding of the fit's own sums. The reported
 # objective is no part of the proof: it also carries the rounding of βᵀKβ, which the gap does not.
@@ -79,7 +78,7 @@ OTHERS = [
     sparse(HINGE, "newton", classes=3),
     Combination("rbf", HINGE, storage="sparse", shape=SPARSE),
 ]
-COMBINATIONS = QUICK + OTHERS * FULL
+COMBINATIONS = QUICK + OTHERS * THOROUGH
 
 
 def cauchy(x, z, gamma):
@@ -179,7 +178,7 @@ def test_no_converged_fit_is_wrong(combination):
     assert share >= (0.9 if combination.loss == TUBE else 0.97)
 
 
-@pytest.mark.skipif(not FULL, reason="the slice is no fair sample: set JAXSVM_FULL_SWEEP=1")
+@thorough
 def test_at_least_99_in_100_fits_converge():
     outcomes = [outcome for combination in COMBINATIONS for outcome in sweep(combination)]
     assert count("in all", outcomes) >= 0.99

@@ -8,6 +8,7 @@ from sklearn.svm import SVR
 import jaxsvm
 from jaxsvm import kernels
 from tests.kernel_reference import assert_certified, libsvm, objectives, wavy
+from tests.thorough import thorough
 
 X, y = wavy()
 y = 30 * (y + X[:, 2]) + 100
@@ -28,7 +29,7 @@ def test_linear_fits_reach_libsvms_optimum(solver):
         assert below == pytest.approx(optimum, rel=1e-3)
 
 
-@pytest.mark.parametrize("power", [1, 2])
+@pytest.mark.parametrize("power", [1, pytest.param(2, marks=thorough)])
 def test_kernel_fits_are_certified(power):
     K, Cs, epsilons = rbf_kernel(wide, gamma=0.3), [0.01, 10, 1000], [0.1, 10]
     loss = "squared_" * (power - 1) + LOSS

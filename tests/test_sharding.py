@@ -16,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 import jaxsvm
 from tests.kernel_reference import blobs
 from tests.reference import assert_certified, noisy
+from tests.thorough import thorough
 
 ROOT, CS = Path(__file__).parent.parent, [0.01, 1, 100]
 X, y = noisy(1004, 11)
@@ -55,8 +56,15 @@ def test_two_processes():
 
 
 @on_four_devices
-@pytest.mark.parametrize(("kind", "shape"), [("Explicit", (2, 2)), ("Auto", (4,))])
-@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "shape", "traced"),
+    [
+        ("Explicit", (2, 2), True),
+        ("Auto", (4,), False),
+        pytest.param("Explicit", (2, 2), False, marks=thorough),
+        pytest.param("Auto", (4,), True, marks=thorough),
+    ],
+)
 def test_sharded_rows_simply_work_and_are_never_gathered(kind, shape, traced):
     def work(X, y):
         search = jaxsvm.grid_search(X, y, CS[1:2], folds=3)
@@ -97,6 +105,7 @@ def test_lanes_need_not_divide_among_the_devices(kind, kernel):
 
 
 @on_four_devices
+@thorough
 def test_a_kernel_takes_sharded_rows_and_spreads_its_C_values():
     rows, labels = by_rows(make_mesh(), X[:200], y[:200])
     found = jaxsvm.fit(rows, labels, CS, kernel="rbf").decision_function(rows)

@@ -9,6 +9,7 @@ import jaxsvm
 from jaxsvm.job import prepare
 from jaxsvm.operators.sparse import SparseRows
 from tests.reference import assert_certified
+from tests.thorough import thorough
 
 
 def documents(rows=250, words=700, seed=0):
@@ -102,6 +103,7 @@ def test_a_bad_entry_is_named():
         jaxsvm.fit(bad, y, CS)
 
 
+@thorough
 def test_reuters(data_folder):
     from jaxsvm.cli.readers import read_file
 

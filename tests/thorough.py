@@ -4,6 +4,5 @@ import os
 
 import pytest
 
-thorough = pytest.mark.skipif(
-    not os.environ.get("JAXSVM_THOROUGH"), reason="slow to compile: set JAXSVM_THOROUGH=1"
-)
+THOROUGH = bool(os.environ.get("JAXSVM_THOROUGH"))
+thorough = pytest.mark.skipif(not THOROUGH, reason="slow to compile: set JAXSVM_THOROUGH=1")

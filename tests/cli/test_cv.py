@@ -8,6 +8,7 @@ import pytest
 import jaxsvm
 from tests.kernel_reference import blobs
 from tests.reference import noisy
+from tests.thorough import thorough
 
 X, y = noisy()
 GRID = np.logspace(-3, 2, 10)
@@ -75,6 +76,7 @@ def test_empty_cells_are_filled_from_each_fold_s_training_rows(run):
     assert abs(found[:, 0] - first_fold(folds >= 0)).max() > 0.02
 
 
+@thorough
 def test_a9a_is_left_unscaled(data_folder, command):
     result = command.json(f"cv {data_folder / 'a9a.gz'}")
     assert result["settings"]["scale"] == "none"
@@ -100,6 +102,7 @@ def test_a_bad_file_gets_one_line_and_a_failing_status(command, content, cause):
     assert cause in line
 
 
+@thorough
 def test_a_gamma_grid_on_many_classes(command):
     rows, labels = blobs()
     command.write("blobs.csv", rows, labels)

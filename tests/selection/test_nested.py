@@ -4,6 +4,7 @@ import numpy as np
 import jaxsvm
 from jaxsvm.selection import nested
 from tests.reference import noisy
+from tests.thorough import thorough
 
 X, y = noisy()
 CS = np.logspace(-4, 2, 7)
@@ -47,6 +48,7 @@ def test_groups_stay_whole_in_the_inner_folds_too(monkeypatch):
     assert not np.ptp(np.reshape(seen, (4, -1, 8)), axis=-1).any()
 
 
+@thorough
 def test_jit_agrees():
     def validate(X):
         return jaxsvm.nested_cross_validate(X, y, [1e-4, 1], folds=2, inner_folds=2)

@@ -8,6 +8,7 @@ from sklearn.svm import SVC
 import jaxsvm
 from jaxsvm.kernels import RBF
 from tests.kernel_reference import blobs, wavy
+from tests.thorough import thorough
 
 KERNEL = RBF(np.full(8, 0.1), per_feature=True)
 
@@ -51,6 +52,7 @@ def test_other_numbers_compile_nothing(tuned, compilations):
     assert not compilations
 
 
+@thorough
 def test_a_calibrated_search_over_many_classes_can_be_traced():
     X, y = blobs((40, 40, 40))
     options = {"metric": "log_loss", "probability": True, "classes": 3, "tuner": optax.sgd(1.0)}

@@ -7,6 +7,7 @@ import jaxsvm
 from jaxsvm import Status, kernels, memory
 from jaxsvm.operators import kernel_matrix
 from tests.kernel_reference import assert_certified, wavy
+from tests.thorough import thorough
 
 
 @pytest.fixture
@@ -59,6 +60,7 @@ def test_it_converges_with_K_in_blocks_and_more_free_rows_than_a_system_holds(mo
 
 
 @pytest.mark.usefixtures("recompiled")
+@thorough
 def test_an_accelerators_layout_gives_the_same_results(monkeypatch):
     X, target = wavy()
     arguments = X, target > 0, [0.1, 30, 1]

@@ -8,9 +8,14 @@ from sklearn.datasets import load_breast_cancer
 import jaxsvm
 from jaxsvm import Status
 from tests.reference import assert_certified, noisy, objective, solve_qp
+from tests.thorough import thorough
 
 SOLVERS = ["newton", "primal", "dual"]
 CS = [1e-3, 1.0, 1e3]
+
+
+# Each shape compiles again, so the solvers that "auto" seldom picks meet fewer of them.
+CHIEFLY_NEWTON = ["newton", *(pytest.param(name, marks=thorough) for name in ("primal", "dual"))]
 
 
 def awkward_sets():
@@ -46,7 +51,7 @@ def test_awkward_data(solver, loss, X, y):
         assert_optimal(X, y, C, loss, solver=solver)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", CHIEFLY_NEWTON)
 def test_raw_and_scaled_breast_cancer(solver):
     X, y = load_breast_cancer(return_X_y=True)
     for C in CS:
@@ -54,7 +59,7 @@ def test_raw_and_scaled_breast_cancer(solver):
         assert_optimal((X - X.mean(axis=0)) / X.std(axis=0), y, C, solver=solver)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", CHIEFLY_NEWTON)
 @pytest.mark.parametrize("name", ["shuttle.csv.gz", "mammography.csv.gz"])
 def test_heavy_tails_and_rare_positives(public, name, solver):
     X, y = public(name)
@@ -69,7 +74,7 @@ def test_raw_features_of_a_million_are_still_certified(public):
         assert_certified(jaxsvm.fit(X, y, C), X, y, C)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", CHIEFLY_NEWTON)
 def test_more_features_than_rows(solver):
     X, y = noisy(30, 100)
     for C in [*CS, np.inf]:
