@@ -133,7 +133,7 @@ def with_derivative(problem: Problem, found: Optimum, ending: Ending) -> Optimum
 
 @partial(with_derivative.defjvp, symbolic_zeros=True)
 def _differentiate(given: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Optimum, Optimum]:
-    problem, found, (iterate, anchor, usable) = given = first_order_only(given)
+    problem, found, (iterate, anchor, usable) = first_order_only(given)
     near = Point(found.params, found.dual), problem.y - found.scores
     near = near if iterate is None else sharpen(problem, iterate, anchor, usable)
     exact, residual = zero_unless(usable, near)
@@ -149,9 +149,8 @@ def _differentiate(given: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[O
             merged = [moved.get(at, leaf) for at, leaf in enumerate(leaves)]
             return function(jax.tree.unflatten(structure, merged), *rest, states)
 
-        return jax.jvp(varied, ({at: leaves[at] for at in changes}, *values), (changes, *changed))[
-            1
-        ]
+        unmoved = {at: leaves[at] for at in changes}
+        return jax.jvp(varied, (unmoved, *values), (changes, *changed))[1]
 
     upset, dual, scores = change_in(lambda moved, _: _conditions(moved, exact, states), (), ())
     move = _restore(problem, states, upset)
