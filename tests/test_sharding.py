@@ -35,10 +35,11 @@ def by_rows(mesh, *arrays):
 @in_the_parent
 def test_four_virtual_devices():
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", __file__]
+    command = [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", __file__]
     run = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout
-    assert re.match(r"ss\.+ ", run.stdout), "the child skipped its own tests"
+    assert "run by the parent" in run.stdout
+    assert "run by the child" not in run.stdout, "the child skipped its own tests"
 
 
 @in_the_parent
