@@ -18,6 +18,8 @@ ArrayLike = Any
 
 # A product with ones compiles quicker than a sum, and up to this length is as accurate.
 SHORT_SUM = 128
+# A longer inner product is handed to other threads, which costs more than it does.
+SHORT_PRODUCT = 2048
 PREFIX_BLOCK = 32
 
 
@@ -35,7 +37,7 @@ def rough_einsum(subscripts: str, *operands: Array) -> Array:
 
 def inner(a: Array, b: Array) -> Array:
     """Σ a·b over the last axis. XLA compiles a product quicker than a multiply and a sum."""
-    return einsum("...d,...d->...", a, b)
+    return einsum("...d,...d->...", a, b) if a.shape[-1] <= SHORT_PRODUCT else row_sum(a * b)
 
 
 def is_traced(*trees: Any) -> bool:

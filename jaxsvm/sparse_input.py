@@ -5,15 +5,17 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsvm.arrays import is_traced, on_host
+from jaxsvm.arrays import aligned_zeros, invert, is_traced, on_host
 from jaxsvm.memory import require_room
-from jaxsvm.operators.sparse import CHUNK_ENTRIES, Chunks, SparseRows
+from jaxsvm.operators.sparse import CHUNK_ENTRIES, SparseRows, shuffled_rows
 from jaxsvm.pairs import to_pair
 
 # A factored Hessian beats conjugate gradients up to this many features, or above this density.
 FEW_FEATURES, HIGH_DENSITY = 512, 0.25
 # A dense copy is small up to this many cells, or while it takes no more than the sparse forms do.
 SMALL_CELLS, CELLS_PER_ENTRY = 2**26, 4
+# Shifting a column costs a copy of X, and pays where it lies this many spreads from zero.
+FAR_SPREADS = 4
 
 
 def is_sparse(X: Any) -> bool:
@@ -68,29 +70,58 @@ def _room(chunks: int) -> int:
     return (chunks // step + 1) * step
 
 
-def _host_chunks(X: Any, dtype: np.dtype) -> Chunks:
-    chunks = int((-(-np.diff(X.indptr) // CHUNK_ENTRIES)).sum())
+def _scatter(entries: Any, place: Any, room: int, filling: int, dtype: Any) -> Any:
+    """Entries at their places in this many chunks."""
+    if is_traced(entries, place):
+        flat = jnp.full(room * CHUNK_ENTRIES, filling, dtype)
+        return flat.at[place].set(entries.astype(dtype), mode="drop").reshape(room, -1)
+    chunks = aligned_zeros((room, CHUNK_ENTRIES), np.dtype(dtype))
+    chunks += filling
     with np.errstate(over="ignore"):
-        return Chunks.of(X.indptr, X.indices, X.data.astype(dtype), _room(chunks))
+        chunks.ravel()[place] = entries.astype(dtype, copy=False)
+    return chunks
 
 
-def _traced_chunks(X: Any, axis: int, dtype: np.dtype) -> Chunks:
-    order, owners = jnp.argsort(X.indices[:, axis]), X.shape[axis]
-    starts = jnp.searchsorted(X.indices[order, axis], jnp.arange(owners + 1))
-    index = jnp.minimum(X.indices[order, 1 - axis], X.shape[1 - axis] - 1)
-    return Chunks.of(starts, index, X.data[order].astype(dtype), X.nse // CHUNK_ENTRIES + owners)
+def _in_chunks(X: Any, rows: int, dtype: np.dtype) -> SparseRows:
+    """The entries of a matrix from `as_sparse`, which come in the order of their rows."""
+    (n, features), traced, stored = X.shape, is_traced(X), shuffled_rows(rows)
+    xp: Any = jnp if traced else np
+    starts = jnp.searchsorted(X.indices[:, 0], jnp.arange(n + 1)) if traced else X.indptr
+    starts = xp.pad(starts, (0, rows - n), mode="edge")
+    counts = xp.diff(starts)
+    chunks = -(-counts // CHUNK_ENTRIES)
+    last = xp.cumsum(chunks[stored])[invert(stored)]
+    offset = (last - chunks) * CHUNK_ENTRIES - starts[:-1]
+    if traced:
+        room, (row, column) = X.nse // CHUNK_ENTRIES + n, X.indices.T
+        # A BCOO's unused places lie past its last row.
+        place = xp.where(row < n, offset[row] + xp.arange(X.nse), room * CHUNK_ENTRIES)
+        owner = xp.repeat(stored, chunks[stored], total_repeat_length=room)
+    else:
+        room, column, place = _room(int(last.max())), X.indices, xp.repeat(offset, counts)
+        place += xp.arange(place.size)
+        owner = xp.pad(xp.repeat(stored, chunks[stored]), (0, room - last.max()))
+    return SparseRows(
+        _scatter(column, place, room, features, np.int32),
+        _scatter(X.data, place, room, 0, dtype),
+        owner,
+        xp.stack([last - chunks, last], axis=1).astype(np.int32),
+        (rows, features + 1),
+    )
 
 
 def to_sparse_rows(X: Any, sample: Any, rows: int, dtype: np.dtype) -> tuple[SparseRows, Any]:
     """X with this many rows in all, and the origin, a median of `sample`, that was taken off."""
-    shape, origin = (rows, X.shape[1] + 1), np.zeros((2, X.shape[1]), dtype)
-    if is_traced(X):
-        return SparseRows(_traced_chunks(X, 0, dtype), _traced_chunks(X, 1, dtype), shape), origin
-    sampled = X[np.asarray(sample)].tocsc()
-    full = np.flatnonzero(2 * np.diff(sampled.indptr) > len(sample))
-    origin[:, full] = to_pair(np.median(sampled[:, full].toarray(), axis=0), dtype)
-    X = _centred(X, origin)
-    return SparseRows(_host_chunks(X, dtype), _host_chunks(X.tocsc(), dtype), shape), origin
+    origin = np.zeros((2, X.shape[1]), dtype)
+    if not is_traced(X):
+        sampled = X[np.asarray(sample)]
+        full = np.flatnonzero(2 * np.bincount(sampled.indices) > len(sample))
+        values = sampled[:, full].toarray().astype(np.float64)
+        middle = np.median(values, axis=0)
+        far = np.abs(middle) > FAR_SPREADS * np.median(np.abs(values - middle), axis=0)
+        origin[:, full] = to_pair(middle * far, dtype)
+        X = _centred(X, origin)
+    return _in_chunks(X, rows, dtype), origin
 
 
 def sparse_scores(X: Any, origin: Any, coef: Any) -> Any:

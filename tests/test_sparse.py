@@ -7,6 +7,7 @@ from sklearn.svm import SVC
 
 import jaxsvm
 from jaxsvm.job import prepare
+from jaxsvm.operators import row_loops
 from jaxsvm.operators.sparse import SparseRows
 from tests.reference import assert_certified
 from tests.thorough import thorough
@@ -87,6 +88,47 @@ def test_a_traced_matrix_with_unused_places():
     converged, found = jax.jit(scores)(BCOO.fromdense(dense, nse=X.nnz + 9))
     assert converged
     np.testing.assert_allclose(found, scores(X)[1], atol=0.02)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_each_loop_over_rows_is_one_kernel(dtype):
+    with jax.enable_x64(dtype == np.float64):
+        held = prepare(X.astype(dtype), y, 1, None).inputs.data.X
+        order, w = np.arange(held.shape[0], dtype=np.int32), np.zeros(held.shape[1], dtype)
+        ones = np.ones(order.size, dtype)
+        for loop, arguments in [
+            (row_loops.sweep, (row_loops.Rule(ones, ones, ones, ones), w, w[0], w[0])),
+            (row_loops.gram_product, (order[-1], ones, w)),
+        ]:
+            program = jax.jit(loop).lower(held.entries, order, *arguments).compile().as_text()
+            assert "small_call" in program[program.index("ENTRY") :]
+
+
+def test_newton_takes_over_where_sweeps_crawl():
+    # One column a thousand times the others makes the rows nearly parallel.
+    raw = dense * np.where(np.arange(dense.shape[1]) == 1, 1000, 1).astype(np.float32)
+    grid = jaxsvm.fit(sp.csr_array(raw), y, CS)
+    for C, model in zip(CS, grid, strict=True):
+        assert_certified(model, raw, y, C)
+
+
+def test_a_hard_margin_is_found_or_refuted():
+    filled = np.arange(y.size) != 5
+    grid = jaxsvm.fit(X, y, [1, 1e3, np.inf], sample_weight=filled)
+    assert (grid[2].decision_function(X) * (2 * y - 1))[filled].min() > 1 - 1e-5
+    np.testing.assert_allclose(grid.info.objective[2], grid.info.objective[1], rtol=1e-3)
+    twice, opposed = sp.vstack([X[:125], X[:125]]), np.r_[y[:125], ~y[:125]]
+    with pytest.warns(jaxsvm.ConvergenceWarning, match="separ"):
+        status = jaxsvm.fit(twice, opposed, [1, 1e3, np.inf]).info.status
+    assert status[2] == jaxsvm.Status.NOT_SEPARABLE
+
+
+@thorough
+def test_weights_under_vmap_match_single_fits():
+    weights = np.random.default_rng(0).poisson(size=(3, y.size)).astype(np.float32)
+    models = jax.jit(jax.vmap(lambda w: jaxsvm.fit(X, y, 0.1, sample_weight=w)))(weights)
+    for model, weight in zip(models, weights, strict=True):
+        assert_certified(model, dense, y, 0.1, weight)
 
 
 def test_a_kernel_takes_sparse_rows():

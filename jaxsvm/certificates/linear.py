@@ -51,7 +51,7 @@ def with_clearance(problem: LinearProblem, last: Certificate, active: Array) -> 
     return replace(problem, epsilon=jnp.fmax(problem.epsilon - TUBE_CLEARANCE * rounding, 0))
 
 
-def _bound_from_above(
+def bound_from_above(
     problem: LinearProblem, params: Array, residual: Array, dual: Array
 ) -> PrimalBound:
     """The better of a model and its multiple that puts every unbounded row outside the margin.
@@ -96,7 +96,7 @@ def certify(
     """
     features = problem.features
     residual = problem.y - features.scores(params)
-    above = _bound_from_above(problem, params, residual, dual)
+    above = bound_from_above(problem, params, residual, dual)
     above = select_lanes(active & (above.value <= best.above.value), above, best.above)
     goal = aim.at(above.value)
 

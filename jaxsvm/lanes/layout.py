@@ -59,7 +59,8 @@ def _cut(inputs: Inputs, settings: Settings, grid: Grid, parts: int, machines: A
     (_, width), size = X.shape, X.dtype.itemsize
     wide = kernel is None and is_wide(X, rows, settings)
     side = system_sides(rows)[-1] if kernel is not None else rows if wide else width
-    squares = FLOATS_PER_ROW * width if isinstance(X, SparseRows) else SQUARE_MATRICES * side**2
+    sparse = isinstance(X, SparseRows)
+    squares = FLOATS_PER_ROW * width + X.size if sparse else SQUARE_MATRICES * side**2
     lane_bytes = (FLOATS_PER_ROW * rows + squares) * size
     sets = 1 if inputs.calibration_key is None else 1 + CALIBRATION_FOLDS
     sharing = grid.C.size * (1 if settings.scale else parts * sets)
@@ -69,7 +70,7 @@ def _cut(inputs: Inputs, settings: Settings, grid: Grid, parts: int, machines: A
 
     lanes = _most_lanes(lane_bytes)
     if on_cpu:
-        lanes = min(lanes, MOST_CPU_LANES if kernel is None else 1)
+        lanes = min(lanes, MOST_CPU_LANES if kernel is None and not sparse else 1)
     if settings.scale and (kernel is not None or wide):
         lanes = 1
     workers = count_workers(inputs, grid, bytes_each=lanes * lane_bytes + held_bytes)

@@ -110,7 +110,7 @@ def _training_sets(
     if settings.scale:
         scaling = lax.map(partial(learn_scaling, settings.scale, X, unit, shards=shards), weight)
     weight, trainable = _weigh_classes(inputs, weight, settings.balanced)
-    entries = X.by_row.value.T if isinstance(X, SparseRows) else X
+    entries = X.value if isinstance(X, SparseRows) else X
     probe = jnp.full(entries.shape[1], 1 / entries.size / shards.count, X.dtype)
     valid = (
         inputs.valid

@@ -1,6 +1,7 @@
 """A dense data matrix."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -65,6 +66,10 @@ class DenseFeatures:
         sums, reach = compensated_pull(self.X, self.shards.own(dual, len(self.X)), needed)
         value, error = reduce(add_pairs, zip(*map(self.shards.stack, sums), strict=True))
         return value + error, self.shards.max(reach)
+
+    def gram_operator(self, weight: Array) -> Callable[[Array], Array]:
+        """The product with each lane's Σ weight·xxᵀ."""
+        return lambda params: self.pull(weight * self.scores(params))
 
     def add_gram(self, gram: Array, row_weight: Array) -> Array:
         """Add Σ weight·xxᵀ to one lane's `gram`, reading only the rows of non-zero weight."""

@@ -1,7 +1,8 @@
-"""A sparse data matrix, held by rows and by columns so that both products only gather."""
+"""A sparse data matrix, held row by row in chunks of one size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -9,108 +10,113 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.arrays import exact_sum, list_in_blocks, namespace
+from jaxsvm.arrays import exact_sum, list_rows, map_lanes, row_sum
+from jaxsvm.operators import row_loops
 from jaxsvm.shards import WHOLE, Whole
 
-# The entries of a row or a column are cut into chunks of this many, which XLA adds in one loop.
-CHUNK_ENTRIES = 16
+# A row's entries are cut into chunks of this many, which XLA handles without a loop.
+CHUNK_ENTRIES = 8
+
+_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
-class Chunks(NamedTuple):
-    """The entries of every row, or of every column.
-
-    Attributes:
-        index: (CHUNK_ENTRIES, chunks), each entry's column, or its row.
-        value: The same shape, with zeros as filling.
-        owner: (chunks,), ascending: the row, or the column, that the chunk belongs to.
-    """
-
-    index: Any
-    value: Any
-    owner: Any
-
-    @classmethod
-    def of(cls, starts: Any, index: Any, value: Any, room: int) -> "Chunks":
-        """From entries in order of their owner, whose own begin at `starts`."""
-        xp = namespace(starts, index, value)
-        rank, real, owner = list_in_blocks(starts, CHUNK_ENTRIES, room)
-        index, value = (xp.append(v, xp.zeros(1, v.dtype)) for v in (index, value))
-        rank = xp.where(real, rank, index.size - 1).T
-        return cls(index[rank].astype(np.int32), value[rank], owner)
-
-    def gathered(self, table: Array) -> list[Array]:
-        """For each place in a chunk, value × table[index], as (chunks, lanes)."""
-        return [
-            value[:, None]
-            * table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for index, value in zip(self.index, self.value, strict=True)
-        ]
-
-    def total(self, terms: list[Array], owners: int) -> Array:
-        """Sum such terms for each owner."""
-        chunks = reduce(jnp.add, terms)
-        return jax.ops.segment_sum(chunks, self.owner, owners, True, mode="promise_in_bounds")
-
-    def largest(self, values: Array, owners: int) -> Array:
-        """The maximum for each owner of values shaped like the entries."""
-        return jax.ops.segment_max(values.max(axis=0), self.owner, owners, True)
+def shuffled_rows(rows: int) -> np.ndarray:
+    """The order of storage. Over rows sorted by class, sums would grow before they cancelled."""
+    return np.random.default_rng(0).permutation(rows).astype(np.int32)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class SparseRows:
-    """[X - origin, 1], whose last column is not stored. `shape` counts it."""
+    """[X - origin, 1], whose last column is not stored. `shape` counts it.
 
-    by_row: Chunks
-    by_column: Chunks
+    Attributes:
+        index: (chunks, CHUNK_ENTRIES), each entry's column.
+        value: The same shape, with zeros as filling.
+        owner: (chunks,), the row that each chunk belongs to.
+        span: (rows, 2), each row's first chunk, and the one after its last.
+    """
+
+    index: Array
+    value: Array
+    owner: Array
+    span: Array
     shape: tuple[int, int] = field(metadata={"static": True})
 
     @property
-    def dtype(self) -> np.dtype:
+    def dtype(self) -> Any:
         """The working precision."""
-        return self.by_row.value.dtype
+        return self.value.dtype
 
     @property
     def size(self) -> int:
         """The numbers that it holds."""
         return sum(leaf.size for leaf in jax.tree.leaves(self))
 
-    def column_sums(self, values: Array) -> Array:
-        """Sum values shaped like `by_column`'s entries."""
-        return self.by_column.total([values.sum(axis=0)], self.shape[1])
+    def times(self, table: Array) -> Array:
+        """The stored entries' product with a (columns, lanes) matrix."""
+        # Without the barrier XLA would recompute its operand for every entry that gathers it.
+        table = lax.optimization_barrier(table)
+        terms = (
+            self.value[:, place, None] * table.at[self.index[:, place]].get(**_UNCHECKED)
+            for place in range(CHUNK_ENTRIES)
+        )
+        totals = jnp.zeros((self.shape[0], table.shape[1]), table.dtype)
+        return totals.at[self.owner].add(reduce(jnp.add, terms), **_UNCHECKED)
+
+    def at_entries(self, values: Array) -> Array:
+        """Values (rows, ...) in a shape that broadcasts against the entries."""
+        return lax.optimization_barrier(values).at[self.owner].get(**_UNCHECKED)[:, None]
+
+    def column_sums(self, terms: Array) -> Array:
+        """Sum terms that are shaped like the entries, with any further axes."""
+        totals = jnp.zeros((self.shape[1], *terms.shape[2:]), terms.dtype)
+        return totals.at[self.index.ravel()].add(terms.reshape(-1, *terms.shape[2:]), **_UNCHECKED)
+
+    def exact_column_sums(self, terms: Array) -> Array:
+        """The same, with the leading digits added without rounding, as in `exact_sum`."""
+        ceiling = 3 * self.column_sums(jnp.abs(lax.stop_gradient(terms)))[self.index]
+        head = (terms + ceiling) - ceiling
+        sums = self.column_sums(head), self.column_sums(terms - head)
+        return jnp.add(*lax.optimization_barrier(sums))
+
+    def column_maxima(self, terms: Array) -> Array:
+        """The largest of each column's terms."""
+        return jnp.full(self.shape[1], -jnp.inf, terms.dtype).at[self.index].max(terms)
 
     def _stored_weight(self, weight: Array) -> Array:
-        return jnp.where(self.by_column.value != 0, weight[self.by_column.index], 0)
+        return jnp.where(self.value != 0, self.at_entries(weight), 0)
 
     def extremes(self, weight: Array) -> tuple[Array, Array]:
         """Each column's least and greatest value among the rows that have weight."""
-        present, columns = self._stored_weight(weight) > 0, self.by_column
+        present = self._stored_weight(weight) > 0
         has_zero = self.column_sums(present.astype(jnp.int32)) < (weight > 0).sum()
 
         def greatest(values: Array) -> Array:
-            stored = columns.largest(jnp.where(present, values, -jnp.inf), self.shape[1])
+            stored = self.column_maxima(jnp.where(present, values, -jnp.inf))
             return jnp.where(has_zero, jnp.maximum(stored, 0), stored)
 
-        return (-greatest(-columns.value)).at[-1].set(1), greatest(columns.value).at[-1].set(1)
+        return (-greatest(-self.value)).at[-1].set(1), greatest(self.value).at[-1].set(1)
 
     def moments(self, weight: Array) -> tuple[Array, Array]:
         """Each column's mean and variance."""
-        share, value = self._stored_weight(weight / weight.sum()), self.by_column.value
-        mean = self.column_sums(share * value)
-        stored = self.column_sums(share * (value - mean[self.by_column.owner]) ** 2)
-        variance = stored + jnp.maximum(1 - self.column_sums(share), 0) * mean**2
+        stored, total = self._stored_weight(weight), weight.sum()
+        sums = self.exact_column_sums(jnp.stack([stored * self.value, stored], axis=-1))
+        mean, filled = sums.T / total
+        scatter = self.exact_column_sums(stored * (self.value - mean[self.index]) ** 2)
         least, most = self.extremes(weight)
+        variance = scatter / total + jnp.maximum(1 - filled, 0) * mean**2
         return mean, jnp.where(most > least, variance, 0)
 
     def divided(self, unit: Array, limit: float) -> "SparseRows":
         """Each column over its unit, with finite entries clipped to a limit."""
+        value = jnp.clip(self.value / unit[self.index], -limit, limit)
+        return replace(self, value=jnp.where(jnp.isfinite(self.value), value, jnp.nan))
 
-        def divide(chunks: Chunks, column: Array) -> Chunks:
-            value = jnp.clip(chunks.value / unit[column], -limit, limit)
-            return chunks._replace(value=jnp.where(jnp.isfinite(chunks.value), value, jnp.nan))
-
-        by_row = divide(self.by_row, self.by_row.index)
-        return replace(self, by_row=by_row, by_column=divide(self.by_column, self.by_column.owner))
+    @property
+    def entries(self) -> row_loops.Entries:
+        """The matrix as the loops over its rows take it."""
+        return row_loops.Entries(self.index, self.value, self.span)
 
 
 class SparseFeatures(NamedTuple):
@@ -128,35 +134,43 @@ class SparseFeatures(NamedTuple):
     @classmethod
     def of(cls, X: SparseRows, present: Array) -> "SparseFeatures":
         """Measure the columns' sizes on the rows that are `present`."""
-        squares = (
-            jnp.where(present[X.by_column.index], lax.stop_gradient(X.by_column.value), 0) ** 2
-        )
+        squares = jnp.where(X.at_entries(present), lax.stop_gradient(X.value), 0) ** 2
         mean_square = (X.column_sums(squares) / X.shape[0]).at[-1].set(1)
         return cls(X, mean_square, mean_square)
 
     def scores(self, params: Array) -> Array:
         """Xw + b as (lanes, n)."""
-        # Without the barrier XLA would recompute its operand for every entry that gathers it.
-        rows, table = self.X.by_row, lax.optimization_barrier(params.T)
-        return rows.total(rows.gathered(table), self.X.shape[0]).T + params[:, -1:]
+        return self.X.times(params.T).T + params[:, -1:]
+
+    def _pull(self, dual: Array, column_sums: Callable[[Array], Array]) -> Array:
+        terms = self.X.value[..., None] * self.X.at_entries(dual.T)
+        return column_sums(terms).at[-1].set(exact_sum(dual)).T
 
     def pull(self, dual: Array) -> Array:
         """Xᵀβ and then Σβ, as (lanes, d + 1)."""
-        columns, table = self.X.by_column, lax.optimization_barrier(dual.T)
-        return columns.total(columns.gathered(table), self.X.shape[1]).at[-1].set(exact_sum(dual)).T
+        return self._pull(dual, self.X.column_sums)
 
     def exact_pull(self, dual: Array, needed: Array) -> tuple[Array, Array]:
-        """`pull` with no rounding in its sums, if `needed`, and each column's reach."""
-        columns, width = self.X.by_column, self.X.shape[1]
+        """`pull` with no rounding in its sums, and each column's reach, if `needed`."""
 
-        def accumulate() -> Array:
-            terms = columns.value[..., None] * dual.T[columns.index]
-            # As in `exact_sum`, the leading digits then add without rounding.
-            ceiling = 3 * columns.total([jnp.abs(terms).sum(axis=0)], width)[columns.owner]
-            head = (terms + ceiling) - ceiling
-            sums = (columns.total([part.sum(axis=0)], width) for part in (head, terms - head))
-            return jnp.add(*lax.optimization_barrier(tuple(sums))).at[-1].set(exact_sum(dual)).T
+        def accumulate() -> tuple[Array, Array]:
+            reach = jnp.maximum(self.X.column_maxima(jnp.abs(self.X.value)), 0).at[-1].set(1)
+            return self._pull(dual, self.X.exact_column_sums), reach
 
-        pull = lax.cond(needed, accumulate, lambda: jnp.zeros((len(dual), width), dual.dtype))
-        reach = jnp.maximum(columns.largest(jnp.abs(columns.value), width), 0).at[-1].set(1)
-        return pull, reach
+        skipped = jnp.zeros((len(dual), self.X.shape[1]), dual.dtype)
+        return lax.cond(needed, accumulate, lambda: (skipped, skipped[0]))
+
+    def gram_operator(self, weight: Array) -> Callable[[Array], Array]:
+        """The product with Σ weight·xxᵀ. A CPU reads only the rows that have weight."""
+        if jax.default_backend() != "cpu":
+            return lambda params: self.pull(weight * self.scores(params))
+        stored_order = shuffled_rows(self.X.shape[0])
+        ranks, count = map_lanes(list_rows, weight[:, stored_order] != 0)
+        terms = jnp.asarray(stored_order)[ranks], count, weight
+
+        def multiply(params: Array) -> Array:
+            lane = partial(row_loops.gram_product, self.X.entries)
+            product, factors = map_lanes(lane, *terms, params)
+            return product.at[:, -1].set(row_sum(factors))
+
+        return multiply

@@ -6,6 +6,7 @@ import jax
 
 from jaxsvm.checks import choose
 from jaxsvm.solvers.active_set import ActiveSet
+from jaxsvm.solvers.coordinate import Coordinate
 from jaxsvm.solvers.dual import Dual
 from jaxsvm.solvers.interface import Solver
 from jaxsvm.solvers.newton import Newton
@@ -27,7 +28,7 @@ def choose_solver(name: str, optimizer: Any, X: Any, *, linear: bool, whole: boo
             raise ValueError("The primal solver and its optimizer are for kernel='linear'")
         return ActiveSet()
     if is_sparse(X):
-        return Newton()
+        return Coordinate() if name == "auto" and jax.default_backend() == "cpu" else Newton()
     rank = min(X.shape) if whole else X.shape[1]
     if rank > MOST_RANK:
         side = "one side of a dense X" if whole else "the features of a sharded X"

@@ -35,7 +35,7 @@ def conjugate_direction(
     returns the effort, in units of a factorisation.
     """
     features, stiffness = problem.features, jnp.where(free, scale[:, None] * problem.weight, 0)
-    total = row_sum(stiffness)
+    total, bend = row_sum(stiffness), features.gram_operator(stiffness)
     penalty = problem.penalty.at[:, -1].set(jnp.where(total > 0, 0, scale * EMPTY_MARGIN_ROWS))
     diagonal = penalty + DIAGONAL_SHARE * total[:, None] * features.mean_square
 
@@ -44,7 +44,7 @@ def conjugate_direction(
 
     def iterate(state: _State) -> _State:
         direction, residual, search, size, iterations = state
-        bent = penalty * search + features.pull(stiffness * features.scores(search))
+        bent = penalty * search + bend(search)
         length = jnp.where(is_running(state), size / inner(search, bent), 0)[:, None]
         residual -= length * bent
         new_size = inner(residual, residual / diagonal)
