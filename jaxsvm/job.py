@@ -17,6 +17,7 @@ from jaxsvm.checks import (
     choose,
     require,
 )
+from jaxsvm.compiling import quick_jit
 from jaxsvm.dataset import (
     Dataset,
     as_matrix,
@@ -213,7 +214,8 @@ def with_default_gamma(
     """The kernel, with a number for a gamma that was left as None."""
     if kernel is None or kernel.parameters().get("gamma", 0) is not None:
         return kernel
-    gamma = as_array(default_gamma(data.X, data.weight, origin, scale))
+    estimate = quick_jit(default_gamma, "scale", light=True)
+    gamma = as_array(estimate(data.X, data.weight, origin, scale))
     if not is_traced(gamma) and not 0 < gamma < np.inf:
         require_finite(X, gamma.dtype)
         raise ValueError(f"The variance of X is out of {gamma.dtype}'s range: use scale='standard'")

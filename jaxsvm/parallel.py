@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsvm.arrays import as_array, is_traced, stack_trees
+from jaxsvm.compiling import is_staged
 
 T = TypeVar("T")
 
@@ -66,8 +67,9 @@ def spread(
     """Stack `run(0)` to `run(count - 1)`. Each result passes through `watch`, in this thread."""
     if traced and count > 1:
         # Outside `jit`, as under a plain `grad` or `vmap`, a loop would compile at every call.
-        staged = is_traced(jnp.add(0, 0))
-        return lax.map(run, jnp.arange(count)) if staged else stack_trees([*map(run, range(count))])
+        if is_staged():
+            return lax.map(run, jnp.arange(count))
+        return stack_trees([*map(run, range(count))])
     if count == 1:
         return jax.tree.map(lambda leaf: as_array(leaf)[None], watch(run(0)))
     # These settings belong to the calling thread.

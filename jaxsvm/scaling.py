@@ -4,7 +4,6 @@ Dividing a feature by s and penalising w² is the same as leaving it alone and p
 linear models on folds with different scales still share X.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -73,7 +72,6 @@ def learn_scaling(scale: str, X: Any, unit: Array, weight: Array, shards: Whole 
     return Scaling(centre, jnp.where(square > 0, square, FROZEN), unit)
 
 
-@partial(jax.jit, static_argnames="scale")
 def default_gamma(X: Array, weight: Array, origin: Array, scale: str | None) -> Array:
     """1 / (features × the variance of all scaled entries), from [X - origin, 1]."""
     X, unit = to_unit_range(X[:, :-1], weight)

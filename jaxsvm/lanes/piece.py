@@ -16,6 +16,7 @@ from jaxsvm.calibration import (
     calibration_folds,
     fit_sigmoids,
 )
+from jaxsvm.compiling import quick_jit
 from jaxsvm.dataset import sample_rows
 from jaxsvm.kernels import Kernel
 from jaxsvm.lanes.paths import Lanes, Path, Task, kernel_path, linear_path
@@ -250,12 +251,17 @@ def _solve(X: Any, inputs: Inputs, piece: Piece, settings: Settings, plan: Plan)
     return fits, jax.tree.map(lambda leaf: leaf[:: leaf.shape[0] // parts], sets.scaling)
 
 
-@partial(jax.jit, static_argnames=("settings", "plan"))
-def solve_piece(inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -> Solved:
-    """Solve one piece, on every device that holds some of the rows."""
+def _solve_piece(inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -> Solved:
     rest = inputs._replace(data=inputs.data._replace(X=None))
     solve = partial(_solve, settings=settings, plan=plan)
     return settings.shards.run(solve, inputs.data.X, rest, piece)
+
+
+def solve_piece(inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -> Solved:
+    """Solve one piece, on every device that holds some of the rows."""
+    dense_linear = piece.kernel is None and not isinstance(inputs.data.X, SparseRows)
+    solve = quick_jit(_solve_piece, "settings", "plan", light=dense_linear)
+    return solve(inputs, piece, settings, plan)
 
 
 @partial(jax.jit, static_argnames=("settings", "plan"))

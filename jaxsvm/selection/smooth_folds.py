@@ -74,7 +74,6 @@ def _smooth_metric(form: Form, decision: Array, weight: Array, temperature: Arra
     return smooth._replace(function=partial(smooth.function, **keywords))
 
 
-@partial(jax.jit, static_argnames="form")
 def smooth_fold(
     job: Job, form: Form, logarithms: dict[str, Array], rows: Array, temperature: Array, trail: Any
 ) -> Outcome:

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxsvm.arrays import ArrayLike, as_array, is_traced, namespace, stack_trees, to_device
 from jaxsvm.checks import as_scalar, require, whole_number
+from jaxsvm.compiling import quick_jit
 from jaxsvm.job import FitOptions, Job, prepare
 from jaxsvm.keys import Key
 from jaxsvm.metrics.registry import Metric, MetricLike, Metrics
@@ -102,7 +103,8 @@ def _stepper(
     workers = count_workers(arrays, rows, start, temperature)
 
     def evaluate(logarithms: Any, trail: Any, fold: Any) -> Outcome:
-        return smooth_fold(arrays, form, logarithms, pick(rows, fold), temperature, trail)
+        compiled = quick_jit(smooth_fold, "form")
+        return compiled(arrays, form, logarithms, pick(rows, fold), temperature, trail)
 
     def step(climb: _Climb, _: Any) -> tuple[_Climb, tuple[Any, Outcome]]:
         with limit_blas(workers):
@@ -119,7 +121,7 @@ def _stepper(
         return moved._replace(trails=folds.trail), (climb.logarithms, folds._replace(trail=None))
 
     # A trail of zeros has C = 0, from which a fit starts cold.
-    shapes = smooth_fold.eval_shape(arrays, form, start, rows[0], temperature, ()).trail
+    shapes = jax.eval_shape(lambda point: evaluate(point, (), 0).trail, start)
     trails = jax.tree.map(lambda leaf: np.zeros((len(rows), *leaf.shape), leaf.dtype), shapes)
     return step, _Climb(start, optimizer.init(start), trails)
 

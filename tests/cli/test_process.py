@@ -36,7 +36,7 @@ def test_with_no_file_it_runs_on_the_breast_cancer_data_and_keeps_its_programs(s
     assert "569 rows, 30 features" in output
     assert "Best by accuracy" in output
     assert not errors
-    assert list(tmp_path.glob("jaxsvm/programs/jit_solve_piece-*"))
+    assert list(tmp_path.glob("jaxsvm/programs/jit__solve_piece-*"))
 
 
 def test_a_cache_that_a_killed_run_damaged_is_emptied_in_silence(start, tmp_path):

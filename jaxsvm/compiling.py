@@ -1,0 +1,59 @@
+"""Shorten the compilation of large programs, where a plain call runs them on a CPU.
+
+They consist of hundreds of small kernels, whose fixed cost in the compiler is most of a first call.
+"""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, TypeVar
+
+import jax
+
+from jaxsvm.arrays import is_traced
+
+T = TypeVar("T")
+Options = tuple[tuple[str, Any], ...]
+
+# Hoisting copies every nested loop once for each level around it, and gains nothing here.
+NO_HOISTING: Options = (("xla_disable_hlo_passes", "while-loop-invariant-code-motion"),)
+# These halve the compiler's time. They slow exponentials and scatters, but not products or sums.
+LIGHT_CODE: Options = (
+    ("xla_cpu_use_fusion_emitters", False),
+    ("xla_backend_optimization_level", 1),
+)
+
+
+def is_staged() -> bool:
+    """Whether operations are being recorded for a `jit`, even those on concrete values."""
+    return is_traced(jax.lax.stop_gradient(0.0))
+
+
+@cache
+def _is_offered(option: tuple[str, Any]) -> bool:
+    """XLA's options come and go between releases."""
+    try:
+        jax.jit(lambda: None, compiler_options=dict([option])).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+@cache
+def _jitted(function: Callable[..., T], static: tuple[str, ...], options: Options) -> Any:
+    offered = dict(filter(_is_offered, options))
+    return jax.jit(function, static_argnames=static, compiler_options=offered)
+
+
+def quick_jit(function: Callable[..., T], *static: str, light: bool = False) -> Callable[..., T]:
+    """`jax.jit` with these `static` arguments, and with `LIGHT_CODE` if `light`.
+
+    Only an outermost `jit` may have options, so under a transformation they are left out.
+    """
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> T:
+        plain = jax.default_backend() == "cpu" and not is_traced(arguments) and not is_staged()
+        options = NO_HOISTING + LIGHT_CODE * light if plain else ()
+        return _jitted(function, static, options)(*arguments, **keywords)
+
+    return call
