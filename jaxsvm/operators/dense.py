@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.arrays import einsum, list_rows, rough_einsum, row_sum
+from jaxsvm.arrays import einsum, list_rows, rough_einsum
 from jaxsvm.operators.compensated import compensated_pull
 from jaxsvm.pairs import add_pairs
 from jaxsvm.shards import WHOLE, Whole
@@ -17,6 +17,8 @@ from jaxsvm.shards import WHOLE, Whole
 # Rows gathered for one update of a Gram matrix. Fewer leave the product short of its peak
 # speed, and more are wasted on the late Newton steps, in which few rows change.
 GRAM_BLOCK_ROWS = 256
+# Small problems are cut into this many blocks too, if each still has a row for every column.
+FEWEST_GRAM_BLOCKS = 8
 # On an accelerator each update waits for the host, so they are made fewer.
 ACCELERATOR_GRAM_ROWS = 4096
 # Xᵀβ is summed in blocks, which is more accurate, and lets threads share out rows, not columns.
@@ -45,9 +47,11 @@ class DenseFeatures:
     @classmethod
     def of(cls, X: Array, sample: Array, shards: Whole = WHOLE) -> "DenseFeatures":
         """Estimate the columns' sizes from the rows listed in `sample`."""
-        squares = jnp.square(shards.take(lax.stop_gradient(X), sample).T)
+        squares = jnp.square(shards.take(lax.stop_gradient(X), sample))
         logarithms = jnp.log(jnp.where(squares > 0, squares, 1))
-        total, nonzero, logarithm = row_sum(jnp.stack([squares, jnp.sign(squares), logarithms]))
+        total, nonzero, logarithm = (
+            terms.sum(axis=0) for terms in (squares, jnp.sign(squares), logarithms)
+        )
         geometric_mean = jnp.exp(logarithm / jnp.maximum(nonzero, 1))
         return cls(X, total / sample.size, geometric_mean * nonzero / sample.size, shards)
 
@@ -80,7 +84,8 @@ class DenseFeatures:
 
     def _add_own_gram(self, gram: Array, row_weight: Array) -> Array:
         n, columns = self.X.shape
-        size = min(GRAM_BLOCK_ROWS if jax.default_backend() == "cpu" else ACCELERATOR_GRAM_ROWS, n)
+        size = min(GRAM_BLOCK_ROWS, max(n // FEWEST_GRAM_BLOCKS, columns))
+        size = min(size if jax.default_backend() == "cpu" else ACCELERATOR_GRAM_ROWS, n)
         if columns <= FEW_COLUMNS or size == n:
             return gram + rough_einsum("in,nj->ij", self.X.T * row_weight, self.X)
         listed, count = list_rows(row_weight != 0)
