@@ -250,17 +250,3 @@ def list_rows(chosen: Array) -> tuple[Array, Array]:
     every_row = jnp.arange(n, dtype=jnp.int32)
     listed = jnp.zeros(n + 1, jnp.int32).at[places].set(every_row, mode="promise_in_bounds")
     return listed[:n], rank[-1]
-
-
-def list_in_blocks(starts: Any, size: int, room: int) -> tuple[Any, Any, Any]:
-    """Cut the ranges between consecutive `starts` into `room` blocks, each within one range.
-
-    Returns each block's positions (room, size), which of those are real, and its range.
-    """
-    xp = namespace(starts)
-    blocks = -((starts[:-1] - starts[1:]) // size)
-    ends, block = xp.cumsum(blocks), xp.arange(room)
-    owner = xp.minimum(xp.searchsorted(ends, block, side="right"), len(blocks) - 1)
-    first = starts[owner] + (block - (ends - blocks)[owner]) * size
-    position = first[:, None] + xp.arange(size)
-    return position, position < starts[owner + 1, None], owner.astype(np.int32)

@@ -255,3 +255,16 @@ class Model:
         return replace(
             self, **taken, origin=origin, labels=labels, expansion=expansion, epsilon=epsilon
         )
+
+
+def for_keeping(model: Model) -> Model:
+    """A model in NumPy arrays, which holds no training rows but its support vectors."""
+    model = jax.tree.map(lambda leaf: np.asarray(as_array(leaf)), model)
+    if model.expansion is None:
+        return model
+    # A fit that failed is NaN throughout, and needs no rows to stay so.
+    used = (np.abs(model.dual_coef) > 0).reshape(-1, model.dual_coef.shape[-1]).any(axis=0)
+    support = np.flatnonzero(used) if used.any() else np.zeros(1, int)
+    rows, row_class = pick((model.expansion.rows, model.expansion.row_class), support)
+    expansion = model.expansion._replace(rows=rows, row_class=row_class)
+    return replace(model, dual_coef=model.dual_coef[..., support], expansion=expansion)

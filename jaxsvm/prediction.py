@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm.arrays import as_array, einsum, is_traced, list_in_blocks, namespace, to_device
+from jaxsvm.arrays import as_array, einsum, is_traced, namespace, to_device
 from jaxsvm.calibration import Sigmoids, couple, normalise
 from jaxsvm.dataset import centre_in_blocks, padded_rows
 from jaxsvm.kernels import Kernel
@@ -74,10 +74,15 @@ def _list_support(needed: Any, group: Any, groups: int) -> tuple[Any, Any, Any, 
     key = xp.where(needed, group, groups)
     order = xp.argsort(key, stable=True)
     starts = xp.searchsorted(key[order], xp.arange(groups + 1))
-    used = -((starts[:-1] - starts[1:]) // SUPPORT_BLOCK).sum()
+    blocks = -((starts[:-1] - starts[1:]) // SUPPORT_BLOCK)
+    ends, used = xp.cumsum(blocks), blocks.sum()
     # A power of two, so that models of similar size share a compiled program.
     room = 1 << int(used - 1).bit_length() if xp is np else n // SUPPORT_BLOCK + groups
-    rank, real, owner = list_in_blocks(starts, SUPPORT_BLOCK, room)
+    block = xp.arange(room)
+    owner = xp.minimum(xp.searchsorted(ends, block, side="right"), groups - 1).astype(np.int32)
+    first = starts[owner] + (block - (ends - blocks)[owner]) * SUPPORT_BLOCK
+    rank = first[:, None] + xp.arange(SUPPORT_BLOCK)
+    real = rank < starts[owner + 1, None]
     return order[xp.where(real, rank, 0)], real, owner, used
 
 

@@ -157,6 +157,14 @@ def test_float64_is_used_where_float32_falls_short_and_survives_pickling():
     assert SVC().fit(X, y).model_.bias.dtype == np.float32
 
 
+def test_a_pickle_holds_no_training_row_but_the_support_vectors():
+    own = SVC(C=5).fit(X, y)
+    restored = pickle.loads(pickle.dumps(own))
+    assert len(restored.model_.expansion.rows) == own.support_.size < len(X)
+    np.testing.assert_array_equal(restored.decision_function(X), own.decision_function(X))
+    assert len(own.model_.expansion.rows) == len(X)
+
+
 def test_a_fit_that_stops_early_warns_in_scikit_learns_terms():
     with pytest.warns(exceptions.ConvergenceWarning, match="raise max_iter") as caught:
         own = SVC(C=100, max_iter=2).fit(X, y)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.sparse
 from sklearn import exceptions, get_config
@@ -15,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxsvm import status
 from jaxsvm.fitting import fit_job
 from jaxsvm.job import Job, prepare
-from jaxsvm.model import Model
+from jaxsvm.model import Model, for_keeping
 from jaxsvm.progress import tracking
 from jaxsvm.sklearn import parameters
 from jaxsvm.sklearn.precision import Outcome, in_float64, needs_float64, with_enough_digits
@@ -74,7 +73,7 @@ class BaseSVM(BaseEstimator):
             state["support_vectors_"] = self.support_vectors_
         if "model_" in state:
             # JAX would narrow float64 arrays as it unpickled them.
-            state["model_"] = jax.tree.map(np.asarray, state["model_"])
+            state["model_"] = for_keeping(state["model_"])
         return state
 
     def _check_rows(self, X: Any, *, fitting: bool) -> Any:

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from jaxsvm import kernels
-from jaxsvm.arrays import as_array, is_traced, to_device
+from jaxsvm.arrays import is_traced, to_device
 from jaxsvm.calibration import Sigmoids
 from jaxsvm.labels import Labels
-from jaxsvm.model import Model
+from jaxsvm.model import Model, for_keeping
 from jaxsvm.pairs import to_pair
 from jaxsvm.prediction import Expansion
 from jaxsvm.status import FitInfo, Status
@@ -56,14 +56,11 @@ def _kernel_fields(model: Model, expansion: Expansion) -> Fields:
             "A kernel of your own is code, which a model file never holds: fit on its matrix with "
             "kernel='precomputed', and save that model"
         )
-    # A fit that failed is NaN throughout, and needs no rows to stay so.
-    used = (np.abs(model.dual_coef) > 0).reshape(-1, model.dual_coef.shape[-1]).any(axis=0)
-    support = np.flatnonzero(used) if used.any() else np.zeros(1, int)
     arrays = {parameter: getattr(kernel, parameter) for parameter in KERNELS[name][1]}
     arrays |= {
-        "support_vectors": expansion.rows[support],
-        "support_weights": model.dual_coef[..., support],
-        "support_classes": None if expansion.row_class is None else expansion.row_class[support],
+        "support_vectors": expansion.rows,
+        "support_weights": model.dual_coef,
+        "support_classes": expansion.row_class,
         "scale_shift": expansion.shift,
         "scale_factor": expansion.factor,
         "weight_norm": model.kernel_norm,
@@ -80,7 +77,7 @@ def to_fields(model: Model) -> Fields:
         raise TypeError("A traced model has no values yet: save it outside the transformation")
     if model.is_stacked:
         raise ValueError("Models that vmap stacked share no data: save each model[i] by itself")
-    model = jax.tree.map(lambda leaf: np.asarray(as_array(leaf)), model)
+    model = for_keeping(model)
     task = model.multiclass or ("regression" if model.labels is None else "binary")
     manifest = {"task": task, "grid": list(model.shape), "kernel": "linear"}
     if model.labels is not None:
