@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
+import jax
 import numpy as np
 
 from jaxsvm import kernels
@@ -257,7 +258,8 @@ def prepare(
         raise ValueError(f"X has {rows} rows: a fit needs at least two")
     chosen = check_kernel(kernel, X.shape, scale)
     linear, asked = chosen is None, solver if optimizer is None else "primal"
-    X, shards, mesh = choose_placement(X, mesh, shard, linear=linear, solver=asked)
+    one_C = sum(map(np.size, jax.tree.leaves(C))) == 1
+    X, shards, mesh = choose_placement(X, mesh, shard, linear=linear, solver=asked, one_C=one_C)
     method = choose_solver(solver, optimizer, X, linear=linear, whole=shards is WHOLE)
 
     max_steps = method.default_max_steps if max_steps is None else max_steps

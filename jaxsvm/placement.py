@@ -8,6 +8,7 @@ from jaxsvm.arrays import as_array
 from jaxsvm.checks import choose
 from jaxsvm.dataset import padded_rows
 from jaxsvm.shards import WHOLE, RowShards, Whole, row_axes
+from jaxsvm.solvers.choice import sweeps_sparse_rows
 from jaxsvm.sparse_input import is_better_dense, is_sparse, to_dense
 
 
@@ -19,7 +20,9 @@ class Placement(NamedTuple):
     lane_mesh: Any
 
 
-def choose_placement(X: Any, mesh: Any, shard: str, *, linear: bool, solver: str) -> Placement:
+def choose_placement(
+    X: Any, mesh: Any, shard: str, *, linear: bool, solver: str, one_C: bool
+) -> Placement:
     """Rows that are spread already stay so, unless a kernel needs them all on every device."""
     choose("shard", shard, ("lanes", "rows"))
     is_mesh = isinstance(mesh, Mesh | AbstractMesh)
@@ -29,7 +32,8 @@ def choose_placement(X: Any, mesh: Any, shard: str, *, linear: bool, solver: str
     if by_rows and not linear:
         raise ValueError("A kernel needs every row on every device: use shard='lanes'")
     if is_sparse(X):
-        if by_rows or not linear or solver in ("primal", "dual") or is_better_dense(X):
+        swept_once = one_C and sweeps_sparse_rows(solver)
+        if by_rows or not linear or solver in ("primal", "dual") or is_better_dense(X, swept_once):
             remedy = "use the linear kernel, solver='auto' and shard='lanes', which keep it sparse"
             X = to_dense(X, remedy)
         else:

@@ -12,6 +12,8 @@ from jaxsvm.pairs import to_pair
 
 # A factored Hessian beats conjugate gradients up to this many features, or above this density.
 FEW_FEATURES, HIGH_DENSITY = 512, 0.25
+# Below this density, sweeps reach one C sooner whatever the features. A grid still prefers factors.
+LOW_DENSITY = 0.04
 # A dense copy is small up to this many cells, or while it takes no more than the sparse forms do.
 SMALL_CELLS, CELLS_PER_ENTRY = 2**26, 4
 # Shifting a column costs a copy of X, and pays where it lies this many spreads from zero.
@@ -43,9 +45,11 @@ def as_sparse(X: Any) -> Any:
     return X
 
 
-def is_better_dense(X: Any) -> bool:
-    """Whether a dense copy is both small and quicker to fit."""
+def is_better_dense(X: Any, swept_once: bool) -> bool:
+    """Whether a dense copy is small, and quicker to fit than X, which may be swept for one C."""
     cells, entries = X.shape[0] * X.shape[1], X.data.size
+    if swept_once and entries < LOW_DENSITY * cells:
+        return False
     quicker = X.shape[1] <= FEW_FEATURES or entries >= HIGH_DENSITY * cells
     return quicker and cells <= max(SMALL_CELLS, CELLS_PER_ENTRY * entries)
 

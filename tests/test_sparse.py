@@ -27,8 +27,14 @@ X, y, CS = sp.csr_array(dense), topic > 0, [1e-3, 0.1, 100]
 
 
 def test_only_small_quick_cases_are_made_dense():
-    assert isinstance(prepare(X, y, 1, None).inputs.data.X, SparseRows)
-    assert not isinstance(prepare(X[:, :50], y, 1, None).inputs.data.X, SparseRows)
+    def stays_sparse(X, C):
+        return isinstance(prepare(X, y, C, None).inputs.data.X, SparseRows)
+
+    thin, fuller = (sp.random_array((len(y), 50), density=share) for share in (0.03, 0.1))
+    assert stays_sparse(X, CS)
+    assert stays_sparse(thin, 1) == (jax.default_backend() == "cpu")
+    assert not stays_sparse(thin, CS)
+    assert not stays_sparse(fuller, 1)
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])

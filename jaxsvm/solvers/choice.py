@@ -20,6 +20,11 @@ MOST_RANK = 20_000
 PRIMAL_RANK = 512
 
 
+def sweeps_sparse_rows(name: str) -> bool:
+    """Whether a sparse X gets coordinate ascent, whose scalar loops suit only a CPU."""
+    return name == "auto" and jax.default_backend() == "cpu"
+
+
 def choose_solver(name: str, optimizer: Any, X: Any, *, linear: bool, whole: bool) -> Solver:
     """The solver for X, whose rows are `whole` on each device or spread over several."""
     choose("solver", name, SOLVERS)
@@ -28,7 +33,7 @@ def choose_solver(name: str, optimizer: Any, X: Any, *, linear: bool, whole: boo
             raise ValueError("The primal solver and its optimizer are for kernel='linear'")
         return ActiveSet()
     if is_sparse(X):
-        return Coordinate() if name == "auto" and jax.default_backend() == "cpu" else Newton()
+        return Coordinate() if sweeps_sparse_rows(name) else Newton()
     rank = min(X.shape) if whole else X.shape[1]
     if rank > MOST_RANK:
         side = "one side of a dense X" if whole else "the features of a sharded X"
