@@ -89,6 +89,9 @@ def run_peer(name: str, folder: Path | None, cap: float) -> Iterator[Any]:
             gamma=1 / (X.shape[1] * X.var()), n_components=COMPONENTS, random_state=0
         )
         mapping_seconds, X = timed(lambda: mapping.fit_transform(X))
+    else:
+        # LIBLINEAR takes only 32-bit indices.
+        X = sp.csr_array((X.data, *sp.safely_cast_index_arrays(X, np.int32)), X.shape)
     X, sign = X.astype(np.float64), 2.0 * y - 1
     parts = [(X[folds != k], sign[folds != k], X[folds == k]) for k in range(FOLDS)]
     cells = [(C, part) for C in GRID[::-1] for part in parts]
