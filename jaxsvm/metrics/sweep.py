@@ -1,15 +1,16 @@
 """Lower a threshold through the scores, and count the rows above it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxsvm.arrays import ArrayLike, map_leading, on_host, prefix_sum
 from jaxsvm.checks import Validity, as_numbers, blank_unless
-from jaxsvm.compiling import quick_jit
 from jaxsvm.metrics.inputs import Weights, check_labels, check_not_nan, check_shapes, positive_masks
 from jaxsvm.metrics.ordering import Order, order_by, sort_labels, tie_ends
 from jaxsvm.metrics.plain_calls import bucket, pad_to
@@ -108,11 +109,11 @@ def rank(positive: Any, score: Any, weight: Any) -> Ranked:
     return Ranked(positive, weight, order_by(score))
 
 
+@partial(jax.jit, static_argnums=0)
 def _summarise(summary: Callable[..., T], ranked: Ranked, *settings: Any) -> T:
     return map_leading(lambda vectors: summary(vectors, *settings), ranked)
 
 
 def summarise(summary: Callable[..., T], ranked: Ranked, valid: Validity, *settings: Any) -> T:
     """Apply a function of one ranked vector over the leading axes."""
-    compiled = quick_jit(_summarise, "summary", light=True)
-    return blank_unless(valid, compiled(summary, ranked.padded(), *settings))
+    return blank_unless(valid, _summarise(summary, ranked.padded(), *settings))
