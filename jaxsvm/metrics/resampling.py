@@ -27,10 +27,13 @@ from jaxsvm.metrics.inputs import Weights, check_rows
 from jaxsvm.metrics.moments import host_origin
 from jaxsvm.metrics.ordering import order_by
 from jaxsvm.metrics.registry import Metric, MetricLike, built_in, resolve
+from jaxsvm.parallel import count_workers, spread
 
 # Draws are taken in batches of about this many weights, which stay in a CPU's cache.
 BATCH_WEIGHTS = {"cpu": 2**17}
 ACCELERATOR_BATCH_WEIGHTS = 2**26
+# From this many weights in all, each core takes a share of the draws.
+THREADED_WEIGHTS = 2**20
 RANKING_METRICS = (ranking.roc_auc, ranking.pr_auc, ranking.partial_auc)
 
 
@@ -96,25 +99,27 @@ def _resample(
     weight: Array | None,
     strata: _Strata,
     key: Array,
+    first: Array,
 ) -> Array:
+    """The metric in `draws` draws, from number `first` on, as (draws, ...)."""
     metric = partial(function, **dict(fixed), **numbers)
 
-    def evaluate(key: Array) -> Array:
+    def evaluate(draw: Array) -> Array:
+        own_key = jax.random.fold_in(key, draw)
         if _accepts(function, "sample_weight"):
-            return metric(*arguments, sample_weight=strata.draw_weights(key, weight))
-        rows = strata.draw_rows(key)
+            return metric(*arguments, sample_weight=strata.draw_weights(own_key, weight))
+        rows = strata.draw_rows(own_key)
         return metric(*(values[..., rows] for values in arguments))
 
     budget = BATCH_WEIGHTS.get(jax.default_backend(), ACCELERATOR_BATCH_WEIGHTS)
     batch = min(max(budget // max(leaf.size for leaf in jax.tree.leaves(arguments)), 1), draws)
-    keys = jax.random.split(key, -(-draws // batch) * batch)
-    values = lax.map(evaluate, keys, batch_size=batch)[:draws]
-    return jnp.moveaxis(values, 0, -1)
+    numbered = first + jnp.arange(-(-draws // batch) * batch, dtype=jnp.int32)
+    return lax.map(evaluate, numbered, batch_size=batch)[:draws]
 
 
 @jax.jit
 def _summarise(estimate: Array, values: Array, level: Array) -> Bootstrap:
-    values = jnp.where(jnp.isnan(estimate)[..., None], jnp.nan, values)
+    values = jnp.where(jnp.isnan(estimate)[..., None], jnp.nan, jnp.moveaxis(values, 0, -1))
     low, high = jnp.nanquantile(values, jnp.stack([1 - level, 1 + level]) / 2, axis=-1)
     return Bootstrap(estimate, low, high, jnp.nanstd(values, axis=-1, ddof=1), values)
 
@@ -216,16 +221,14 @@ def bootstrap(
     arguments = _prepare(described, y, prediction, weights, keywords)
     fixed = {name: v for name, v in keywords.items() if v is None or isinstance(v, str | int)}
     numbers = {name: v for name, v in keywords.items() if name not in fixed}
-    values = _resample(
-        function,
-        tuple(fixed.items()),
-        draws,
-        numbers,
-        arguments,
-        weights.values,
-        _Strata.of(strata),
-        as_key(key),
-    )
+    inputs = numbers, arguments, weights.values, _Strata.of(strata), as_key(key)
+    # A user's function may close over tracers, which must stay in this thread.
+    threaded = built_in(function) is not None and draws * y.size >= THREADED_WEIGHTS
+    workers = count_workers(inputs) if threaded else 1
+    each = -(-draws // workers)
+    resample = partial(_resample, function, tuple(fixed.items()), each, *inputs)
+    shares = spread(lambda share: resample(np.int32(share * each)), workers, workers, traced=False)
+    values = shares.reshape(-1, *shares.shape[2:])[:draws]
     return _summarise(
         estimate if valid is True else jnp.where(valid, estimate, jnp.nan), values, level
     )

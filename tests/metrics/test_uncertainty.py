@@ -170,3 +170,11 @@ def test_the_corrected_t_test_holds_its_level_where_the_plain_one_does_not():
     first, second = np.stack(accuracies, axis=-1)
     assert (metrics.corrected_t_test(first, second, test_size=0.2).p_value < 0.05).mean() < 0.08
     assert (scipy.stats.ttest_rel(first, second, axis=-1).pvalue < 0.05).mean() > 0.3
+
+
+def test_the_draws_are_the_same_however_many_cores_share_them(monkeypatch):
+    y, scores = binormal(2)
+    alone = metrics.bootstrap("roc_auc", y, scores, draws=50)
+    monkeypatch.setattr(resampling, "THREADED_WEIGHTS", 0)
+    monkeypatch.setattr(resampling, "count_workers", lambda *inputs: 3)
+    assert_close(metrics.bootstrap("roc_auc", y, scores, draws=50), alone)
