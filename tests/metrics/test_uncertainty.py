@@ -174,7 +174,7 @@ def test_the_corrected_t_test_holds_its_level_where_the_plain_one_does_not():
 
 def test_the_draws_are_the_same_however_many_cores_share_them(monkeypatch):
     y, scores = binormal(2)
-    alone = metrics.bootstrap("roc_auc", y, scores, draws=50)
+    alone = metrics.bootstrap("roc_auc", y, scores, draws=50).values
     monkeypatch.setattr(resampling, "THREADED_WEIGHTS", 0)
     monkeypatch.setattr(resampling, "count_workers", lambda *inputs: 3)
-    assert_close(metrics.bootstrap("roc_auc", y, scores, draws=50), alone)
+    assert_close(metrics.bootstrap("roc_auc", y, scores, draws=50).values, alone)
