@@ -16,11 +16,10 @@ Options = tuple[tuple[str, Any], ...]
 
 # Hoisting copies every nested loop once for each level around it, and gains nothing here.
 NO_HOISTING: Options = (("xla_disable_hlo_passes", "while-loop-invariant-code-motion"),)
-# These halve the compiler's time. They slow exponentials and scatters, but not products or sums.
-LIGHT_CODE: Options = (
-    ("xla_cpu_use_fusion_emitters", False),
-    ("xla_backend_optimization_level", 1),
-)
+# This saves a quarter of the compiler's time. It slows exponentials and scatters, but not products.
+LESS_OPTIMISED: Options = (("xla_backend_optimization_level", 1),)
+# The older emitters save another quarter, and cost a linear fit up to a fifth of its speed.
+LEAST_OPTIMISED: Options = (*LESS_OPTIMISED, ("xla_cpu_use_fusion_emitters", False))
 
 
 def is_staged() -> bool:
@@ -44,8 +43,8 @@ def _jitted(function: Callable[..., T], static: tuple[str, ...], options: Option
     return jax.jit(function, static_argnames=static, compiler_options=offered)
 
 
-def quick_jit(function: Callable[..., T], *static: str, light: bool = False) -> Callable[..., T]:
-    """`jax.jit` with these `static` arguments, and with `LIGHT_CODE` if `light`.
+def quick_jit(function: Callable[..., T], *static: str, options: Options = ()) -> Callable[..., T]:
+    """`jax.jit` with these `static` arguments, `NO_HOISTING` and any further `options`.
 
     Only an outermost `jit` may have options, so under a transformation they are left out.
     """
@@ -53,7 +52,8 @@ def quick_jit(function: Callable[..., T], *static: str, light: bool = False) -> 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> T:
         plain = jax.default_backend() == "cpu" and not is_traced(arguments) and not is_staged()
-        options = NO_HOISTING + LIGHT_CODE * light if plain else ()
-        return _jitted(function, static, options)(*arguments, **keywords)
+        return _jitted(function, static, NO_HOISTING + options if plain else ())(
+            *arguments, **keywords
+        )
 
     return call

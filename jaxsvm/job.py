@@ -18,7 +18,7 @@ from jaxsvm.checks import (
     choose,
     require,
 )
-from jaxsvm.compiling import quick_jit
+from jaxsvm.compiling import LEAST_OPTIMISED, quick_jit
 from jaxsvm.dataset import (
     Dataset,
     as_matrix,
@@ -215,7 +215,7 @@ def with_default_gamma(
     """The kernel, with a number for a gamma that was left as None."""
     if kernel is None or kernel.parameters().get("gamma", 0) is not None:
         return kernel
-    estimate = quick_jit(default_gamma, "scale", light=True)
+    estimate = quick_jit(default_gamma, "scale", options=LEAST_OPTIMISED)
     gamma = as_array(estimate(data.X, data.weight, origin, scale))
     if not is_traced(gamma) and not 0 < gamma < np.inf:
         require_finite(X, gamma.dtype)

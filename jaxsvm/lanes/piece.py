@@ -16,7 +16,7 @@ from jaxsvm.calibration import (
     calibration_folds,
     fit_sigmoids,
 )
-from jaxsvm.compiling import quick_jit
+from jaxsvm.compiling import LEAST_OPTIMISED, LESS_OPTIMISED, Options, quick_jit
 from jaxsvm.dataset import sample_rows
 from jaxsvm.kernels import Kernel
 from jaxsvm.lanes.paths import Lanes, Path, Task, kernel_path, linear_path
@@ -29,6 +29,8 @@ from jaxsvm.status import FitInfo, has_model
 
 # The score of a class without weight against the rest.
 ABSENT_SCORE = -1e9
+# Up to this size of X, it takes dozens of linear grids to repay the time spent on better code.
+QUICK_CELLS = 2**22
 
 
 class Piece(NamedTuple):
@@ -259,8 +261,11 @@ def _solve_piece(inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -
 
 def solve_piece(inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -> Solved:
     """Solve one piece, on every device that holds some of the rows."""
-    dense_linear = piece.kernel is None and not isinstance(inputs.data.X, SparseRows)
-    solve = quick_jit(_solve_piece, "settings", "plan", light=dense_linear)
+    X = inputs.data.X
+    options: Options = ()
+    if piece.kernel is None and not isinstance(X, SparseRows):
+        options = LEAST_OPTIMISED if X.size <= QUICK_CELLS else LESS_OPTIMISED
+    solve = quick_jit(_solve_piece, "settings", "plan", options=options)
     return solve(inputs, piece, settings, plan)
 
 
