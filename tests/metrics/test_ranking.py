@@ -185,7 +185,7 @@ def test_thresholds_against_trying_every_one(seed):
     random = np.random.default_rng(seed)
     y, weight = random.integers(0, 2, 60), random.integers(0, 4, 60)
     score = np.round(random.normal(size=60) + y, 1).astype(np.float32)
-    cuts = np.append(np.inf, np.unique(score[weight > 0])[::-1])
+    cuts = np.append(np.float64(np.inf), np.unique(score[weight > 0])[::-1])
     tp, fp = ((score >= cuts[:, None]) @ (weight * (y == label)) for label in (1, 0))
     fn, fpr, precision = tp[-1] - tp, fp / fp[-1], tp / np.maximum(tp + fp, 1)
 

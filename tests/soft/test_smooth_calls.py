@@ -102,7 +102,8 @@ def test_each_device_can_differentiate_its_own_rows():
     def slope(y, score):
         return jax.grad(soft.roc_auc, 1)(y, score)
 
-    mesh, rows = jax.sharding.AbstractMesh((2,), ("rows",)), jax.sharding.PartitionSpec("rows")
+    mesh = jax.sharding.AbstractMesh((2,), ("rows",), (jax.sharding.AxisType.Auto,))
+    rows = jax.sharding.PartitionSpec("rows")
     sharded = jax.shard_map(slope, mesh=mesh, in_specs=rows, out_specs=rows)
     assert jax.eval_shape(sharded, Y, SCORE).shape == SCORE.shape
 
