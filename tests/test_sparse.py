@@ -31,7 +31,9 @@ def test_only_small_quick_cases_are_made_dense():
         return isinstance(prepare(X, y, C, None).inputs.data.X, SparseRows)
 
     thin, fuller = (sp.random_array((len(y), 50), density=share) for share in (0.03, 0.1))
+    assert stays_sparse(X, 1)
     assert stays_sparse(X, CS)
+    assert not stays_sparse(X[:, :50], 1)
     assert stays_sparse(thin, 1) == (jax.default_backend() == "cpu")
     assert not stays_sparse(thin, CS)
     assert not stays_sparse(fuller, 1)
