@@ -4,7 +4,7 @@ They consist of hundreds of small kernels, whose fixed cost in the compiler is m
 """
 
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -38,7 +38,10 @@ def _is_offered(option: tuple[str, Any]) -> bool:
 
 
 @cache
-def _jitted(function: Callable[..., T], static: tuple[str, ...], options: Options) -> Any:
+def jitted(
+    function: Callable[..., T], static: tuple[str, ...], options: Options = ()
+) -> Callable[..., T]:
+    """`jax.jit`, made once, with those of the `options` that XLA offers."""
     offered = dict(filter(_is_offered, options))
     return jax.jit(function, static_argnames=static, compiler_options=offered)
 
@@ -49,11 +52,8 @@ def quick_jit(function: Callable[..., T], *static: str, options: Options = ()) -
     Only an outermost `jit` may have options, so under a transformation they are left out.
     """
 
-    @wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> T:
+    def call(*arguments: Any) -> T:
         plain = jax.default_backend() == "cpu" and not is_traced(arguments) and not is_staged()
-        return _jitted(function, static, NO_HOISTING + options if plain else ())(
-            *arguments, **keywords
-        )
+        return jitted(function, static, NO_HOISTING + options if plain else ())(*arguments)
 
     return call

@@ -4,7 +4,6 @@ Sums run in NumPy. A sweep, which XLA does faster, is padded to one of a few len
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -12,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.arrays import aligned_zeros, on_host
+from jaxsvm.compiling import jitted
 
 T = TypeVar("T")
 
@@ -21,15 +21,10 @@ FEW_VALUES, SHORTEST = 2**14, 64
 STEPS_PER_POWER_OF_TWO = 16
 
 
-@cache
-def _compiled(function: Callable[..., T], static: tuple[str, ...]) -> Callable[..., T]:
-    return jax.jit(function, static_argnames=static)
-
-
 def evaluate(function: Callable[..., T], *arrays: Any, **static: Any) -> T:
     """Call a function written for NumPy and JAX alike: as it is on the host, or else in jit."""
     if not on_host(*arrays):
-        return _compiled(function, tuple(static))(*arrays, **static)
+        return jitted(function, tuple(static))(*arrays, **static)
     with np.errstate(all="ignore"):
         return function(*arrays, **static)
 
