@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import normalize
 
-from jaxsvm.cli.readers import read_example, read_file
-from jaxsvm.dataset import as_dense_matrix
+from jaxsvm._data.dataset import as_dense_matrix
+from jaxsvm.cli._readers import read_example, read_file
 
 Data = tuple[np.ndarray, np.ndarray]
 

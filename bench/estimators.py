@@ -18,7 +18,7 @@ from bench.kernels import _agreement
 from bench.measure import TimeLimit, best_time, in_child, timed
 from bench.report import Row, Verdict, speed_verdict
 from jaxsvm import sklearn as estimators
-from jaxsvm.selection.search import DEFAULT_C
+from jaxsvm._selection.search import DEFAULT_C
 
 MOST_OVERHEAD = 0.1
 # The two sides take turns for this long, and for at least this many turns.

@@ -17,7 +17,7 @@ from bench.linear import GRID
 from bench.linear_peers import ACCURACY, TOLERANCES, UNLIMITED, objective
 from bench.measure import in_child, timed
 from bench.report import Row, Verdict, speed_verdict
-from jaxsvm.cli.readers import read_file
+from jaxsvm.cli._readers import read_file
 
 ROWS, FEATURES, FOLDS = 1_000_000, 20, 5
 READ_REPEATS, PROCESS_REPEATS, MOST_READ_RATIO = 5, 3, 1.5

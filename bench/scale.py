@@ -18,7 +18,7 @@ import jaxsvm
 from bench import datasets
 from bench.measure import TimeLimit, best_time, in_child, peak_bytes, timed
 from bench.report import Row, Verdict, speed_verdict
-from jaxsvm.cli.readers import read_file
+from jaxsvm.cli._readers import read_file
 
 GRID, FOLDS, COMPONENTS, CORES = np.logspace(-3, 2, 10), 5, 100, os.cpu_count() or 1
 SMALL, SPARSE, NYSTROEM = "1,000 fits of 200 x 20", "sparse grid", "Nyström grid"

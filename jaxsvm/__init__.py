@@ -1,9 +1,12 @@
 """Support vector machines and model evaluation in JAX, with a proof of optimality for each fit."""
 
 from jaxsvm import kernels, metrics, soft
-from jaxsvm.feature_maps import FeatureMap, fourier_features, nystroem
-from jaxsvm.fitting import fit
-from jaxsvm.margins import (
+from jaxsvm._data.splits import holdout, kfold, leave_one_out
+from jaxsvm._fit.feature_maps import FeatureMap, fourier_features, nystroem
+from jaxsvm._fit.fitting import fit
+from jaxsvm._fit.out_of_core.fitting import fit_batches
+from jaxsvm._fit.out_of_core.source import Batches
+from jaxsvm._models.margins import (
     SupportVectors,
     canonical,
     functional_margin,
@@ -13,18 +16,15 @@ from jaxsvm.margins import (
     slacks,
     support_vectors,
 )
-from jaxsvm.model import Model
-from jaxsvm.out_of_core.fitting import fit_batches
-from jaxsvm.out_of_core.source import Batches
-from jaxsvm.selection.cross_validation import CrossValidation, cross_validate
-from jaxsvm.selection.nested import NestedCrossValidation, nested_cross_validate
-from jaxsvm.selection.own_model import cross_validate_model
-from jaxsvm.selection.scoring import UndefinedMetricWarning
-from jaxsvm.selection.search import Search, grid_search
-from jaxsvm.selection.tuning import Tuning, tune
-from jaxsvm.splits import holdout, kfold, leave_one_out
-from jaxsvm.status import ConvergenceWarning, FitInfo, Status
-from jaxsvm.storage import load, save
+from jaxsvm._models.model import Model
+from jaxsvm._models.storage import load, save
+from jaxsvm._problem.status import ConvergenceWarning, FitInfo, Status
+from jaxsvm._selection.cross_validation import CrossValidation, cross_validate
+from jaxsvm._selection.nested import NestedCrossValidation, nested_cross_validate
+from jaxsvm._selection.own_model import cross_validate_model
+from jaxsvm._selection.scoring import UndefinedMetricWarning
+from jaxsvm._selection.search import Search, grid_search
+from jaxsvm._selection.tuning import Tuning, tune
 
 __version__ = "0.1.0"
 

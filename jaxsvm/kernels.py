@@ -9,10 +9,12 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxsvm.arrays import ArrayLike, einsum
-from jaxsvm.distances import (
+from jaxsvm._backend.arrays import ArrayLike
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._distances import (
     distance_rounding,
     lift,
     manhattan_distances,
@@ -27,8 +29,8 @@ CHEAP_FEATURES = 32
 # The most differences of two rows' entries that a user's function is assumed to hold at once.
 CUSTOM_CELLS = 2**24
 
-# Six terms of exp(x) - 1 hold float32's digits this far, and pay above this mean value.
-SERIES_REACH, NEAR_ONE = 0.25, 0.6
+# Above this mean value, K - 1 has more digits than K.
+NEAR_ONE = 0.6
 
 _STATIC = {"static": True}
 
@@ -39,11 +41,13 @@ class Kernel:
 
     # Whether it depends only on x - z, and is 1 where they are equal.
     stationary: ClassVar[bool] = False
+    # Whether it is written in JAX alone, and not with the backend's operations.
+    needs_jax: ClassVar[bool] = True
 
     def __call__(self, A: ArrayLike, B: ArrayLike) -> Array:
         """The matrix of k(a, b) for the rows of A and of B."""
-        A, B = (jnp.asarray(rows) * 1.0 for rows in (A, B))
-        return self.between(self.embed(A), self.embed(self.basis(B)))
+        A, B = (xp.asarray(rows) * 1.0 for rows in (A, B))
+        return self.between(self.embed(A), self.embed(xp.asarray(self.basis(B))))
 
     def parameters(self) -> dict[str, Any]:
         """The traced parameters, in the order of their axes in a grid."""
@@ -74,9 +78,13 @@ class Kernel:
         """`between`, less 1 if `by_one`. Values near 1 then keep the digits that differ."""
         return self.between(A, B) - by_one
 
+    def diagonal(self, rows: Array, basis: Array) -> Array:
+        """k(x, x) for each embedded row."""
+        return jax.vmap(self.between)(rows[:, None], basis[:, None])[:, 0, 0]
+
     def is_near_one(self, sample: Array) -> Array:
         """Whether lowering the values among these embedded rows would make them more accurate."""
-        return jnp.asarray(False)
+        return xp.asarray(False)
 
     def rounding(self, rows: Array) -> Array | float:
         """The relative error of the values at each embedded row, in roundings."""
@@ -97,27 +105,23 @@ class _OfDistance(Kernel):
     per_feature: bool = field(default=False, kw_only=True, metadata=_STATIC)
 
     stationary: ClassVar[bool] = True
+    needs_jax: ClassVar[bool] = False
 
     @property
     def own_axes(self) -> int:
         return int(self.per_feature)
 
     def _weight(self, features: int, dtype: Any) -> Array:
-        return jnp.broadcast_to(jnp.asarray(self.gamma, dtype), (features,))
+        return xp.broadcast_to(xp.asarray(self.gamma, dtype), (features,))
 
     def _exponent(self, A: Array, B: Array) -> Array:
         raise NotImplementedError
 
     def between(self, A: Array, B: Array) -> Array:
-        return jnp.exp(self._exponent(A, B))
+        return ops.exp(self._exponent(A, B))
 
     def lowered(self, A: Array, B: Array, by_one: Array) -> Array:
-        x = self._exponent(A, B)
-        if x.dtype != jnp.float32:
-            return jnp.exp(x) - by_one
-        # XLA's expm1 would double the time of a product, and this series is as accurate.
-        series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
-        return jnp.where(by_one & (x > -SERIES_REACH), series, jnp.exp(x) - by_one)
+        return ops.exp(self._exponent(A, B), by_one)
 
     def is_near_one(self, sample: Array) -> Array:
         return self.between(sample, sample).mean() > NEAR_ONE
@@ -155,8 +159,16 @@ class _OfProduct(Kernel):
     gamma: ArrayLike = None
     coef0: ArrayLike = 0.0
 
-    def _affine(self, A: Array, B: Array) -> Array:
-        return self.gamma * einsum("ad,bd->ab", A, B) + self.coef0
+    needs_jax: ClassVar[bool] = False
+
+    def _outer(self, affine: Array) -> Array:
+        raise NotImplementedError
+
+    def between(self, A: Array, B: Array) -> Array:
+        return self._outer(self.gamma * ops.einsum("ad,bd->ab", A, B) + self.coef0)
+
+    def diagonal(self, rows: Array, basis: Array) -> Array:
+        return self._outer(self.gamma * ops.inner(rows, basis) + self.coef0)
 
     def is_cheap(self, features: int) -> bool:
         return features < CHEAP_FEATURES
@@ -169,12 +181,11 @@ class Polynomial(_OfProduct):
 
     degree: ArrayLike = 3
 
-    def between(self, A: Array, B: Array) -> Array:
+    def _outer(self, affine: Array) -> Array:
         # By repeated squaring, since a power with a traced exponent is many times slower.
-        base, degree = self._affine(A, B), jnp.asarray(self.degree).astype(jnp.int32)
-        power = jnp.ones_like(base)
-        for bit in reversed(range(DEGREE_BITS)):
-            power *= power * jnp.where((degree >> bit) & 1 == 1, base, 1)
+        degree, power = xp.asarray(self.degree).astype(xp.int32), xp.ones_like(affine)
+        for bit in reversed(range(DEGREE_BITS if ops.compiled else int(degree).bit_length())):
+            power = power * power * xp.where((degree >> bit) & 1 == 1, affine, 1)
         return power
 
     def is_semidefinite(self) -> Any:
@@ -186,8 +197,8 @@ class Polynomial(_OfProduct):
 class Sigmoid(_OfProduct):
     """tanh(gamma x·z + coef0), which is seldom positive semidefinite."""
 
-    def between(self, A: Array, B: Array) -> Array:
-        return jnp.tanh(self._affine(A, B))
+    def _outer(self, affine: Array) -> Array:
+        return xp.tanh(affine)
 
     def is_semidefinite(self) -> Any:
         return False
@@ -203,11 +214,16 @@ class Precomputed(Kernel):
 
     semidefinite: bool = field(default=False, kw_only=True, metadata=_STATIC)
 
+    needs_jax: ClassVar[bool] = False
+
     def basis(self, X: Any) -> Any:
-        return jnp.arange(X.shape[0], dtype=X.dtype)[:, None]
+        return np.arange(X.shape[0], dtype=X.dtype)[:, None]
+
+    def diagonal(self, rows: Array, basis: Array) -> Array:
+        return xp.take_along_axis(rows, basis.astype(xp.int32), axis=1)[:, 0]
 
     def between(self, A: Array, B: Array) -> Array:
-        return jnp.take(A, B[:, 0].astype(jnp.int32), axis=1, mode="clip")
+        return xp.take(A, B[:, 0].astype(xp.int32), axis=1, mode="clip")
 
     def is_semidefinite(self) -> Any:
         return self.semidefinite

@@ -4,8 +4,8 @@ from pathlib import Path
 import jax
 import pytest
 
-from jaxsvm.cli.readers import read_file
-from jaxsvm.dataset import as_dense_matrix
+from jaxsvm._data.dataset import as_dense_matrix
+from jaxsvm.cli._readers import read_file
 
 
 @pytest.fixture(scope="session")

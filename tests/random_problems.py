@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from jaxsvm.dataset import FEWEST_ROWS
+from jaxsvm._backend.xla import FEWEST_ROWS
 
 
 class Combination(NamedTuple):

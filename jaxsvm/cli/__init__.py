@@ -11,9 +11,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from jaxsvm import __version__
-from jaxsvm.cli import cv, evaluate, predict, train
-from jaxsvm.cli.cache import keeping_programs
-from jaxsvm.cli.terminal import EXIT_HELP, Exit, complain
+from jaxsvm.cli import _cv as cv
+from jaxsvm.cli import _evaluate as evaluate
+from jaxsvm.cli import _predict as predict
+from jaxsvm.cli import _train as train
+from jaxsvm.cli._cache import keeping_programs
+from jaxsvm.cli._terminal import EXIT_HELP, Exit, complain
 
 # Importing and tracing make a million objects that stay, which the default would keep rescanning.
 OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
@@ -30,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (cv, train, predict, evaluate):
         own = commands.add_parser(
-            command.__name__.rpartition(".")[2],
+            command.__name__.rpartition("._")[2],
             help=command.SUMMARY,
             description=f"{command.SUMMARY[0].upper()}{command.SUMMARY[1:]}.",
             epilog=f"examples:\n{command.EXAMPLES}\n{EXIT_HELP}",

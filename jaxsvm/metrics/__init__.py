@@ -4,7 +4,7 @@ The truth comes first, the last axis holds the rows, and leading axes broadcast.
 removes a row. An undefined value is NaN.
 """
 
-from jaxsvm.metrics.classification import (
+from jaxsvm.metrics._classification import (
     accuracy,
     balanced_accuracy,
     confusion_matrix,
@@ -17,7 +17,7 @@ from jaxsvm.metrics.classification import (
     specificity,
     true_positive_rate,
 )
-from jaxsvm.metrics.curves import (
+from jaxsvm.metrics._curves import (
     OperatingPoint,
     PrCurve,
     RocCurve,
@@ -28,22 +28,22 @@ from jaxsvm.metrics.curves import (
     threshold_at_fpr,
     threshold_at_precision,
 )
-from jaxsvm.metrics.inference import (
+from jaxsvm.metrics._inference import (
     Comparison,
     Interval,
     corrected_t_test,
     delong_interval,
     delong_test,
 )
-from jaxsvm.metrics.probability import brier_score, log_loss
-from jaxsvm.metrics.ranking import one_vs_rest_auc, partial_auc, pr_auc, roc_auc
-from jaxsvm.metrics.registry import Metric
-from jaxsvm.metrics.regression import mae, mse, pearson, r2, rae, rmse, spearman
-from jaxsvm.metrics.resampling import Bootstrap, bootstrap
-from jaxsvm.metrics.streaming.auc import AucState, Bounded
-from jaxsvm.metrics.streaming.confusion import ConfusionState
-from jaxsvm.metrics.streaming.regression import RegressionState
-from jaxsvm.metrics.streaming.totals import merge_across, merge_all
+from jaxsvm.metrics._probability import brier_score, log_loss
+from jaxsvm.metrics._ranking import one_vs_rest_auc, partial_auc, pr_auc, roc_auc
+from jaxsvm.metrics._registry import Metric
+from jaxsvm.metrics._regression import mae, mse, pearson, r2, rae, rmse, spearman
+from jaxsvm.metrics._resampling import Bootstrap, bootstrap
+from jaxsvm.metrics._streaming.auc import AucState, Bounded
+from jaxsvm.metrics._streaming.confusion import ConfusionState
+from jaxsvm.metrics._streaming.regression import RegressionState
+from jaxsvm.metrics._streaming.totals import merge_across, merge_all
 
 __all__ = [
     "AucState",

@@ -1,12 +1,12 @@
 """Pictures of models and results. Each function draws on `ax`, or a new figure, and returns it."""
 
-from jaxsvm.extras import import_extra
+from jaxsvm._inputs.extras import import_extra
 
 import_extra("matplotlib", "plot")
 
-from jaxsvm.plot.confusion import confusion_matrix  # noqa: E402
-from jaxsvm.plot.curves import pr_curve, roc_curve  # noqa: E402
-from jaxsvm.plot.grids import heat_map, validation_curve  # noqa: E402
-from jaxsvm.plot.plane import boundary  # noqa: E402
+from jaxsvm.plot._confusion import confusion_matrix  # noqa: E402
+from jaxsvm.plot._curves import pr_curve, roc_curve  # noqa: E402
+from jaxsvm.plot._grids import heat_map, validation_curve  # noqa: E402
+from jaxsvm.plot._plane import boundary  # noqa: E402
 
 __all__ = ["boundary", "confusion_matrix", "heat_map", "pr_curve", "roc_curve", "validation_curve"]

@@ -5,7 +5,7 @@ tends to it as `temperature` falls. With `straight_through=True` it gives the ex
 smooth gradient.
 """
 
-from jaxsvm.soft.classification import (
+from jaxsvm.soft._classification import (
     accuracy,
     balanced_accuracy,
     confusion_matrix,
@@ -18,9 +18,9 @@ from jaxsvm.soft.classification import (
     specificity,
     true_positive_rate,
 )
-from jaxsvm.soft.losses import area_under_min, pairwise_hinge, pairwise_squared_hinge
-from jaxsvm.soft.ranking import one_vs_rest_auc, partial_auc, pr_auc, roc_auc, spearman
-from jaxsvm.soft.registry import counterpart
+from jaxsvm.soft._losses import area_under_min, pairwise_hinge, pairwise_squared_hinge
+from jaxsvm.soft._ranking import one_vs_rest_auc, partial_auc, pr_auc, roc_auc, spearman
+from jaxsvm.soft._registry import counterpart
 
 __all__ = [
     "accuracy",

@@ -18,8 +18,8 @@ from sklearn import metrics
 from sklearn.datasets import dump_svmlight_file
 
 import jaxsvm
+from jaxsvm._inputs.labels import Labels
 from jaxsvm.cli import main
-from jaxsvm.labels import Labels
 from tests.reference import noisy
 
 ROOT = Path(__file__).parents[2]

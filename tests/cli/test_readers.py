@@ -9,12 +9,12 @@ import duckdb
 import numpy as np
 import pytest
 
-from jaxsvm import memory
-from jaxsvm.cli.imputation import filled, learn_fills
-from jaxsvm.cli.readers import engine, read_file, read_like, streams
-from jaxsvm.cli.readers.encoding import Indexed, from_json, to_json
-from jaxsvm.cli.readers.source import Dialect
-from jaxsvm.cli.readers.tabular import Wanted
+from jaxsvm._backend import devices
+from jaxsvm.cli._imputation import filled, learn_fills
+from jaxsvm.cli._readers import engine, read_file, read_like, streams
+from jaxsvm.cli._readers.encoding import Indexed, from_json, to_json
+from jaxsvm.cli._readers.source import Dialect
+from jaxsvm.cli._readers.tabular import Wanted
 
 CSV = "width,height,kind\n1.5,2,cat\n3,-4e1,dog\n5,6,cat\n7,8.25,dog\n"
 X, Y = [[1.5, 2], [3, -40], [5, 6], [7, 8.25]], ["cat", "dog", "cat", "dog"]
@@ -354,7 +354,7 @@ def test_ctrl_c_in_duckdb_is_not_taken_for_a_fault_in_the_file(read, monkeypatch
 
 
 def test_content_past_the_limits_is_refused_unread(read, monkeypatch):
-    monkeypatch.setattr(memory, "total_bytes", lambda: 10**6)
+    monkeypatch.setattr(devices, "host_bytes", lambda: 10**6)
     rows = "\n".join(map("{},1,1,1,1,1,1,1".format, range(100_000))).encode()
     packed = gzip.compress(rows, 1)
     assert streams.PROBE_BYTES < len(packed) < 10**6

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxsvm import metrics
-from jaxsvm.metrics.registry import BY_NAME
+from jaxsvm.metrics._registry import BY_NAME
 
 Y, SCORE = np.array([0, 1, 1, 0]), np.float32([0.2, 0.7, 0.4, 0.1])
 FUNCTIONS = {name: metric.function for name, metric in BY_NAME.items() if name != "one_vs_rest_auc"}

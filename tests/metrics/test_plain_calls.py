@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxsvm import metrics
-from jaxsvm.metrics.registry import BY_NAME
+from jaxsvm.metrics._registry import BY_NAME
 from tests.metrics.cases import ROWS, assert_close
 
 FUNCTIONS = {name: (metric.function, metric.takes) for name, metric in BY_NAME.items()} | {

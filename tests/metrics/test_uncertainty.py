@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 
 from jaxsvm import metrics
-from jaxsvm.metrics import resampling
+from jaxsvm.metrics import _resampling as resampling
 from tests.metrics.cases import assert_close
 
 # Scores of N(1, 1) against N(0, 1).

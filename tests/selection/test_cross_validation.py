@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer
 
 import jaxsvm
 from jaxsvm import Status, metrics
-from jaxsvm.selection.search import best_candidate
+from jaxsvm._selection.search import best_candidate
 from tests.reference import noisy, solve_qp
 
 X, y = noisy()

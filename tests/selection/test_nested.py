@@ -2,7 +2,7 @@ import jax
 import numpy as np
 
 import jaxsvm
-from jaxsvm.selection import nested
+from jaxsvm._selection import nested
 from tests.reference import noisy
 from tests.thorough import thorough
 

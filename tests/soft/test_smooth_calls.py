@@ -10,7 +10,7 @@ import pytest
 from sklearn import metrics as sklearn
 
 from jaxsvm import metrics, soft
-from jaxsvm.metrics.registry import BY_NAME
+from jaxsvm.metrics._registry import BY_NAME
 from tests.metrics.cases import assert_close, wide
 from tests.soft import definitions
 

@@ -4,8 +4,9 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxsvm
-from jaxsvm import Status, kernels, memory
-from jaxsvm.operators import kernel_matrix
+from jaxsvm import Status, kernels
+from jaxsvm._backend import memory
+from jaxsvm._data import kernel_matrix
 from tests.kernel_reference import assert_certified, wavy
 from tests.thorough import thorough
 
@@ -66,7 +67,7 @@ def test_an_accelerators_layout_gives_the_same_results(monkeypatch):
     arguments = X, target > 0, [0.1, 30, 1]
     expected = jaxsvm.cross_validate(*arguments, kernel="rbf")
     jax.clear_caches()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setenv("JAXSVM_BACKEND", "accelerator")
     result = jaxsvm.cross_validate(*arguments, kernel="rbf")
     np.testing.assert_allclose(result.info.objective, expected.info.objective, rtol=1e-4)
     np.testing.assert_allclose(result.decision, expected.decision, atol=0.01)

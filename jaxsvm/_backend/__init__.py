@@ -1,0 +1,1 @@
+"""Where and how arrays are computed: the namespace, loops, block sizes, memory and threads."""

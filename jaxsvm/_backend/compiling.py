@@ -1,0 +1,71 @@
+"""Run a function on a backend, and compile it only when that will repay itself."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from functools import cache, wraps
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxsvm._backend.arrays import is_staged, is_traced, to_host
+from jaxsvm._backend.choice import compiled_backend, forced_backend, using
+from jaxsvm._backend.host import NUMPY
+from jaxsvm._backend.xla import CPU, Backend
+
+T = TypeVar("T")
+
+# Hoisting copies every nested loop once for each level around it, and gains nothing on a CPU.
+CPU_OPTIONS = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
+# A program is compiled once NumPy has lost this share of the time that compiling takes.
+PATIENCE = 0.5
+MOST_REMEMBERED_PROGRAMS = 10_000
+
+# For each program, the seconds that compiling it would have saved so far. They are counted from
+# the sizes of the calls, and never read off a clock, so that a script gives the same bits each run.
+_lost_seconds: Counter[Hashable] = Counter()
+
+
+def choose_backend(arrays: Any, program: Hashable, saving: float, compiling: float) -> Backend:
+    """The backend for one call of a program.
+
+    Args:
+        arrays: A pytree of its arguments.
+        program: What tells it apart from other compiled programs, such as its padded shapes.
+        saving: About how many seconds sooner this call would end if it were compiled already.
+        compiling: About how many seconds it takes to compile.
+    """
+    forced, compiled = forced_backend(), compiled_backend()
+    if is_traced(arrays):
+        return compiled
+    if forced or compiled.wide:
+        return forced or compiled
+    if len(_lost_seconds) >= MOST_REMEMBERED_PROGRAMS:
+        _lost_seconds.clear()
+    lost = _lost_seconds[program]
+    _lost_seconds[program] += saving
+    # A first call is no sign of a second, so it has to repay all of the wait by itself.
+    return compiled if saving > compiling or lost > PATIENCE * compiling else NUMPY
+
+
+@cache
+def _jitted(
+    function: Callable[..., T], static: tuple[str, ...], backend: Backend, outermost: bool
+) -> Callable[..., T]:
+    @wraps(function)
+    def traced(*arguments: Any, **keywords: Any) -> T:
+        with using(backend):
+            return function(*arguments, **keywords)
+
+    # Only an outermost `jit` may have options.
+    options = CPU_OPTIONS if outermost else None
+    return jax.jit(traced, static_argnames=static, compiler_options=options)
+
+
+def run(backend: Backend, function: Callable[..., T], *arrays: Any, **static: Hashable) -> T:
+    """Call a function that is written with `xp` and `ops`. Its keywords are static."""
+    if backend.compiled:
+        outermost = backend is CPU and not is_traced(arrays) and not is_staged()
+        return _jitted(function, tuple(static), backend, outermost)(*arrays, **static)
+    with using(backend), np.errstate(all="ignore"):
+        return function(*jax.tree.map(to_host, arrays), **static)

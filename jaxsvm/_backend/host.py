@@ -1,0 +1,181 @@
+"""The NumPy backend, which runs the same source at once, on its true shapes, with no compiler."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, TypeVar
+
+import jax
+import numpy as np
+
+from jaxsvm._backend.xla import Backend
+
+T = TypeVar("T")
+
+
+def _same(value: T) -> T:
+    return value
+
+
+def _stack(trees: list[T]) -> T:
+    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+
+
+def _unstack(tree: Any) -> list[Any]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [*map(structure.unflatten, zip(*leaves, strict=True))]
+
+
+@cache
+def _plan_product(subscripts: str) -> tuple[Any, ...]:
+    """The orders of the axes that turn a product into `matmul`, and how many of each kind."""
+    a, b, result = subscripts.replace("->", ",").split(",")
+    batch, summed = ([i for i in a if i in b and (i in result) == kept] for kept in (True, False))
+    left, right = [i for i in a if i not in b], [i for i in b if i not in a]
+    return (
+        [a.index(i) for i in batch + left + summed],
+        [b.index(i) for i in batch + summed + right],
+        [(batch + left + right).index(i) for i in result],
+        len(batch),
+        len(summed),
+    )
+
+
+@cache
+def _lapack(name: str, dtype: np.dtype) -> Callable[..., Any]:
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, dtype=dtype)
+
+
+@dataclass(frozen=True)
+class NumPyBackend(Backend):
+    """Each method means what it does in `Backend`."""
+
+    xp: ClassVar[Any] = np
+    compiled: ClassVar[bool] = False
+
+    padded_rows = constant = barrier = recomputed = batch_max = staticmethod(_same)  # type: ignore[assignment]
+
+    def while_loop(self, goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:  # type: ignore[override]
+        while goes_on(state):
+            state = step(state)
+        return state
+
+    def fori_loop(
+        self, start: Any, stop: Any, step: Callable[[Any, T], T], state: T, **_: Any
+    ) -> T:  # type: ignore[override]
+        for index in range(start, stop):
+            state = step(index, state)
+        return state
+
+    def scan(self, step: Callable[[T, Any], Any], state: T, stacked: Any) -> tuple[T, Any]:  # type: ignore[override]
+        results = []
+        for entry in _unstack(stacked):
+            state, result = step(state, entry)
+            results.append(result)
+        return state, _stack(results)
+
+    def sigmoid(self, x: Any) -> Any:  # type: ignore[override]
+        return 1 / (1 + np.exp(-x))
+
+    def map(self, function: Callable[[Any], T], stacked: Any) -> T:
+        return _stack([*map(function, _unstack(stacked))])
+
+    def map_lanes(self, function: Callable[..., T], *arrays: Any) -> T:
+        results: list[Any] = [*map(function, *arrays)]
+        return np.array(results) if type(results[0]) is np.ndarray else _stack(results)  # type: ignore[return-value]
+
+    def cond(self, taken: Any, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
+        return then() if taken else otherwise()
+
+    def set(self, array: Any, index: Any, value: Any) -> Any:
+        array = array.copy()
+        array[index] = value
+        return array
+
+    def add(self, array: Any, index: Any, value: Any) -> Any:
+        array = array.copy()
+        np.add.at(array, index, value)
+        return array
+
+    def take(self, array: Any, *index: Any) -> Any:
+        return array[index]
+
+    def einsum(self, subscripts: str, a: Any, b: Any) -> Any:
+        a_order, b_order, order, batch, summed = _plan_product(subscripts)
+        a, b = a.transpose(a_order), b.transpose(b_order)
+        if summed == 1 and a.ndim == b.ndim == batch + 2:
+            return (a @ b).transpose(order)
+        kept, size = a.shape[: a.ndim - summed], math.prod(b.shape[batch : batch + summed])
+        product = a.reshape(*kept[:batch], -1, size) @ b.reshape(*kept[:batch], size, -1)
+        return product.reshape(kept + b.shape[batch + summed :]).transpose(order)
+
+    rough_einsum = einsum
+
+    def inner(self, a: Any, b: Any) -> Any:
+        return np.vecdot(a, b)
+
+    def row_sum(self, values: Any) -> Any:
+        return np.add.reduce(values, -1)
+
+    def exact_sum(self, values: Any) -> Any:
+        if values.dtype == np.float64:
+            return super().exact_sum(values)
+        return np.add.reduce(values, -1, np.float64).astype(values.dtype)
+
+    def prefix_sum(self, values: Any) -> Any:
+        if values.dtype == bool:
+            return values.cumsum(dtype=np.int32)
+        return values.cumsum(dtype=np.float64).astype(values.dtype)
+
+    def exp(self, x: Any, less_one: Any = False) -> Any:
+        return (np.expm1 if less_one else np.exp)(x, out=x)
+
+    def fold_rows(
+        self,
+        weight: Any,
+        size: int,
+        add: Callable[[T, Any, Any], T],
+        total: T,
+        *,
+        interleave: bool = False,
+    ) -> T:
+        (listed,) = (weight != 0 if weight.ndim == 1 else weight.any(axis=0)).nonzero()
+        blocks = -(-listed.size // size)
+        for block in range(blocks):
+            rows = listed[block::blocks] if interleave else listed[block * size :][:size]
+            total = add(total, rows, weight.take(rows, -1))
+        return total
+
+    def on_rows(
+        self, chosen: Any, sizes: Sequence[int], function: Callable[[Any, Any], Any]
+    ) -> Any:
+        rows = chosen.nonzero()[0][: sizes[-1]]
+        found = function(rows, np.True_)
+        result = np.zeros((len(found), chosen.size), found.dtype)
+        result[:, rows] = found
+        return result
+
+    def cholesky(self, matrix: Any, *, between_products: bool = False) -> Any:
+        lower, failed = _lapack("potrf", matrix.dtype)(matrix.T, lower=True, clean=False)
+        return np.full_like(matrix, np.nan) if failed else lower.T
+
+    def solve_triangular(self, factor: Any, right: Any, *, transpose: bool) -> Any:
+        if factor.ndim > 2:
+            pairs = zip(factor, right, strict=True)
+            return np.array([self.solve_triangular(*one, transpose=transpose) for one in pairs])
+        solve = _lapack("trtrs", factor.dtype)
+        return (
+            solve(factor.T, right.T, lower=True, trans=not transpose)[0].T if right.size else right
+        )
+
+    def qr(self, matrix: Any) -> tuple[Any, Any]:
+        from scipy.linalg import qr
+
+        return qr(matrix, mode="economic", check_finite=False)
+
+
+# Each operation makes a pass of its own, and costs microseconds of Python, so blocks are larger.
+NUMPY = NumPyBackend("numpy", False, 4096, (128, 128), 128, 1024, 2**17)

@@ -1,0 +1,251 @@
+"""The compiled backends, and with them the operations that every backend has to offer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsvm._backend import lapack
+from jaxsvm._backend.devices import default_device, has_bfloat16_units
+
+T = TypeVar("T")
+
+# A product with ones compiles quicker than a sum, and up to this length is as accurate.
+SHORT_SUM = 128
+# A longer inner product is handed to other threads, which costs more than it does.
+SHORT_PRODUCT = 2048
+PREFIX_BLOCK = 32
+# Six terms of exp(x) - 1 hold float32's digits this far from zero.
+SERIES_REACH = 0.25
+# Row counts are rounded up, to a power of two below SMALL_ROWS and by at most an eighth above it,
+# so that data sets of similar size share a compiled program.
+FEWEST_ROWS, SMALL_ROWS = 32, 1024
+
+
+def padded_rows(rows: int) -> int:
+    """The next size for which a program is compiled."""
+    octave = 1 << (rows - 1).bit_length()
+    step = max(octave, FEWEST_ROWS) if rows <= SMALL_ROWS else max(octave // 16, 256)
+    return -(-rows // step) * step
+
+
+def in_blocks(values: Array, size: int) -> Array:
+    """Cut the last axis into blocks, (..., blocks, size), filling the last one with zeros."""
+    padding = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % size)]
+    return jnp.pad(values, padding).reshape(*values.shape[:-1], -1, size)
+
+
+@jax.custom_batching.custom_vmap
+def batch_max(value: Array) -> Array:
+    """The value, or its maximum under vmap, so that a branch on it is taken by the whole batch.
+
+    On a batched index, `switch` and `cond` would run every branch.
+    """
+    return value
+
+
+@batch_max.def_vmap
+def _batch_max_rule(size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
+    return batch_max(value.max(axis=0) if batched[0] else value), False
+
+
+def _bit_reversed(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.int32).reshape((2,) * (count.bit_length() - 1)).T.ravel()
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A way to compute: an array namespace, loops, linear algebra, and the sizes that suit them.
+
+    Attributes:
+        name: The value of JAXSVM_BACKEND that forces it.
+        wide: Whether it prefers a few large steps, as an accelerator does, to many small ones.
+        gram_rows: The rows of X in one update of a Gram matrix.
+        kernel_rows: The rows of K in one step of a product, if they are computed and if stored.
+        derivative_rows: The same in a derivative, which pays for each step, needed or not.
+        prediction_rows: The most rows that are scored at once.
+        resampled_weights: The weights in one batch of a bootstrap's draws.
+    """
+
+    name: str
+    wide: bool
+    gram_rows: int
+    kernel_rows: tuple[int, int]
+    derivative_rows: int
+    prediction_rows: int
+    resampled_weights: int
+
+    xp: ClassVar[Any] = jnp
+    compiled: ClassVar[bool] = True
+
+    padded_rows = staticmethod(padded_rows)
+    constant = staticmethod(lax.stop_gradient)
+    barrier = staticmethod(lax.optimization_barrier)
+    while_loop = staticmethod(lax.while_loop)
+    fori_loop = staticmethod(lax.fori_loop)
+    scan = staticmethod(lax.scan)
+    recomputed = staticmethod(partial(jax.checkpoint, prevent_cse=False))
+    batch_max = staticmethod(batch_max)
+    sigmoid = staticmethod(jax.nn.sigmoid)
+
+    def map(self, function: Callable[[Any], T], stacked: Any) -> T:
+        """Apply a function along the first axis of a pytree, one entry after another."""
+        if jax.tree.leaves(stacked)[0].shape[0] > 1:
+            return lax.map(function, stacked)
+        result = function(jax.tree.map(lambda leaf: leaf[0], stacked))
+        return jax.tree.map(lambda leaf: leaf[None], result)
+
+    def map_lanes(self, function: Callable[..., T], *arrays: Any) -> T:
+        """Run lanes side by side, or on a CPU in turn, where each pays only for its own rows."""
+        if self.wide and arrays[0].shape[0] > 1:
+            return jax.vmap(function)(*arrays)
+        return self.map(lambda lane: function(*lane), arrays)
+
+    def cond(self, taken: Any, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
+        """Run one branch. Under vmap `then` runs for all if any takes it, so it must suit all."""
+        return lax.cond(batch_max(jnp.asarray(taken)), then, otherwise)
+
+    def set(self, array: Any, index: Any, value: Any) -> Array:
+        """A copy with `array[index] = value`."""
+        return jnp.asarray(array).at[index].set(value)
+
+    def add(self, array: Any, index: Any, value: Any) -> Array:
+        """A copy with `array[index] += value`, in which repeated indices add up."""
+        return jnp.asarray(array).at[index].add(value)
+
+    def take(self, array: Array, *index: Any) -> Array:
+        """`array[index]`, for indices that are known to be in range."""
+        return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def einsum(self, subscripts: str, a: Array, b: Array) -> Array:
+        """A product at full precision: GPUs default to TF32 and TPUs to bfloat16."""
+        return jnp.einsum(subscripts, a, b, precision=lax.Precision.HIGHEST)
+
+    def rough_einsum(self, subscripts: str, a: Array, b: Array) -> Array:
+        """`einsum` to about 16 bits on an accelerator's matrix units, for what only guides."""
+        if a.dtype != jnp.float32 or not has_bfloat16_units(default_device()):
+            return self.einsum(subscripts, a, b)
+        return jnp.einsum(subscripts, a, b, precision=lax.DotAlgorithmPreset.BF16_BF16_F32_X3)
+
+    def inner(self, a: Array, b: Array) -> Array:
+        """Σ a·b over the last axis. XLA compiles a product quicker than a multiply and a sum."""
+        if a.shape[-1] <= SHORT_PRODUCT:
+            return self.einsum("...d,...d->...", a, b)
+        return self.row_sum(a * b)
+
+    def row_sum(self, values: Array) -> Array:
+        """Sum floats over the last axis, in the form that XLA's CPU backend handles best."""
+        if values.shape[-1] <= SHORT_SUM:
+            return self.einsum("...n,n->...", values, jnp.ones(values.shape[-1], values.dtype))
+        # With a leading axis of 1 the same sum runs five times slower.
+        if values.size == values.shape[-1]:
+            return values.ravel().sum().reshape(values.shape[:-1])
+        return values.sum(axis=-1)
+
+    def exact_sum(self, values: Array) -> Array:
+        """`row_sum` for terms that cancel: their leading digits are summed without rounding."""
+        # Adding more than any partial sum rounds the terms to a place at which they add exactly.
+        ceiling = 3 * self.row_sum(abs(values))[..., None]
+        head = (values + ceiling) - ceiling
+        return self.row_sum(head) + self.row_sum(values - head)
+
+    def prefix_sum(self, values: Array) -> Array:
+        """The running total of a vector. That of a mask is an exact integer.
+
+        A product with a triangle of ones does each block, three times faster than `cumsum`.
+        """
+        dtype = jnp.float32 if values.dtype == bool else values.dtype
+        triangle = jnp.triu(jnp.ones((PREFIX_BLOCK, PREFIX_BLOCK), dtype))
+        within = self.einsum("bi,ij->bj", in_blocks(values.astype(dtype), PREFIX_BLOCK), triangle)
+        within = within.astype(jnp.int32) if values.dtype == bool else within
+        before = jnp.pad(jnp.cumsum(within[:-1, -1]), (1, 0))
+        return (within + before[:, None]).ravel()[: values.size]
+
+    def exp(self, x: Array, less_one: Any = False) -> Array:
+        """exp(x), or exp(x) - 1 with all its digits, for x ≤ 0. It may overwrite x."""
+        if less_one is False or x.dtype != jnp.float32:
+            return jnp.exp(x) - less_one
+        # XLA's expm1 would double the time of a product, and this series is as accurate.
+        series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
+        return jnp.where(less_one & (x > -SERIES_REACH), series, jnp.exp(x) - less_one)
+
+    def list_rows(self, chosen: Array) -> tuple[Array, Array]:
+        """The indices at which a mask (n,) is set, followed by zeros, and their number."""
+        n, rank = chosen.size, self.prefix_sum(chosen)
+        places = jnp.where(chosen, rank - 1, n)
+        every_row = jnp.arange(n, dtype=jnp.int32)
+        listed = jnp.zeros(n + 1, jnp.int32).at[places].set(every_row, mode="promise_in_bounds")
+        return listed[:n], rank[-1]
+
+    def fold_rows(
+        self,
+        weight: Array,
+        size: int,
+        add: Callable[[T, Array, Array], T],
+        total: T,
+        *,
+        interleave: bool = False,
+    ) -> T:
+        """`total = add(total, rows, weight[..., rows])` for blocks of the rows that have weight.
+
+        With `interleave`, for which `size` is a power of two, each block draws on the whole
+        length, so that rows sorted by class cancel as they are summed.
+        """
+        listed, count = self.list_rows(weight != 0 if weight.ndim == 1 else weight.any(axis=0))
+        blocks = batch_max(-(-count // size))
+
+        def add_block(block: Array, total: T) -> T:
+            if interleave:
+                ranks = block + blocks * _bit_reversed(size)
+            else:
+                ranks = block * size + jnp.arange(size, dtype=jnp.int32)
+            rows = listed[jnp.where(ranks < count, ranks, 0)]
+            return add(total, rows, jnp.where(ranks < count, weight[..., rows], 0))
+
+        return lax.fori_loop(0, blocks, add_block, total)
+
+    def on_rows(
+        self, chosen: Array, sizes: Sequence[int], function: Callable[[Array, Array], Array]
+    ) -> Array:
+        """`function(rows, real)` (k, size) for the `chosen` rows, as (k, n) with zeros elsewhere.
+
+        The rows are padded to the least of the `sizes` that holds them, and `real` tells which
+        are not padding.
+        """
+        listed, count = self.list_rows(chosen)
+        listed, real = listed[: sizes[-1]], jnp.arange(sizes[-1]) < count
+
+        def branch(size: int) -> Callable[[], Array]:
+            padding = (0, 0), (0, sizes[-1] - size)
+            return lambda: jnp.pad(function(listed[:size], real[:size]), padding)
+
+        smallest = batch_max((np.array(sizes[:-1], np.int32) < count).sum())
+        found = lax.switch(smallest, [*map(branch, sizes)])
+        empty = jnp.zeros((len(found), chosen.size), found.dtype)
+        return empty.at[:, jnp.where(real, listed, chosen.size)].set(found)
+
+    def cholesky(self, matrix: Array, *, between_products: bool = False) -> Array:
+        """U with UᵀU = `matrix`. Its last entry is NaN if the matrix is not positive definite.
+
+        One that comes `between_products` leaves a CPU's other cores free for them.
+        """
+        return (lapack.quiet_cholesky if between_products else lapack.cholesky)(matrix)
+
+    def solve_triangular(self, factor: Array, right: Array, *, transpose: bool) -> Array:
+        """U⁻¹ or U⁻ᵀ times each row of `right` (..., k, n), for U from `cholesky` (..., n, n)."""
+        return lapack.solve_triangular(factor, right, transpose)
+
+    def qr(self, matrix: Array) -> tuple[Array, Array]:
+        """The reduced QR factorisation."""
+        return lapack.qr(matrix)
+
+
+# The sizes keep each step's arrays within a core's cache.
+CPU = Backend("cpu", False, 256, (64, 16), 128, 1024, 2**17)
+# The host waits for every trip of a loop, so there are fewer.
+ACCELERATOR = Backend("accelerator", True, 4096, (1024, 1024), 1024, 65_536, 2**26)

@@ -1,0 +1,233 @@
+"""Training data in the form that the solvers take: centred, narrowed and padded."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsvm._backend.arrays import (
+    ArrayLike,
+    aligned_zeros,
+    as_array,
+    as_constant,
+    is_traced,
+    namespace,
+    on_host,
+)
+from jaxsvm._backend.float_pairs import subtract_on_device, to_pair
+from jaxsvm._backend.memory import require_room
+from jaxsvm._backend.shards import WHOLE, RowShards, Whole, row_axes
+from jaxsvm._backend.xla import padded_rows
+from jaxsvm._data.sparse_input import as_sparse, is_sparse, to_dense, to_sparse_rows
+from jaxsvm._inputs.checks import Validity, as_numbers, is_numeric, require
+
+# Rows that place the origin and estimate each column's size. Odd, so that a median is a value of
+# the data, and subtracting it leaves integers exact and a column that is mostly zero unchanged.
+SAMPLE_ROWS, MEDIAN_ROWS = 127, 3**4
+
+
+class Dataset(NamedTuple):
+    """Rows past the user's have no weight.
+
+    Attributes:
+        X: (rows, d + 1), relative to the origin, and then a column of ones. It is an array,
+            which may be spread over devices with padding on each, or `SparseRows`.
+        y: (rows,), each row's class as an index, or its centred target over `y_unit`.
+        weight: (rows,).
+        sample: The indices of a few rows that have weight.
+        size: The number of the user's rows.
+        y_unit: A power of two.
+    """
+
+    X: Any
+    y: Array
+    weight: Array
+    sample: Array
+    size: Any
+    y_unit: Any
+
+
+def as_matrix(X: ArrayLike) -> Any:
+    """X as an (n, d) array of numbers. One that is sparse, or spread by rows, stays so."""
+    if not (is_sparse(X) or row_axes(X)):
+        X = as_numbers("X", X)
+    elif not is_numeric(X):
+        raise ValueError(f"X must hold real numbers, not {X.dtype}")
+    if X.ndim != 2:
+        hint = ": for a single feature, pass X.reshape(-1, 1)" if X.ndim == 1 else ""
+        raise ValueError(f"X must have shape (rows, features), not {X.shape}{hint}")
+    if X.shape[1] == 0:
+        raise ValueError("X has no features")
+    return as_sparse(X) if is_sparse(X) else X
+
+
+def as_dense_matrix(X: ArrayLike) -> Any:
+    """X as a dense array in one place."""
+    X = as_matrix(X)
+    return to_dense(X, "pass fewer rows at a time") if is_sparse(X) else as_array(X)
+
+
+def require_finite(X: Any, dtype: np.dtype, where: str = "") -> None:
+    """Name the first entry of a concrete X that is no finite number in the working precision."""
+    if is_traced(X):
+        return
+    X, largest = X if is_sparse(X) else np.asarray(as_array(X)), float(np.finfo(dtype).max) / 2
+    values = X.data if is_sparse(X) else X
+    if values.size and not -largest <= values.min() <= values.max() <= largest:
+        place = np.argmax(~(np.abs(values) <= largest))
+        row, column = (
+            (at[place] for at in X.tocoo().coords) if is_sparse(X) else divmod(place, X.shape[1])
+        )
+        value = X[row, column]
+        cause = f"too large for {dtype}" if np.isfinite(value) else "not finite"
+        raise ValueError(f"{where}X[{row}, {column}] is {value}, which is {cause}")
+
+
+@jax.custom_batching.custom_vmap
+def _shared_presence(X: Any, present: Array) -> Array:
+    """`present`, or its union under a vmap that shares X, so that X is centred only once."""
+    return present
+
+
+@_shared_presence.def_vmap
+def _shared_presence_rule(
+    size: int, batched: list[bool], X: Array, present: Array
+) -> tuple[Array, bool]:
+    if batched[0] or not batched[1]:
+        return present, batched[1]
+    return _shared_presence(X, present.any(axis=0)), False
+
+
+def sample_rows(X: Any, weight: Any) -> Any:
+    """The indices of evenly spaced rows among those that have weight."""
+    spacing = (np.arange(SAMPLE_ROWS) + 0.5) / SAMPLE_ROWS
+    if weight is None:
+        return (spacing * X.shape[0]).astype(np.int32)
+    present = weight > 0
+    if is_traced(present):
+        present = _shared_presence(
+            as_constant(jax.tree.leaves(X)[0]) if is_traced(X) else 0, present
+        )
+    xp = namespace(present)
+    count = xp.cumsum(present)
+    rows = xp.searchsorted(count, (spacing * count[-1]).astype(np.int32), side="right")
+    return xp.minimum(rows, X.shape[0] - 1).astype(np.int32)
+
+
+def _readable(sample: Any, values: Any) -> Any:
+    """`sample`, unless it is traced and the values are on the host, which keeps their digits."""
+    return sample if on_host(sample) or not on_host(values) else sample_rows(values, None)
+
+
+def _find_origin(sample: Any, dtype: np.dtype) -> Any:
+    """A value near each column's median, as (2, d): a head, and the tail that `dtype` drops."""
+    sample = as_constant(sample)
+    xp = namespace(sample)
+    # Medians of three, taken repeatedly, are as robust as is needed, and XLA sorts slowly.
+    values = sample[np.arange(MEDIAN_ROWS) * (SAMPLE_ROWS - 1) // (MEDIAN_ROWS - 1)]
+    while len(values) > 1:
+        a, b, c = values.reshape(3, -1, values.shape[1])
+        values = xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))
+    return xp.stack(to_pair(values[0], dtype))
+
+
+def centre(X: Any, origin: Any, total: int | None = None) -> Any:
+    """[X - origin, 1] in the origin's precision, with more rows up to `total`, or to its bucket.
+
+    On the host this is a single pass, which subtracts before it narrows.
+    """
+    rows, features = X.shape
+    total = total or padded_rows(rows)
+    if namespace(X, origin) is jnp:
+        centred = subtract_on_device(X, origin[0], origin.dtype) - origin[1]
+        centred = jnp.pad(centred, ((0, total - rows), (0, 0)))
+        return jnp.pad(centred, ((0, 0), (0, 1)), constant_values=1)
+    head, tail = np.asarray(origin)
+    centred = aligned_zeros((total, features + 1), head.dtype)
+    centred[:, -1] = 1
+    with np.errstate(over="ignore", invalid="ignore"):
+        whole = head.astype(np.float64) + tail if tail.any() else head
+        np.subtract(X, whole, out=centred[:rows, :-1], casting="unsafe")
+    return centred
+
+
+def centre_in_blocks(X: Any, origin: Any, size: int) -> Any:
+    """`centre`, as at least one block of `size` rows: (blocks, size, d + 1)."""
+    total = -(-max(X.shape[0], 1) // size) * size
+    return centre(X, origin, total).reshape(-1, size, X.shape[1] + 1)
+
+
+def pad_rows(values: Any, dtype: np.dtype) -> Any:
+    """A value for each row, followed by zeros up to the bucket's size."""
+    xp = namespace(values)
+    padding = xp.zeros(padded_rows(values.size) - values.size, dtype)
+    return xp.concatenate([values.astype(dtype), padding])
+
+
+def centre_targets(y: Any, weight: Any, dtype: np.dtype) -> tuple[Any, Any, Any, Validity]:
+    """Targets as (y - origin) / unit, of a size near 1. Also returns the origin and the unit."""
+    y = y.astype(np.float64) if on_host(y) else y.astype(dtype)
+    largest = float(np.finfo(dtype).max) ** 0.5
+    valid = require(abs(y).max() < largest, f"y must be finite, and smaller than {largest:.0e}")
+    constant = as_constant(y)
+    sample = constant[_readable(sample_rows(y, weight), y)]
+    xp = namespace(y)
+    origin = xp.sort(sample)[SAMPLE_ROWS // 2]
+    spread = xp.abs(sample - origin).mean()
+    # A sample of one value says nothing of the few rows that differ from it.
+    spread = xp.where(spread > 0, spread, xp.abs(constant - origin).mean())
+    unit = xp.ldexp(xp.ones_like(spread), xp.frexp(spread)[1])
+    return (y - origin) / unit, origin, unit.astype(dtype), valid
+
+
+@partial(jax.jit, static_argnames=("shards", "dtype"))
+def _centre_shards(X: Array, sample: Array, shards: RowShards, dtype: np.dtype) -> Any:
+    def centre_own(X: Array, sample: Array) -> tuple[Array, Array]:
+        origin = _find_origin(shards.take(X, sample), dtype)
+        return centre(X, origin), origin
+
+    return shards.run(centre_own, X, sample, by_rows=True)
+
+
+def _centre_dense(X: Any, sample: Any, dtype: np.dtype, centred: bool, shards: Whole) -> Any:
+    (rows, features), remedy = X.shape, "use fit_batches, a sparse X, or shard='rows' on a mesh"
+    require_room(
+        "A centred copy of X",
+        rows * features * dtype.itemsize / shards.count,
+        remedy,
+        on_device=True,
+    )
+    if isinstance(shards, RowShards) and (is_traced(X) or row_axes(X)):
+        held, origin = _centre_shards(X, sample, shards, dtype)
+        return held, as_array(origin)
+    origin = np.zeros((2, features), dtype)
+    if isinstance(shards, RowShards):
+        X = np.asarray(X)
+    if centred:
+        origin = _find_origin(X[_readable(sample, X)], dtype)
+    if isinstance(shards, RowShards):
+        return shards.place(centre(X, origin, shards.count * shards.rows)), origin
+    return centre(X, origin), origin
+
+
+def make_dataset(
+    X: Any,
+    y: Any,
+    y_unit: Any,
+    weight: Any,
+    dtype: np.dtype,
+    *,
+    centred: bool,
+    shards: Whole = WHOLE,
+) -> tuple[Dataset, Any]:
+    """Checked arrays as a data set, and the origin that was subtracted from X."""
+    sample, rows = sample_rows(X, weight), X.shape[0]
+    if is_sparse(X):
+        held, origin = to_sparse_rows(X, _readable(sample, X), padded_rows(rows), dtype)
+    else:
+        held, origin = _centre_dense(X, sample, dtype, centred, shards)
+    weight = pad_rows(np.ones(rows, dtype) if weight is None else weight, dtype)
+    return Dataset(held, pad_rows(y, dtype), weight, sample, np.int32(rows), y_unit), origin

@@ -1,0 +1,85 @@
+"""Feature scaling, learnt from the rows that have weight.
+
+Dividing a feature by s and penalising w² is the same as leaving it alone and penalising s²w², so
+linear models on folds with different scales still share X.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsvm._backend.choice import ops
+from jaxsvm._backend.shards import WHOLE, Whole
+from jaxsvm._data.sparse import SparseRows
+
+SCALES = (None, "standard", "minmax")
+# The squared scale of a feature that is constant in the training part, which takes it out.
+FROZEN = 1e20
+# Rows without weight are clipped to this many units, which keeps their squares finite.
+MOST_UNITS = 1e12
+
+
+class Scaling(NamedTuple):
+    """A scaled feature is (x / unit - centre) / √square. Each field is (..., d)."""
+
+    centre: Array
+    square: Array
+    unit: Array
+
+
+def _extremes(X: Any, weight: Array, shards: Whole) -> tuple[Array, Array]:
+    if isinstance(X, SparseRows):
+        return X.extremes(weight)
+    present = shards.own(weight, len(X))[:, None] > 0
+    least, most = (shards.max(jnp.where(present, side, -jnp.inf).max(axis=0)) for side in (-X, X))
+    return -least, most
+
+
+def to_unit_range(X: Any, weight: Array, shards: Whole = WHOLE) -> tuple[Any, Array]:
+    """Divide each column exactly, by a power of two, so that no variance under- or overflows."""
+    least, most = _extremes(*jax.lax.stop_gradient((X, weight)), shards)
+    unit = jnp.ldexp(jnp.ones_like(most), jnp.frexp(jnp.maximum(-least, most))[1] - 1)
+    if isinstance(X, SparseRows):
+        return X.divided(unit, MOST_UNITS), unit
+    return jnp.where(jnp.isfinite(X), jnp.clip(X / unit, -MOST_UNITS, MOST_UNITS), X), unit
+
+
+def _moments(X: Any, weight: Array, shards: Whole = WHOLE) -> tuple[Array, Array]:
+    if isinstance(X, SparseRows):
+        return X.moments(weight)
+    share = shards.own(weight / weight.sum(), len(X))
+
+    def average(values: Array) -> Array:
+        return shards.sum(ops.einsum("n,nd->d", share, values))
+
+    mean = average(X)
+    deviation = X - mean
+    mean_square = average(deviation * deviation)
+    variance = mean_square - average(deviation) ** 2
+    # In a constant column the deviation is nothing but the first mean's rounding error.
+    return mean, jnp.where(variance > 1e-2 * mean_square, variance, 0)
+
+
+def learn_scaling(scale: str, X: Any, unit: Array, weight: Array, shards: Whole = WHOLE) -> Scaling:
+    """The scaling of rows that have been divided by `unit`."""
+    if scale == "standard":
+        centre, square = _moments(X, weight, shards)
+    else:
+        least, most = _extremes(X, weight, shards)
+        centre, square = (most + least) / 2, ((most - least) / 2) ** 2
+    return Scaling(centre, jnp.where(square > 0, square, FROZEN), unit)
+
+
+def default_gamma(X: Array, weight: Array, origin: Array, scale: str | None) -> Array:
+    """1 / (features × the variance of all scaled entries), from [X - origin, 1]."""
+    X, unit = to_unit_range(X[:, :-1], weight)
+    mean, variance = _moments(X, weight)
+    if scale is None:
+        mean, variance = mean * unit + (origin[0] - origin[0, 0]), variance * unit**2
+    else:
+        centre, square, _ = learn_scaling(scale, X, unit, weight)
+        mean, variance = (mean - centre) / jnp.sqrt(square), variance / square
+    total = (variance + (mean - mean.mean()) ** 2).sum()
+    return jnp.where(total == 0, 1, 1 / total)

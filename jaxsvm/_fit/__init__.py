@@ -1,0 +1,1 @@
+"""From a user's arguments to scheduled lanes, and back to a model."""

@@ -1,0 +1,129 @@
+"""The values of C, of the kernel's parameters and of epsilon, whose every combination is fitted."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsvm._backend.arrays import ArrayLike, is_traced, namespace
+from jaxsvm._inputs.checks import as_numbers, list_values, require
+from jaxsvm.kernels import DEGREE_BITS, Custom, Kernel
+
+# What each parameter has to be, and the test of it.
+RULES: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "C": ("positive", lambda value: value > 0),
+    "epsilon": ("finite and not negative", lambda value: (value >= 0) & (value < np.inf)),
+    "gamma": ("positive and finite", lambda value: (value > 0) & (value < np.inf)),
+    "degree": (
+        f"a whole number from 1 to {2**DEGREE_BITS - 1}",
+        lambda value: (value >= 1) & (value < 2**DEGREE_BITS) & (value == value.round()),
+    ),
+}
+ANY_NUMBER: tuple[str, Callable[[Any], Any]] = ("finite", lambda value: abs(value) < np.inf)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Grid:
+    """Values as they were given. The axes of C come first, then the kernel's, then epsilon's."""
+
+    C: Any
+    kernel: Kernel | None
+    epsilon: Any
+    dtype: np.dtype = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, C: ArrayLike, kernel: Kernel | None, epsilon: ArrayLike, dtype: np.dtype) -> "Grid":
+        """Convert and check the values."""
+        if kernel is not None and {"C", "epsilon"} & set(kernel.parameters()):
+            raise ValueError("A kernel's parameter cannot be named C or epsilon")
+        grid = cls(C, kernel, epsilon, dtype)
+        grid = grid.with_values(
+            {name: as_numbers(name, value) for name, value in grid.values.items()}
+        )
+        for name, value in grid.values.items():
+            if value.size == 0:
+                raise ValueError(f"{name} is empty")
+            rule, holds = grid._test(name)
+            require(holds, lambda: f"{name} must be {rule}, not {list_values(value[~holds])}")  # noqa: B023
+        return grid
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Every parameter, in the order of the axes."""
+        values = {"C": self.C} | ({} if self.kernel is None else self.kernel.parameters())
+        return values if self.epsilon is None else values | {"epsilon": self.epsilon}
+
+    def with_values(self, values: dict[str, Any]) -> "Grid":
+        """The same kind of grid, with other `values`."""
+        rest = {name: value for name, value in values.items() if name not in ("C", "epsilon")}
+        kernel = None if self.kernel is None else self.kernel.with_parameters(rest)
+        return replace(self, C=values["C"], kernel=kernel, epsilon=values.get("epsilon"))
+
+    def _own_axes(self, name: str) -> int:
+        return 0 if self.kernel is None or name in ("C", "epsilon") else self.kernel.own_axes
+
+    def _test(self, name: str) -> tuple[str, Any]:
+        users_own = isinstance(self.kernel, Custom) and name not in ("C", "epsilon")
+        # A gamma of zero for one feature only leaves that feature out.
+        kind = "epsilon" if self._own_axes(name) else name
+        rule, test = ANY_NUMBER if users_own else RULES.get(kind, ANY_NUMBER)
+        return rule, test(self.narrowed(name))
+
+    def narrowed(self, name: str) -> Any:
+        """A parameter in the working precision."""
+        with np.errstate(over="ignore"):
+            return self.values[name].astype(self.dtype)
+
+    @property
+    def axes(self) -> dict[str, tuple[int, ...]]:
+        """The axes that each parameter adds."""
+        return {n: v.shape[: v.ndim - self._own_axes(n)] for n, v in self.values.items()}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The leading axes of every result."""
+        return sum(self.axes.values(), ())
+
+    @property
+    def size(self) -> int:
+        """The number of combinations."""
+        return math.prod(self.shape)
+
+    def aligned(self) -> "Grid":
+        """The values in the working precision, shaped to broadcast against the grid's axes."""
+        values, before, depth = {}, 0, len(self.shape)
+        for name, axes in self.axes.items():
+            value, after = self.narrowed(name), depth - before - len(axes)
+            values[name] = value.reshape(
+                (1,) * before + axes + (1,) * after + value.shape[len(axes) :]
+            )
+            before += len(axes)
+        return self.with_values(values)
+
+    def _take(self, values: dict[str, Any], index: Any) -> dict[str, Any]:
+        taken, stride = {}, self.size
+        for name, axes in self.axes.items():
+            stride //= math.prod(axes)
+            flat = values[name].reshape(math.prod(axes), *values[name].shape[len(axes) :])
+            taken[name] = namespace(flat, index).asarray(flat)[index // stride % len(flat)]
+        return taken
+
+    def at(self, index: Any) -> "Grid":
+        """The combination at a flat index."""
+        return self.with_values(self._take(self.values, index))
+
+    def points(self) -> tuple[Kernel | None, Any, Any]:
+        """Every combination of the kernel and epsilon, on one axis, and which of them are valid."""
+        index = np.arange(self.size // self.C.size)
+        points = self.with_values(
+            self._take({name: self.narrowed(name) for name in self.values}, index)
+        )
+        valid: Any = np.ones(index.size, bool)
+        for name, value in points.values.items():
+            if name != "C" and is_traced(value):
+                valid = valid & points._test(name)[1].reshape(index.size, -1).all(axis=1)
+        return points.kernel, points.epsilon, valid

@@ -1,0 +1,48 @@
+"""The form in which a job holds X, dense or sparse, and which devices do what."""
+
+from typing import Any, NamedTuple
+
+from jax.sharding import AbstractMesh, Mesh
+
+from jaxsvm._backend.arrays import as_array
+from jaxsvm._backend.shards import WHOLE, RowShards, Whole, row_axes
+from jaxsvm._backend.xla import padded_rows
+from jaxsvm._data.sparse_input import is_better_dense, is_sparse, to_dense
+from jaxsvm._inputs.checks import choose
+from jaxsvm._solvers.choice import sweeps_sparse_rows
+
+
+class Placement(NamedTuple):
+    """X, how its rows are spread, and the mesh that the lanes are spread over, if any."""
+
+    X: Any
+    shards: Whole
+    lane_mesh: Any
+
+
+def choose_placement(
+    X: Any, mesh: Any, shard: str, *, linear: bool, solver: str, one_C: bool
+) -> Placement:
+    """Rows that are spread already stay so, unless a kernel needs them all on every device."""
+    choose("shard", shard, ("lanes", "rows"))
+    is_mesh = isinstance(mesh, Mesh | AbstractMesh)
+    if not (is_mesh or (mesh is None and shard == "lanes")):
+        raise ValueError("mesh must be a jax.sharding.Mesh, such as jax.make_mesh((4,), ('x',))")
+    by_rows = shard == "rows"
+    if by_rows and not linear:
+        raise ValueError("A kernel needs every row on every device: use shard='lanes'")
+    if is_sparse(X):
+        swept_once = one_C and sweeps_sparse_rows(solver)
+        if by_rows or not linear or solver in ("primal", "dual") or is_better_dense(X, swept_once):
+            remedy = "use the linear kernel, solver='auto' and shard='lanes', which keep it sparse"
+            X = to_dense(X, remedy)
+        else:
+            return Placement(X, WHOLE, mesh)
+
+    found, rows = row_axes(X), X.shape[0]
+    if found and linear and (mesh is None or by_rows):
+        return Placement(X, RowShards.of(*found, rows, padded_rows(rows)), None)
+    if by_rows:
+        each = padded_rows(-(-rows // mesh.size))
+        return Placement(X, RowShards(mesh, tuple(mesh.axis_names), each, padded_rows(rows)), None)
+    return Placement(as_array(X), WHOLE, found[0] if found and mesh is None else mesh)

@@ -1,0 +1,1 @@
+"""Fitted models: prediction, margins, classes, calibration and the saved format."""

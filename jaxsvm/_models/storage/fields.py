@@ -1,0 +1,213 @@
+"""A model as the named fields of format 1, and back. docs/files.md defines them.
+
+Saved files outlive the code, so every name and number here is frozen, whatever the classes of the
+package come to call things. A change of meaning needs a new format.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsvm import kernels
+from jaxsvm._backend.arrays import is_traced, to_device
+from jaxsvm._backend.float_pairs import to_pair
+from jaxsvm._inputs.labels import Labels
+from jaxsvm._models.calibration import Sigmoids
+from jaxsvm._models.model import Model, for_keeping
+from jaxsvm._models.prediction import Expansion
+from jaxsvm._models.storage.archive import Fields
+from jaxsvm._problem.status import FitInfo, Status
+
+KERNELS: dict[str, tuple[type[kernels.Kernel], tuple[str, ...]]] = {
+    "rbf": (kernels.RBF, ("gamma",)),
+    "laplacian": (kernels.Laplacian, ("gamma",)),
+    "polynomial": (kernels.Polynomial, ("gamma", "coef0", "degree")),
+    "sigmoid": (kernels.Sigmoid, ("gamma", "coef0")),
+    "precomputed": (kernels.Precomputed, ()),
+}
+STATUSES = (
+    Status.CONVERGED,
+    Status.STEP_LIMIT,
+    Status.PRECISION_LIMIT,
+    Status.NOT_SEPARABLE,
+    Status.INVALID_INPUT,
+    Status.INDEFINITE_KERNEL,
+    Status.KERNEL_OVERFLOW,
+)
+TASKS = ("regression", "binary", "one_vs_one", "one_vs_rest")
+CLASS_TYPES: tuple[str, ...] = ("str", "bool", "float16", "float32", "float64")
+CLASS_TYPES += tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))
+
+
+def _describe_classes(labels: Labels) -> dict[str, Any]:
+    classes = np.asarray(labels.classes)
+    name = "str" if classes.dtype.kind == "U" else classes.dtype.name
+    if name not in CLASS_TYPES:
+        raise ValueError(f"Labels of type {name} cannot be saved: fit on numbers or on text")
+    return {"classes": classes.tolist(), "class_type": name}
+
+
+def _kernel_fields(model: Model, expansion: Expansion) -> Fields:
+    kernel = expansion.kernel
+    name = next((name for name, (kind, _) in KERNELS.items() if type(kernel) is kind), None)
+    if name is None:
+        raise ValueError(
+            "A kernel of your own is code, which a model file never holds: fit on its matrix with "
+            "kernel='precomputed', and save that model"
+        )
+    arrays = {parameter: getattr(kernel, parameter) for parameter in KERNELS[name][1]}
+    arrays |= {
+        "support_vectors": expansion.rows,
+        "support_weights": model.dual_coef,
+        "support_classes": expansion.row_class,
+        "scale_shift": expansion.shift,
+        "scale_factor": expansion.factor,
+        "weight_norm": model.kernel_norm,
+    }
+    return {"kernel": name, "gamma_per_feature": bool(kernel.own_axes)}, arrays
+
+
+def to_fields(model: Model) -> Fields:
+    """The manifest and the arrays that stand for a model."""
+    if not isinstance(model, Model):
+        hint = ": pass its .model" if isinstance(getattr(model, "model", None), Model) else ""
+        raise TypeError(f"Only a Model can be saved, not a {type(model).__name__}{hint}")
+    if is_traced(model):
+        raise TypeError("A traced model has no values yet: save it outside the transformation")
+    if model.is_stacked:
+        raise ValueError("Models that vmap stacked share no data: save each model[i] by itself")
+    model = for_keeping(model)
+    task = model.multiclass or ("regression" if model.labels is None else "binary")
+    manifest = {"task": task, "grid": list(model.shape), "kernel": "linear"}
+    if model.labels is not None:
+        manifest |= _describe_classes(model.labels)
+    info = model.machine_info
+    arrays: dict[str, Any] = {
+        "origin": model.origin.astype(np.float64).sum(axis=0),
+        "weights": model.coef,
+        "bias": model.bias,
+        "epsilon": model.epsilon,
+        "objective": info.objective,
+        "gap": info.gap,
+        "steps": info.steps,
+        "status": (info.status[..., None] == np.array(STATUSES)).argmax(axis=-1).astype(np.int32),
+    }
+    if model.sigmoids is not None:
+        arrays |= {"sigmoid_slope": model.sigmoids.slope, "sigmoid_offset": model.sigmoids.offset}
+    if model.expansion is not None:
+        described, more = _kernel_fields(model, model.expansion)
+        manifest, arrays = manifest | described, arrays | more
+    return manifest, {name: np.asarray(a) for name, a in arrays.items() if a is not None}
+
+
+class _Reader:
+    """Hands out arrays once they are checked, since JAX would clip or broadcast a wrong one."""
+
+    def __init__(self, arrays: dict[str, np.ndarray], grid: tuple[int, ...]) -> None:
+        self.arrays, self.grid = arrays, grid
+        wide = "bias" in arrays and arrays["bias"].dtype.itemsize > 4
+        self.dtype = np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
+
+    def stored(self, name: str, kind: str, *shape: int | None) -> np.ndarray:
+        """An array as it was saved. None stands for any length but zero."""
+        if name not in self.arrays:
+            raise ValueError(f"it has no {name}")
+        array = self.arrays[name]
+        fits = array.size and array.ndim == len(shape) and array.dtype.kind == kind
+        if not (
+            fits and all(size in (None, n) for size, n in zip(shape, array.shape, strict=True))
+        ):
+            raise ValueError(f"its {name}, {array.dtype} of shape {array.shape}, does not fit")
+        return array
+
+    def numbers(self, name: str, *shape: int | None) -> Any:
+        return self.stored(name, "f", *shape).astype(self.dtype)
+
+    def indices(self, name: str, count: int, *shape: int) -> Any:
+        array = self.stored(name, "i", *shape)
+        if array.min() < 0 or array.max() >= count:
+            raise ValueError(f"its {name} is out of range")
+        return array.astype(np.int32)
+
+    def parameter(self, name: str, *own: int) -> Any:
+        """Numbers that broadcast against the grid."""
+        array = self.numbers(name, *(None for _ in self.grid), *own)
+        if any(n not in (1, size) for size, n in zip(self.grid, array.shape, strict=False)):
+            raise ValueError(f"its {name}, of shape {array.shape}, does not fit")
+        return array
+
+
+def _read_classes(manifest: dict[str, Any]) -> Labels:
+    listed, name = manifest.get("classes"), manifest.get("class_type")
+    try:
+        classes = np.array(listed, name) if name in CLASS_TYPES else np.zeros(0)
+    except (TypeError, ValueError, OverflowError):
+        classes = np.zeros(0)
+    counted = classes.size == 2 if manifest["task"] == "binary" else classes.size > 2
+    if not (counted and np.array_equal(np.unique(classes), classes)):
+        raise ValueError("its classes do not fit its task, or are out of order")
+    return Labels.of(classes)
+
+
+def _read_expansion(manifest: dict[str, Any], read: _Reader, features: int, classes: int) -> Any:
+    kind, names = KERNELS[manifest["kernel"]]
+    per_feature = kind.stationary and manifest.get("gamma_per_feature")
+    values = {name: read.parameter(name, *[features] * bool(per_feature)) for name in names}
+    kernel = kind(**values, **({"per_feature": True} if per_feature else {}))
+    rows = read.numbers("support_vectors", None, 1 if kind is kernels.Precomputed else features)
+    row_class = shift = factor = None
+    if manifest["task"] == "one_vs_one":
+        row_class = read.indices("support_classes", classes, len(rows))
+    if read.arrays.keys() & {"scale_shift", "scale_factor"}:
+        shift, factor = (read.numbers(name, features) for name in ("scale_shift", "scale_factor"))
+    return Expansion(kernel=kernel, rows=rows, row_class=row_class, shift=shift, factor=factor)
+
+
+def from_fields(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
+    """The model that a manifest and its arrays stand for."""
+    task, grid = manifest.get("task"), manifest.get("grid")
+    if task not in TASKS or manifest.get("kernel") not in ("linear", *KERNELS):
+        raise ValueError("its task or its kernel is unknown")
+    if not (isinstance(grid, list) and all(type(size) is int for size in grid)):
+        raise ValueError("its grid is no list of lengths")
+    labels = None if task == "regression" else _read_classes(manifest)
+    k = 0 if labels is None else labels.values.size
+    machines = (*grid, *{"one_vs_one": [k * (k - 1) // 2], "one_vs_rest": [k]}.get(task, []))
+    slots = (*grid, *{"one_vs_one": [k - 1], "one_vs_rest": [k]}.get(task, []))
+
+    read = _Reader(arrays, tuple(grid))
+    origin, bias = read.stored("origin", "f", None), read.numbers("bias", *machines)
+    status = np.array(STATUSES, np.int32)[read.indices("status", len(STATUSES), *machines)]
+    info = FitInfo(
+        objective=read.numbers("objective", *machines),
+        gap=read.numbers("gap", *machines),
+        converged=status == Status.CONVERGED,
+        status=status,
+        steps=read.indices("steps", 2**31, *machines),
+    )
+    coef = expansion = norm = sigmoids = None
+    if manifest["kernel"] == "linear":
+        coef = read.numbers("weights", *machines, origin.size)
+        dual: Any = np.zeros((*slots, 0), read.dtype)
+    else:
+        expansion = _read_expansion(manifest, read, origin.size, k)
+        dual = read.numbers("support_weights", *slots, len(expansion.rows))
+        norm = read.numbers("weight_norm", *machines)
+    if arrays.keys() & {"sigmoid_slope", "sigmoid_offset"}:
+        slope, offset = (read.numbers(n, *machines) for n in ("sigmoid_slope", "sigmoid_offset"))
+        sigmoids = Sigmoids(slope=slope, offset=offset)
+    model = Model(
+        coef=coef,
+        bias=bias,
+        dual_coef=dual,
+        machine_info=info,
+        origin=to_device(np.stack(to_pair(origin, read.dtype))),
+        labels=labels,
+        expansion=expansion,
+        kernel_norm=norm,
+        sigmoids=sigmoids,
+        epsilon=read.parameter("epsilon") if labels is None else None,
+        multiclass=task if k > 2 else None,
+    )
+    return jax.tree.map(to_device, model)

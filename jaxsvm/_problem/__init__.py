@@ -1,0 +1,1 @@
+"""What is minimised, and how a solution is proved: losses, penalties, constraints and gaps."""

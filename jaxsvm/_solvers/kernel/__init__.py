@@ -1,0 +1,1 @@
+"""Methods for kernels, which work in the dual."""

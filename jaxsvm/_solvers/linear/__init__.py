@@ -1,0 +1,1 @@
+"""Methods for linear models, which keep w itself."""

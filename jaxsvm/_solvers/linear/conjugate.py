@@ -1,0 +1,71 @@
+"""Newton's direction by conjugate gradients, where the Hessian is too large to factor."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm._backend.choice import ops
+from jaxsvm._problem.problem import LinearProblem
+from jaxsvm._solvers.linear.curvature import EMPTY_MARGIN_ROWS
+
+# The share of the gradient that a direction may leave, and the most products spent on one.
+RESIDUAL_LEFT, MOST_ITERATIONS = 0.2, 500
+# The Hessian's full diagonal would spoil the cluster of eigenvalues that the penalty gives it, and
+# none of it would leave raw features unscaled.
+DIAGONAL_SHARE = 0.01
+# A longer step size takes more iterations, so these count against its growth, until the gap stalls.
+ITERATIONS_PER_EFFORT = 10
+
+
+class _State(NamedTuple):
+    direction: Array
+    residual: Array
+    search: Array
+    size: Array
+    iterations: Array
+
+
+def conjugate_direction(
+    problem: LinearProblem, free: Array, scale: Array, gradient: Array, trust: Array
+) -> tuple[Array, Array]:
+    """Roughly solve (penalty + scale·Σ weight·xxᵀ) direction = -gradient, over the `free` rows.
+
+    The less `trust` a lane has, the more accurate its direction. At zero it is skipped. Also
+    returns the effort, in units of a factorisation.
+    """
+    features, stiffness = problem.features, jnp.where(free, scale[:, None] * problem.weight, 0)
+    total, bend = ops.row_sum(stiffness), features.gram_operator(stiffness)
+    penalty = problem.penalty.at[:, -1].set(jnp.where(total > 0, 0, scale * EMPTY_MARGIN_ROWS))
+    diagonal = penalty + DIAGONAL_SHARE * total[:, None] * features.mean_square
+
+    def is_running(state: _State) -> Array:
+        return (trust > 0) & (state.size > trust * RESIDUAL_LEFT**2 * start.size)
+
+    def iterate(state: _State) -> _State:
+        direction, residual, search, size, iterations = state
+        bent = penalty * search + bend(search)
+        length = jnp.where(is_running(state), size / ops.inner(search, bent), 0)[:, None]
+        residual -= length * bent
+        new_size = ops.inner(residual, residual / diagonal)
+        turned = residual / diagonal + jnp.where(size > 0, new_size / size, 0)[:, None] * search
+        return _State(
+            direction + length * search, residual, turned, new_size, iterations + is_running(state)
+        )
+
+    search = -gradient / diagonal
+    start = _State(
+        jnp.zeros_like(search),
+        -gradient,
+        search,
+        -ops.inner(gradient, search),
+        jnp.zeros_like(trust, jnp.int32),
+    )
+    end = lax.while_loop(
+        lambda state: is_running(state).any() & (state.iterations.max() < MOST_ITERATIONS),
+        iterate,
+        start,
+    )
+    return end.direction, (trust > 0) + jnp.where(
+        trust < 1, 0, end.iterations // ITERATIONS_PER_EFFORT
+    )

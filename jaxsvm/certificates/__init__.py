@@ -1,1 +1,0 @@
-"""Turn a solver's rough primal and dual points into bounds on the optimum."""

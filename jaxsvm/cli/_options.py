@@ -1,0 +1,121 @@
+"""The options that several commands share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from jaxsvm import kernels
+from jaxsvm._fit.job import DEFAULT_TOL
+from jaxsvm._models.multiclass import STRATEGIES
+from jaxsvm._problem.problem import LOSSES
+from jaxsvm._solvers.choice import SOLVERS
+from jaxsvm.cli._readers.source import Dialect
+from jaxsvm.metrics._registry import BY_NAME
+
+KERNELS = [name for name in kernels.BY_NAME if name != "precomputed"]
+METRICS = [name for name in BY_NAME if name not in ("partial_auc", "one_vs_rest_auc")]
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+FILE_HELP = "LIBSVM format, CSV, TSV, Parquet or .npz, plain or .gz"
+SHOWN = "(default: %(default)s)"
+COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "action": "append", "default": []}
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 0.1,1,10") from None
+
+
+def _separator(text: str) -> str:
+    character = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(character) != 1 or character in '"\r\n':
+        raise argparse.ArgumentTypeError(f"{text!r} is not one character, tab or space")
+    return character
+
+
+def whole_number(least: int, most: int) -> Any:
+    """The type of an option that takes a whole number in a range."""
+
+    def convert(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"{text!r} is no whole number from {least} to {most}")
+        return int(text)
+
+    return convert
+
+
+def add_dialect_options(parser: argparse.ArgumentParser) -> None:
+    """Declare what settles a file that is ambiguous."""
+    about = "The file shows these, and the run asks for any that it does not."
+    add = parser.add_argument_group("file format", about).add_argument
+    add("--header", choices=["yes", "no"], help="whether the first line names the columns")
+    add("--separator", type=_separator, metavar="CHARACTER", help="or tab, or space")
+    add("--decimal", choices=list(DECIMAL_MARKS), help="the decimal mark")
+    add("--first-index", type=int, choices=[0, 1], help="of the features in LIBSVM format")
+
+
+def dialect_of(options: argparse.Namespace) -> Dialect:
+    """What the user says about how the file is written."""
+    header = None if options.header is None else options.header == "yes"
+    decimal = DECIMAL_MARKS.get(options.decimal)
+    return Dialect(header, options.separator, decimal, options.first_index)
+
+
+def add_run_options(parser: argparse.ArgumentParser, seed: str, plot: str | None = None) -> None:
+    """Declare the form of the output, and the seed."""
+    parser.add_argument("--json", action="store_true", help="give one JSON object, for scripts")
+    seeds = whole_number(0, 2**31 - 1)
+    parser.add_argument("--seed", type=seeds, default=0, metavar="N", help=f"{seed} {SHOWN}")
+    if plot:
+        about = f"draw {plot}, as .png, .svg or .pdf"
+        parser.add_argument("--plot", type=Path, metavar="FILE", help=about)
+
+
+def add_column_options(parser: argparse.ArgumentParser) -> None:
+    """Declare how a table becomes X and y."""
+    about = "A COLUMN is a name, or a position from 1. --drop and --text may be repeated."
+    add = parser.add_argument_group("tables", about).add_argument
+    add("--label", metavar="COLUMN", help="what to predict (default: the last column)")
+    add("--drop", help="leave a column out", **COLUMNS)
+    add("--text", help="read a column as categories, even if it holds numbers", **COLUMNS)
+    about = "fill empty cells with the median of each fold's training rows"
+    add("--impute", action="store_true", help=about)
+    about = "whether texts such as Red and red are one category"
+    add("--spellings", choices=["merge", "keep"], help=about)
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """Declare the grid, and how to fit and score it."""
+    about = "Lists, such as 0.1,1,10, are searched in every combination."
+    group = parser.add_argument_group("model", about)
+    add = group.add_argument
+    listed: dict[str, Any] = {"type": _numbers, "metavar": "LIST"}
+    about = "inf is a hard margin (default: ten values from 0.001 to 100)"
+    add("-C", "--C", help=about, **listed)
+    add("--kernel", choices=KERNELS, default="linear", help=SHOWN)
+    about = "(default: 1 / (features x variance), and for rbf and laplacian 1/4 and 4 times that)"
+    add("--gamma", help=about, **listed)
+    add("--degree", help="for the poly kernel (default: 3)", **listed)
+    add("--coef0", help="for the poly and sigmoid kernels (default: 0)", **listed)
+    losses = group.add_mutually_exclusive_group().add_argument
+    losses(
+        "--loss", choices=list(LOSSES), default="hinge", metavar="NAME", help=f"%(choices)s {SHOWN}"
+    )
+    regress: dict[str, Any] = {"action": "store_const", "const": "epsilon_insensitive"}
+    losses("--regress", dest="loss", help="predict a number: --loss %(const)s", **regress)
+    add("--epsilon", help="for regression (default: 0.1, in the targets' unit)", **listed)
+    about = "learnt inside each fold (default: standard, or none for sparse data within -1 to 1)"
+    add("--scale", choices=["standard", "minmax", "none"], help=about)
+    add("--multiclass", choices=STRATEGIES, default=STRATEGIES[0], help=SHOWN)
+    add("--class-weight", choices=["balanced"], help="give each class the same total weight")
+    add("--probability", action="store_true", help="calibrate the model, which takes six fits")
+
+    add = parser.add_argument_group("search").add_argument
+    count: dict[str, Any] = {"type": whole_number(2, 2**31 - 1), "metavar": "N"}
+    add("--folds", default=5, help=f"they keep the class shares {SHOWN}", **count)
+    about = "what chooses the best: %(choices)s (default: accuracy, or r2)"
+    add("--metric", metavar="NAME", choices=METRICS, help=about)
+    add("--solver", choices=SOLVERS, default="auto", help=SHOWN)
+    add("--tol", type=float, default=DEFAULT_TOL, help=f"the gap that counts as converged {SHOWN}")
+    add("--max-steps", type=int, metavar="N", help="the most steps for each fit")

@@ -1,0 +1,82 @@
+"""From the model options and the data to the library's job, with defaults that suit the data."""
+
+import argparse
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxsvm import kernels
+from jaxsvm._data.sparse_input import HIGH_DENSITY, is_sparse
+from jaxsvm._fit.job import DEFAULT_EPSILON, FitOptions, Job, prepare
+from jaxsvm._problem.problem import LOSSES
+from jaxsvm._selection.search import DEFAULT_C
+from jaxsvm.metrics._registry import BY_NAME
+
+# Around the default gamma, which is seldom off by more.
+GAMMA_FACTORS = (0.25, 1.0, 4.0)
+KERNEL_OPTIONS = ("gamma", "degree", "coef0")
+
+
+def is_regression(options: argparse.Namespace) -> bool:
+    """Whether the loss predicts a number."""
+    return LOSSES[options.loss].regression
+
+
+def check_model_options(options: argparse.Namespace) -> None:
+    """Refuse options that contradict each other, before any file is read."""
+    kernel, regression = kernels.BY_NAME[options.kernel], is_regression(options)
+    for name in KERNEL_OPTIONS:
+        if getattr(options, name) and (kernel is None or name not in kernel.parameters()):
+            options.refuse(f"--{name} is not for --kernel {options.kernel}")
+    if options.epsilon and not regression:
+        options.refuse("--epsilon is for regression: pass --regress too")
+    if regression and (options.probability or options.class_weight):
+        options.refuse("--probability and --class-weight are not for regression")
+    if options.metric and (BY_NAME[options.metric].takes == "values") != regression:
+        options.refuse(f"--metric {options.metric} is {'not ' * regression}for regression")
+
+
+def _scale(chosen: str | None, X: Any, table: bool) -> str | None:
+    if chosen is not None:
+        return None if chosen == "none" else chosen
+    # Such data has been scaled already, and unit variance would blow up its rare features.
+    sparse = is_sparse(X) and not table and X.nnz < HIGH_DENSITY * X.shape[0] * X.shape[1]
+    return None if sparse and np.abs(X.data).max(initial=0) <= 1 else "standard"
+
+
+def _fit_options(
+    options: argparse.Namespace, X: Any, y: Any, table: bool
+) -> tuple[Any, FitOptions]:
+    """C, and the library's other keywords."""
+    kernel, regression = kernels.BY_NAME[options.kernel], is_regression(options)
+    if kernel is not None:
+        given = {name: getattr(options, name) for name in KERNEL_OPTIONS}
+        kernel = kernel.with_parameters({name: given[name] for name in given if given[name]})
+    # Targets in thousands need an epsilon, and with a linear loss a C, a thousand times as large.
+    unit = 10 ** np.floor(np.log10(y.std() or 1)) if regression else 1.0
+    C_unit = unit ** (2 - LOSSES[options.loss].power)
+    calibrated = options.metric is not None and BY_NAME[options.metric].takes == "probabilities"
+    return options.C or C_unit * np.array(DEFAULT_C if options.folds else [1.0]), FitOptions(
+        kernel=kernel or "linear",
+        loss=options.loss,
+        epsilon=options.epsilon or DEFAULT_EPSILON * unit if regression else None,
+        scale=_scale(options.scale, X, table),
+        multiclass=options.multiclass,
+        class_weight=options.class_weight,
+        probability=options.probability or calibrated,
+        solver=options.solver,
+        tol=options.tol,
+        max_steps=options.max_steps,
+    )
+
+
+def make_job(options: argparse.Namespace, X: Any, y: Any, table: bool) -> Job:
+    """The job that the options ask for. `table` is whether X came from one."""
+    C, keywords = _fit_options(options, X, y, table)
+    job = prepare(X, y, C, options.seed, **keywords)
+    kernel = job.grid.kernel
+    if kernel is not None and kernel.stationary and options.folds and not options.gamma:
+        gamma = kernel.parameters()["gamma"] * np.array(GAMMA_FACTORS)
+        job = job._replace(grid=replace(job.grid, kernel=kernel.with_parameters({"gamma": gamma})))
+    return job

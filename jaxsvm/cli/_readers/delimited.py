@@ -1,0 +1,121 @@
+"""Text tables, separated by commas, tabs, semicolons, bars or spaces."""
+
+import contextlib
+import csv
+from collections.abc import Collection
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsvm.cli._readers.cells import Column, Text, to_number, without_rows
+from jaxsvm.cli._readers.engine import Unreadable, literal, run_query
+from jaxsvm.cli._readers.layout import SEPARATORS, Layout, find_layout, fits, misfit, split_lines
+from jaxsvm.cli._readers.source import Dialect, Source
+from jaxsvm.cli._readers.streams import read_lines, scratch_file
+
+# DuckDB's buffers grow with this, so it is only what the widest table needs.
+LINE_BYTES, CELL_BYTES = 2**21, 128
+# Planning a query takes time that grows with the square of its CASEs.
+MOST_CASES = 256
+AS_IT_IS = "{0}"
+
+
+def _fetch(path: Path, layout: Layout, forms: list[tuple[int, str]]) -> dict[tuple[int, str], Any]:
+    """The columns at some places, each through SQL in which {0} is the cell."""
+    if not forms:
+        return {}
+    width = len(layout.names)
+    types = {f"c{place}": "VARCHAR" for place in range(width)}
+    chosen = (f"{form.format(f'c{place}')} AS column{i}" for i, (place, form) in enumerate(forms))
+    query = f"""
+        SELECT {", ".join(chosen)} FROM read_csv(
+            {literal(path)}, auto_detect = false, hive_partitioning = false, header = false,
+            skip = {layout.skip}, delim = {literal(layout.separator)}, quote = '"', escape = '"',
+            columns = {types},
+            compression = 'none',
+            max_line_size = {max(LINE_BYTES, CELL_BYTES * width)}
+        )"""
+    return dict(zip(forms, run_query(query).values(), strict=True))
+
+
+def _complete(numbers: Any, cells: Any, decimal: str | None) -> tuple[Any, np.ndarray] | None:
+    """Masked numbers with the cells behind the mask read, and which are empty. None for a word."""
+    unread, empty = np.flatnonzero(numbers.mask), numbers.mask.copy()
+    values, codes = Text.of(cells[unread])
+    rest = [to_number(value, decimal) for value in values]
+    if None in rest:
+        return None
+    numbers.data[unread] = np.array(rest)[codes]
+    empty[unread] = np.array([not value for value in values])[codes]
+    return numbers.data, empty
+
+
+def _read_regular(path: Path, layout: Layout, as_text: Collection[str]) -> dict[str, Column]:
+    """DuckDB converts the plain numbers, and only the other cells of such columns reach Python."""
+    pointed = "replace(replace({0}, '.', 'x'), ',', '.')" if layout.decimal == "," else AS_IT_IS
+    number = f"try_cast({pointed} AS DOUBLE)"
+    places, unread = range(len(layout.names)), f"CASE WHEN {number} IS NULL THEN {AS_IT_IS} END"
+    numeric = {at for at in places if layout.numeric[at] and layout.names[at] not in as_text}
+    wanted = [(at, number if at in numeric else AS_IT_IS) for at in places]
+    # Asking at once about the gaps that the first lines show spares a second pass.
+    wanted += [(at, unread) for at in numeric if layout.gaps[at]][:MOST_CASES]
+    found = _fetch(path, layout, wanted)
+    masked = [at for at in numeric if np.ma.is_masked(found[at, number])]
+    later = [at for at in masked if (at, unread) not in found]
+    form = unread if len(later) <= MOST_CASES else AS_IT_IS
+    found |= _fetch(path, layout, [(at, form) for at in later])
+
+    columns: dict[int, tuple[Any, np.ndarray]]
+    columns = {at: (np.ma.getdata(found[at, number]), np.zeros(0, bool)) for at in numeric}
+    for at in masked:
+        cells = found.get((at, unread), found.get((at, AS_IT_IS)))
+        del columns[at]
+        if completed := _complete(found[at, number], cells, layout.decimal):
+            columns[at] = completed
+    worded = [(at, AS_IT_IS) for at in places if at not in columns]
+    found |= _fetch(path, layout, [key for key in worded if key not in found])
+    for key in worded:
+        text = Text.of(found[key])
+        columns[key[0]] = text, text.empty()
+    empty = [mask for _, mask in columns.values()]
+    blank = np.flatnonzero(np.all(empty, axis=0) if all(map(len, empty)) else [])
+    return {name: without_rows(columns[at][0], blank) for at, name in enumerate(layout.names)}
+
+
+def _write_regular(path: Path, layout: Layout, copy: Path) -> None:
+    """Copy the data rows with one kind of line end and no padding, or say which is out of line."""
+    width = len(layout.names)
+    with copy.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        for line, row in split_lines(read_lines(path), layout.separator, whole=True):
+            if line > layout.skip:
+                if not fits(row, width):
+                    raise misfit(line, row, width, layout.separator)
+                writer.writerow(row[:width])
+
+
+def _read(path: Path, layout: Layout, as_text: Collection[str]) -> dict[str, Column]:
+    with scratch_file("table.csv") as copy:
+        with contextlib.suppress(Unreadable):
+            if layout.skip <= layout.named:
+                return _read_regular(path, layout, as_text)
+            # Releases of DuckDB differ on whether blank and quoted lines count among those to skip.
+            with copy.open("w", encoding="utf-8") as file:
+                file.writelines(islice(read_lines(path), layout.skip, None))
+            return _read_regular(copy, layout._replace(skip=0), as_text)
+        _write_regular(path, layout, copy)
+        return _read_regular(copy, layout._replace(separator=",", skip=0), as_text)
+
+
+def open_delimited(
+    path: Path, head: list[str], dialect: Dialect, usual_header: bool | None
+) -> Source:
+    """The table that starts with the lines of `head`."""
+    layout = find_layout(head, dialect, usual_header)
+    facts = [f"separated by {SEPARATORS.get(layout.separator, repr(layout.separator))}"]
+    facts += ["no header"] * (not layout.named) + ["decimal commas"] * (layout.decimal == ",")
+    read = partial(_read, path, layout)
+    return Source(", ".join(facts), layout.names, layout.named, read, layout.decimal, layout.titles)

@@ -1,0 +1,110 @@
+"""LIBSVM's format: on each line a label, and then index:value pairs."""
+
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsvm._inputs.extras import import_extra
+from jaxsvm.cli._readers.cells import quoted
+from jaxsvm.cli._readers.encoding import Encoding, Indexed, Table, whole_if_possible
+from jaxsvm.cli._readers.streams import read_lines
+
+FORMAT = "LIBSVM format"
+# One such line among the first marks the format.
+ROW = re.compile(r"\s*[^\s;:#]+(\s+qid:\S+)?\s+\d+:[-+.\w]+(\s*$|\s+#|\s+\d+:)")
+MOST_INDEX = 2**31 - 1
+# Indices that never occur are kept as features up to this many, or as many as there are entries.
+FREE_FEATURES = 100_000
+
+
+class _Lines(io.BufferedIOBase):
+    """A file for scikit-learn's reader, which remembers the line that it gave last."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.number, self.line = path, 0, ""
+
+    def __iter__(self) -> Iterator[bytes]:
+        for self.number, self.line in enumerate(read_lines(self.path), 1):  # noqa: B020
+            yield self.line.encode()
+        self.line = ""
+
+
+def is_libsvm(head: list[str], expected: Encoding | None) -> bool:
+    """Whether the first lines are of this format. A table may have a time of day in a cell."""
+    first = next((line for line in head if line.partition("#")[0].strip()), "")
+    starts_well = re.match(r"\s*[-+.\d][-+.\w]*(\s*$|\s+#)", first) or ROW.match(first)
+    # Lines of a label alone are otherwise a table of one column.
+    known = (
+        isinstance(expected, Indexed) and expected.first_index is not None and expected.width > 1
+    )
+    return bool(starts_well) and (known or any(map(ROW.match, head)))
+
+
+def _parse(path: Path) -> tuple[Any, np.ndarray]:
+    """X, with the file's own indices, and y."""
+    datasets, lines = import_extra("sklearn.datasets", "cli"), _Lines(path)
+    try:
+        X, y = datasets.load_svmlight_file(lines, zero_based=True)
+    except (OverflowError, ValueError) as error:
+        if isinstance(error, UnicodeError) or not lines.line:
+            raise
+        cause = f"is not valid {FORMAT} ({str(error)[:100]})"
+        if isinstance(error, OverflowError):
+            cause = f"has a feature index above the limit of {MOST_INDEX:,}"
+        raise ValueError(f"line {lines.number:,} {cause}: {quoted(lines.line.strip())}") from None
+    if not (finite := np.isfinite(y)).all():
+        raise ValueError(f"the label of data row {finite.argmin() + 1:,} is {y[finite.argmin()]}")
+    if not (finite := np.isfinite(X.data)).all():
+        entry = finite.argmin()
+        row = np.searchsorted(X.indptr, entry, side="right")
+        raise ValueError(f"data row {row:,}, feature {X.indices[entry]} is {X.data[entry]}")
+    return X, whole_if_possible(y)
+
+
+def _first_index(X: Any, given: int | None, usual: int | None) -> int:
+    has_zero = bool(X.nnz) and X.indices.min() == 0
+    first = given if given is not None else usual if usual is not None else int(not has_zero)
+    if has_zero and first:
+        raise ValueError(
+            "it has a feature 0, and 1 is expected first: if it counts from 0, pass --first-index 0"
+        )
+    return first
+
+
+def _to_table(X: Any, y: np.ndarray, first: int, encoding: Indexed) -> Table:
+    from scipy.sparse import csr_array
+
+    place, values, starts = X.indices, X.data, X.indptr
+    place -= first
+    if encoding.used is None:
+        known = place < encoding.width
+    else:
+        used, index = np.array(encoding.used, place.dtype), place
+        place = np.searchsorted(used, index).clip(max=used.size - 1).astype(index.dtype)
+        known = used[place] == index
+    if unseen := int(known.size - np.count_nonzero(known)):
+        starts = np.append(0, known.cumsum())[starts].astype(starts.dtype)
+        place, values = place[known], values[known]
+    X = csr_array((values, place, starts), (len(y), encoding.width))
+    return Table(X, y, encoding, FORMAT, unseen=unseen)
+
+
+def read_libsvm(path: Path, first_index: int | None) -> Table:
+    """A file to learn from. Indices start at 1, unless it has a 0."""
+    X, y = _parse(path)
+    first = _first_index(X, first_index, None)
+    width, used = X.shape[1] - first, None
+    if width > max(FREE_FEATURES, X.nnz):
+        # Hashed features lie far apart, and a weight for every index between would fill memory.
+        used = (np.unique(X.indices) - first).tolist()
+    return _to_table(X, y, first, Indexed(first, width if used is None else len(used), used))
+
+
+def read_libsvm_like(path: Path, first_index: int | None, encoding: Indexed) -> Table:
+    """A file in the columns of an earlier one, whichever of them it happens to use."""
+    X, y = _parse(path)
+    return _to_table(X, y, _first_index(X, first_index, encoding.first_index), encoding)

@@ -1,0 +1,84 @@
+"""What `predict` and `evaluate` share: a saved model, applied to a file."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsvm._models.model import Model, to_class_index, to_probabilities
+from jaxsvm._models.storage import load_with_input
+from jaxsvm._problem.status import Status, has_model
+from jaxsvm.cli._imputation import filled
+from jaxsvm.cli._options import dialect_of
+from jaxsvm.cli._readers import read_like
+from jaxsvm.cli._readers.encoding import Encoding, Table, from_json
+from jaxsvm.cli._readers.tabular import Wanted
+from jaxsvm.cli._terminal import working
+
+# Rows are scored in batches, which show progress and bound a sparse file's dense copy.
+BATCH_ROWS, BATCH_CELLS = 2**16, 2**25
+
+
+class Predictions(NamedTuple):
+    """What a classifier or a regressor says about some rows. What is not known is None.
+
+    Attributes:
+        classes: The labels in order, or None for a regressor.
+        predicted: (n,), each row's place in `classes`, or its value.
+        scores: (n,) for the second of two classes, or (n, classes).
+        probabilities: (n, classes).
+    """
+
+    classes: Any
+    predicted: Any
+    scores: Any = None
+    probabilities: Any = None
+
+
+def load_model(path: Path) -> tuple[Model, Encoding]:
+    """One usable model, and how its training file was read."""
+    model, saved = load_with_input(path)
+    if model.shape:
+        raise ValueError(f"{path} holds a grid of shape {model.shape}: save one of its models")
+    if not has_model(model.info):
+        raise ValueError(f"{path} holds a failed fit: {Status(int(model.info.status)).label}")
+    try:
+        return model, from_json(saved, model.origin.shape[-1])
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def read_for(
+    model: Model,
+    encoding: Encoding,
+    options: argparse.Namespace,
+    *,
+    labels: bool,
+    keep: Sequence[str] = (),
+) -> Table:
+    """The file in the model's own features."""
+    classes = None if model.labels is None else np.asarray(model.classes)
+    text = classes if classes is not None and classes.dtype.kind == "U" else None
+    wanted = Wanted(labels, text, options.label, keep)
+    return read_like(options.file, encoding, wanted, dialect_of(options))
+
+
+def apply_model(model: Model, table: Table) -> Predictions:
+    """Score every row once, and derive the rest as the model's own methods do."""
+    X, batches = filled(table, table.encoding), []
+    rows, dense_width = X.shape[0], 1 if model.kernel is None else X.shape[1]
+    size = max(min(BATCH_ROWS, BATCH_CELLS // dense_width), 1)
+    with working("rows") as show:
+        for start in range(0, rows, size):
+            show(start, rows)
+            batches.append(np.asarray(model.decision_function(X[start : start + size])))
+    scores, by_class = np.concatenate(batches), bool(model.multiclass)
+    if model.labels is None:
+        return Predictions(None, scores)
+    classes = np.asarray(model.classes)
+    if model.sigmoids is None:
+        return Predictions(classes, to_class_index(scores, by_class), scores)
+    probabilities = to_probabilities(scores, by_class)
+    return Predictions(classes, to_class_index(probabilities, True), scores, probabilities)

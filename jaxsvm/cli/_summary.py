@@ -1,0 +1,108 @@
+"""Say what was read, and refuse labels that cannot be what the user meant."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxsvm._data.sparse_input import is_sparse
+from jaxsvm._inputs.labels import looks_like_targets
+from jaxsvm.cli._readers.encoding import EXACT_WHOLE, Columns, Table
+from jaxsvm.cli._readers.source import list_names
+from jaxsvm.cli._terminal import Report
+
+LISTED_CLASSES = 10
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 row" and "2,000 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _where(label: str | None) -> str:
+    return "the label" if label is None else f"label column {label}"
+
+
+def _two_valued(table: Table) -> str | None:
+    """The first feature with two values, in case that is the label."""
+    if not isinstance(table.encoding, Columns):
+        return None
+    for feature, start in zip(table.encoding.features, table.encoding.starts(), strict=True):
+        numbers = feature.categories is None and not is_sparse(table.X)
+        if len(np.unique(table.X[:, start]) if numbers else feature.categories or ()) == 2:
+            return feature.name
+    return None
+
+
+def check_labels(table: Table, name: str, folds: int, regression: bool) -> None:
+    """Require targets, or classes that can fill the folds."""
+    where, numeric = _where(table.label), table.y.dtype.kind != "U"
+    if regression:
+        if not numeric:
+            raise ValueError(f"{name}: {where} holds text, and regression needs numbers")
+        return
+    if table.y.dtype.kind == "f" and np.abs(table.y).max() >= EXACT_WHOLE:
+        raise ValueError(f"{name}: {where} has numbers too large to tell apart: --text reads them")
+    classes, counts = np.unique(table.y, return_counts=True)
+    if classes.size == 1 or looks_like_targets(classes, table.y.size):
+        values = "one value" if classes.size == 1 else f"{classes.size:,} distinct values"
+        fault = f"{where} has {values}, which cannot be classes"
+    elif counts.min() < folds:
+        rare = f"class {classes[counts.argmin()]} has {counted(counts.min(), 'row')}"
+        fault = f"in {where}, {rare}, too few for {folds} folds"
+    else:
+        return
+    hints = [f"--label {other}"] if (other := _two_valued(table)) else []
+    hints += ["--regress"] * (classes.size > 2 and numeric)
+    raise ValueError(f"{name}: {fault}" + f" (perhaps {' or '.join(hints)})" * bool(hints))
+
+
+def describe_labels(
+    label: str | None, y: np.ndarray, regression: bool, positive: Any = None
+) -> tuple[str, dict[str, Any]]:
+    """A line, and the same as JSON. Of two classes the larger is positive, unless one is named."""
+    if regression:
+        facts = {"targets": {"min": y.min(), "max": y.max()}}
+        return f"{_where(label)}: targets from {y.min():g} to {y.max():g}", facts
+    classes, counts = np.unique(y, return_counts=True)
+    positive = classes[1] if positive is None and classes.size == 2 else positive
+    if classes.size > LISTED_CLASSES:
+        text = f"{classes.size} classes of {counts.min():,} to {counts.max():,} rows"
+    else:
+        text = ", ".join(
+            f"{one} ({counted(count, 'row')}{', positive' * bool(one == positive)})"
+            for one, count in zip(classes.tolist(), counts, strict=True)
+        )
+    return f"{_where(label)}: {text}", {"classes": classes, "counts": counts, "positive": positive}
+
+
+def report_table(
+    report: Report, name: str, table: Table, regression: bool, positive: Any = None
+) -> None:
+    """Say what a file held, and everything in it that was not taken as it stood."""
+    rows, width = table.X.shape
+    features = table.encoding.features if isinstance(table.encoding, Columns) else []
+    one_hot = {f.name: f.width for f in features if f.categories is not None}
+    notes = {
+        "one-hot": list_names([f"{name} ({count:,})" for name, count in one_hot.items()]),
+        "left out": list_names(table.left_out),
+        "skipped above the table": table.titles and counted(table.titles, "line"),
+        "imputed": table.empty and counted(table.empty, "empty cell"),
+        "new to the model, and taken as zero": table.unseen and counted(table.unseen, "value"),
+    }
+    lines = [f"{name} ({table.format}): {counted(rows, 'row')}, {counted(width, 'feature')}"]
+    lines += [f"{heading}: {text}" for heading, text in notes.items() if text]
+    facts = {
+        "file": name,
+        "format": table.format,
+        "rows": rows,
+        "features": width,
+        "one_hot": one_hot,
+        "left_out": table.left_out,
+        "skipped_lines": table.titles,
+        "imputed_cells": table.empty,
+        "unseen_values": table.unseen,
+    }
+    if table.y is not None:
+        line, about = describe_labels(table.label, table.y, regression, positive)
+        lines, facts = [*lines, line], facts | {"label": table.label} | about
+    report.add(*lines, data=facts)

@@ -1,0 +1,214 @@
+"""Metrics of predicted labels."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxsvm._backend.arrays import ArrayLike, float_dtype, map_leading, on_host
+from jaxsvm._inputs.checks import Validity, as_scalar, blank_unless, choose, is_numeric, require
+from jaxsvm.metrics import _counts as counts
+from jaxsvm.metrics._inputs import check_labels, class_indices, positive_masks, resolve_classes
+from jaxsvm.metrics._plain_calls import as_result, evaluate
+from jaxsvm.metrics._sums import FEW_BINS, bin_sums, mean
+
+
+class _Table(NamedTuple):
+    matrix: Array
+    valid: Validity
+
+
+def _count_on_host(cell: np.ndarray, weight: np.ndarray | None, cells: int) -> np.ndarray:
+    if weight is None and cell.ndim == 1 and cells <= FEW_BINS:
+        return np.array([np.count_nonzero(cell == index) for index in range(cells)], np.int32)
+    if weight is not None:
+        cell, weight = np.broadcast_arrays(cell, weight)
+    leading = cell.shape[:-1]
+    tables = math.prod(leading)
+    if leading:
+        cell = cell.reshape(tables, -1) + cells * np.arange(tables)[:, None]
+    totals = np.bincount(cell.ravel(), None if weight is None else weight.ravel(), tables * cells)
+    return totals.reshape(*leading, cells).astype(np.int32 if weight is None else weight.dtype)
+
+
+def tabulate(truth: Any, predicted: Any, weight: Any, size: int) -> Any:
+    """The confusion matrices (..., size, size) of class indices."""
+    cells = size * size
+    narrow = np.int8 if cells <= np.iinfo(np.int8).max and on_host(truth, predicted) else np.int32
+    cell = truth.astype(narrow) * size + predicted.astype(narrow)
+    totals: Any
+    if on_host(cell, weight):
+        totals = _count_on_host(cell, weight, cells)
+    else:
+        totals = map_leading(lambda v: bin_sums(v[0], v[1], cells), (cell, weight))
+    return totals.reshape(*totals.shape[:-1], size, size)
+
+
+def check_one_naming(classes: ArrayLike, pos_label: Any) -> None:
+    """Refuse two ways of saying which class is positive."""
+    if pos_label is not None and classes is not None:
+        raise ValueError("Pass classes or pos_label, not both: the second class is the positive")
+
+
+def check_two_classes(size: int) -> None:
+    """Require what the average "binary" needs."""
+    if size != 2:
+        raise ValueError(f"There are {size} classes: choose an average other than 'binary'")
+
+
+def _table(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike,
+    classes: ArrayLike = None,
+    pos_label: Any = None,
+    *,
+    binary: bool = False,
+) -> _Table:
+    arrays, weights = check_labels(sample_weight, y=y, predicted=predicted)
+    check_one_naming(classes, pos_label)
+    if classes is not None:
+        classes = resolve_classes(classes, arrays, weights)
+    elif not binary and pos_label is None:
+        seen = resolve_classes(None, arrays, weights)
+        # One or two numbers follow the rule for two classes, as they must under a trace.
+        classes = None if seen is None or (seen.size <= 2 and is_numeric(seen)) else seen
+    if classes is None:
+        indices, valid = positive_masks(arrays, weights, pos_label)
+    else:
+        indices, valid = class_indices(arrays, weights, classes)
+    size = 2 if classes is None else classes.size
+    if binary:
+        check_two_classes(size)
+    return _Table(evaluate(tabulate, *indices, weights.values, size=size), weights.valid & valid)
+
+
+def confusion_matrix(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    classes: ArrayLike = None,
+    pos_label: Any = None,
+) -> Array:
+    """The weight of each true class (row) and predicted class (column): [[TN, FP], [FN, TP]].
+
+    `classes` is a list of labels, or a number k for 0 to k - 1. It defaults to the labels seen,
+    and under a trace, where they cannot be counted, to two.
+
+    Example:
+        >>> confusion_matrix(["ham", "spam", "spam"], ["ham", "ham", "spam"]).tolist()
+        [[1, 0], [1, 1]]
+    """
+    matrix, valid = _table(y, predicted, sample_weight, classes, pos_label)
+    return blank_unless(valid, as_result(matrix))
+
+
+def _share(correct: Any, weight: Any) -> Any:
+    return mean(correct.astype(float_dtype() if weight is None else weight.dtype), weight)
+
+
+def accuracy(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
+    """The share of rows predicted right, for any number of classes."""
+    (y, predicted), weights = check_labels(sample_weight, y=y, predicted=predicted)
+    return blank_unless(weights.valid, as_result(evaluate(_share, y == predicted, weights.values)))
+
+
+_averaged = jax.jit(counts.averaged, static_argnums=(0, 1))
+_balanced_accuracy = jax.jit(counts.balanced_accuracy)
+_mcc = jax.jit(counts.mcc)
+
+
+def balanced_accuracy(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    classes: ArrayLike = None,
+) -> Array:
+    """The mean recall of the classes in y."""
+    matrix, valid = _table(y, predicted, sample_weight, classes)
+    return blank_unless(valid, _balanced_accuracy(matrix))
+
+
+def mcc(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    classes: ArrayLike = None,
+) -> Array:
+    """Matthews' correlation coefficient. It is NaN if y or the prediction has one class."""
+    matrix, valid = _table(y, predicted, sample_weight, classes)
+    return blank_unless(valid, _mcc(matrix))
+
+
+class Rate(Protocol):
+    """The signature of a rate.
+
+    `average` is "binary" for the positive class, None for each class, "macro" for their mean,
+    "weighted" for their mean by weight in y, or "micro" to pool the counts.
+    """
+
+    def __call__(
+        self,
+        y: ArrayLike,
+        predicted: ArrayLike,
+        sample_weight: ArrayLike = None,
+        *,
+        average: str | None = "binary",
+        classes: ArrayLike = None,
+        pos_label: Any = None,
+    ) -> Array:
+        """The rate, or NaN where its denominator is zero."""
+
+
+def _rate(formula: Callable[[counts.Counts], Array]) -> Rate:
+    def rate(
+        y: ArrayLike,
+        predicted: ArrayLike,
+        sample_weight: ArrayLike = None,
+        *,
+        average: str | None = "binary",
+        classes: ArrayLike = None,
+        pos_label: Any = None,
+    ) -> Array:
+        choose("average", average, counts.AVERAGES)
+        table = _table(y, predicted, sample_weight, classes, pos_label, binary=average == "binary")
+        return blank_unless(table.valid, _averaged(formula, average, table.matrix))
+
+    rate.__name__ = rate.__qualname__ = formula.__name__
+    rate.__doc__ = f"{formula.__doc__} See `Rate` for the arguments."
+    return rate
+
+
+precision = _rate(counts.precision)
+recall = true_positive_rate = sensitivity = _rate(counts.recall)
+false_positive_rate = _rate(counts.false_positive_rate)
+specificity = _rate(counts.specificity)
+
+
+def check_beta(beta: ArrayLike) -> tuple[Any, Validity]:
+    """The F score's beta, as one float."""
+    beta = as_scalar("beta", beta)
+    return beta.astype(float_dtype(beta)), require(beta >= 0, "beta must not be negative")
+
+
+def f_score(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    beta: ArrayLike = 1.0,
+    average: str | None = "binary",
+    classes: ArrayLike = None,
+    pos_label: Any = None,
+) -> Array:
+    """(1 + beta²) TP / ((1 + beta²) TP + beta² FN + FP). See `Rate` for the other arguments."""
+    choose("average", average, counts.AVERAGES)
+    beta, valid = check_beta(beta)
+    table = _table(y, predicted, sample_weight, classes, pos_label, binary=average == "binary")
+    return blank_unless(table.valid & valid, _averaged(counts.f_score, average, table.matrix, beta))

@@ -1,0 +1,109 @@
+"""Everything that derives from a confusion matrix (..., k, k), whose rows are the true classes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsvm.metrics._sums import power_of_two_below, ratio, root
+
+AVERAGES = ("binary", "macro", "micro", "weighted", None)
+
+
+class Counts(NamedTuple):
+    """Each class against the rest, (..., k), in a unit that keeps products in range."""
+
+    tp: Array
+    fp: Array
+    fn: Array
+    tn: Array
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Counts":
+        """Read them off a matrix, never as the small difference of two large totals."""
+        matrix = matrix.astype(jnp.result_type(matrix, 1.0))
+        matrix /= power_of_two_below(matrix.max(axis=(-2, -1), keepdims=True))
+        other = ~jnp.eye(matrix.shape[-1], dtype=bool)
+        errors = jnp.where(other, matrix, 0)
+        tp, fn = jnp.diagonal(matrix, axis1=-2, axis2=-1), errors.sum(axis=-1)
+        tn = jnp.where(other, tp[..., None] + (fn[..., None] - errors), 0).sum(axis=-2)
+        return cls(tp, errors.sum(axis=-2), fn, tn)
+
+
+def recall(counts: Counts) -> Array:
+    """TP / (TP + FN)."""
+    return ratio(counts.tp, counts.tp + counts.fn)
+
+
+def precision(counts: Counts) -> Array:
+    """TP / (TP + FP)."""
+    return ratio(counts.tp, counts.tp + counts.fp)
+
+
+def false_positive_rate(counts: Counts) -> Array:
+    """FP / (TN + FP)."""
+    return ratio(counts.fp, counts.tn + counts.fp)
+
+
+def specificity(counts: Counts) -> Array:
+    """TN / (TN + FP)."""
+    return ratio(counts.tn, counts.tn + counts.fp)
+
+
+def f_score(counts: Counts, beta: Array) -> Array:
+    """The harmonic mean of precision and recall, with recall weighing beta² times as much."""
+    recall_share = 1 / (1 + beta**-2.0)
+    return ratio(counts.tp, counts.tp + recall_share * counts.fn + counts.fp / (1 + beta**2))
+
+
+def average_classes(values: Array, weight: Array) -> Array:
+    """A mean over the classes. One without weight is left out, even if its value is undefined."""
+    weight = weight.astype(values.dtype)
+    return ratio((jnp.where(weight > 0, values, 0) * weight).sum(axis=-1), weight.sum(axis=-1))
+
+
+def occurring(matrix: Array) -> Array:
+    """Which classes have weight, as the truth or as a prediction."""
+    return (matrix > 0).any(axis=-1) | (matrix > 0).any(axis=-2)
+
+
+def averaged(
+    formula: Callable[..., Array],
+    average: str | None,
+    matrix: Array,
+    *args: Array,
+    occurs: Array | None = None,
+) -> Array:
+    """A rate for the positive class, for each class, or averaged over those that occur."""
+    counts = Counts.of(matrix)
+    occurs = occurring(matrix) if occurs is None else occurs
+    if average == "micro":
+        # A class that never occurs would add true negatives just by being listed.
+        return formula(Counts(*((count * occurs).sum(axis=-1) for count in counts)), *args)
+    values = formula(counts, *args)
+    if average == "macro":
+        return average_classes(values, occurs)
+    if average == "weighted":
+        return average_classes(values, counts.tp + counts.fn)
+    return values[..., 1] if average == "binary" else values
+
+
+def accuracy(matrix: Array) -> Array:
+    """The share of the weight on the diagonal."""
+    return averaged(recall, "micro", matrix)
+
+
+def balanced_accuracy(matrix: Array) -> Array:
+    """The mean recall of the true classes."""
+    counts = Counts.of(matrix)
+    return average_classes(recall(counts), counts.tp + counts.fn > 0)
+
+
+def mcc(matrix: Array) -> Array:
+    """The correlation of the true and the predicted class."""
+    tp, fp, fn, tn = Counts.of(matrix)
+    true_spread = ((tp + fn) * (tn + fp)).sum(axis=-1)
+    predicted_spread = ((tp + fp) * (tn + fn)).sum(axis=-1)
+    covariance = (tp * tn - fp * fn).sum(axis=-1)
+    return jnp.clip(ratio(covariance, root(true_spread) * root(predicted_spread)), -1, 1)

@@ -1,0 +1,166 @@
+"""Areas under the ROC and precision-recall curves."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsvm._backend.arrays import ArrayLike, namespace
+from jaxsvm._backend.choice import ops
+from jaxsvm._inputs.checks import Validity, as_numbers, blank_unless, check_fraction, choose
+from jaxsvm.metrics._counts import average_classes
+from jaxsvm.metrics._inputs import check_class_scores, check_not_nan
+from jaxsvm.metrics._plain_calls import as_result, evaluate
+from jaxsvm.metrics._sums import divide, mean
+from jaxsvm.metrics._sweep import Ranked, Sweep, check_scores, rank, summarise
+
+
+def _previous(totals: Array) -> Array:
+    return jnp.pad(totals[:-1], (1, 0))
+
+
+def _average_over(totals: Array, heights: Array) -> Array:
+    """The mean of heights in [0, 1], each weighted by a rise in a running total."""
+    rises = (totals - _previous(totals)).astype(heights.dtype)
+    return jnp.clip(ops.row_sum(rises * heights) / ops.row_sum(rises), 0, 1)
+
+
+def roc_area(sweep: Sweep) -> Array:
+    """The area under a sweep's ROC curve, by trapezoids."""
+    hits, alarms = sweep
+    return _average_over(alarms, (divide(hits, hits[-1]) + divide(_previous(hits), hits[-1])) / 2)
+
+
+def pr_area(sweep: Sweep) -> Array:
+    """The area under a sweep's precision-recall curve, by steps."""
+    hits, alarms = sweep
+    return _average_over(hits, hits / jnp.where(hits > 0, hits + alarms, 1))
+
+
+def _roc_auc(ranked: Ranked) -> Array:
+    return roc_area(Sweep.of(ranked))
+
+
+def _pr_auc(ranked: Ranked) -> Array:
+    return pr_area(Sweep.of(ranked))
+
+
+def standardized(area: Array, max_fpr: Array) -> Array:
+    """A partial ROC area on the scale where chance is 0.5 and a perfect ranking 1."""
+    chance = max_fpr**2 / 2
+    return (1 + (area - chance) / (max_fpr - chance)) / 2
+
+
+def _partial_auc(ranked: Ranked, max_fpr: Array, standardize: Array) -> Array:
+    tpr, fpr = Sweep.of(ranked).rates()
+    width = fpr - _previous(fpr)
+    kept = jnp.minimum(fpr, max_fpr) - jnp.minimum(_previous(fpr), max_fpr)
+    rise = (tpr - _previous(tpr)) * kept / jnp.where(width == 0, 1, width)
+    area = ops.row_sum(kept * (_previous(tpr) + rise / 2))
+    return jnp.where(standardize, standardized(area, max_fpr), area)
+
+
+def _area(
+    summary: Callable[..., Array],
+    y: ArrayLike,
+    score: ArrayLike,
+    sample_weight: ArrayLike,
+    pos_label: Any,
+    *settings: Any,
+) -> Array:
+    positive, score, weights = check_scores(y, score, sample_weight, pos_label)
+    return summarise(summary, rank(positive, score, weights.values), weights.valid, *settings)
+
+
+def roc_auc(
+    y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
+) -> Array:
+    """The chance that a positive row outscores a negative one, ties counting half.
+
+    It is NaN without both classes.
+
+    Example:
+        >>> float(roc_auc([0, 1, 0, 1], [40.0, 45.0, 50.0, 55.0]))
+        0.75
+    """
+    return _area(_roc_auc, y, score, sample_weight, pos_label)
+
+
+def pr_auc(
+    y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
+) -> Array:
+    """Average precision: Σ (rise in recall) x precision. It is NaN without a positive row."""
+    return _area(_pr_auc, y, score, sample_weight, pos_label)
+
+
+def partial_auc(
+    y: ArrayLike,
+    score: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    max_fpr: ArrayLike = 0.1,
+    standardize: bool = True,
+    pos_label: Any = None,
+) -> Array:
+    """The area under the ROC curve up to a false positive rate of `max_fpr`.
+
+    `standardize` maps it, after McClish, so that chance is 0.5 and a perfect ranking 1.
+    """
+    max_fpr, valid = check_fraction("max_fpr", max_fpr, "(0, 1]")
+    area = _area(_partial_auc, y, score, sample_weight, pos_label, max_fpr, standardize)
+    return blank_unless(valid, area)
+
+
+def one_vs_rest_auc(
+    y: ArrayLike,
+    scores: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    average: str | None = "macro",
+    classes: ArrayLike = None,
+) -> Array:
+    """The ROC AUC of each class against the rest, for `scores` of shape (..., n, classes).
+
+    `average` is "macro", "weighted" by each class's weight, "micro" to pool every row and class,
+    or None for each class. Classes that have no weight in y are left out of an average.
+    """
+
+    def area(positive: Any, score: Any, weight: Any, valid: Validity) -> Array:
+        return summarise(_roc_auc, rank(positive, score, weight), valid)
+
+    return against_the_rest(area, y, scores, sample_weight, average, classes)
+
+
+def against_the_rest(
+    area: Callable[[Any, Any, Any, Validity], Array],
+    y: ArrayLike,
+    scores: ArrayLike,
+    sample_weight: ArrayLike,
+    average: str | None,
+    classes: ArrayLike,
+) -> Array:
+    """Average a two-class `area(positive, score, weight, valid)` over many classes."""
+    choose("average", average, ("macro", "weighted", "micro", None))
+    scores = as_numbers("scores", scores)
+    index, weights = check_class_scores(y, "scores", scores, sample_weight, classes)
+    valid = weights.valid & check_not_nan("scores", scores.max(axis=-1), weights)
+    count = scores.shape[-1]
+    positive = index[..., None, :] == np.arange(count, dtype=np.int32)[:, None]
+    weight = None if weights.values is None else weights.values[..., None, :]
+    by_class = scores.swapaxes(-1, -2)
+
+    if average == "micro":
+
+        def pool(values: Any) -> Any:
+            shape = (*values.shape[:-2], count, values.shape[-1])
+            return namespace(values).broadcast_to(values, shape).reshape(*shape[:-2], -1)
+
+        return area(pool(positive), pool(by_class), None if weight is None else pool(weight), valid)
+
+    areas = area(positive, by_class, weight, valid)
+    if average is None:
+        return areas
+    support = as_result(evaluate(mean, positive.astype(areas.dtype), weight))
+    return average_classes(areas, support if average == "weighted" else support > 0)

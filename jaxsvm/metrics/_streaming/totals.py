@@ -1,0 +1,72 @@
+"""Running totals that do not drift, and merging any kind of state."""
+
+from typing import Any, Protocol, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm._backend.arrays import as_array, float_dtype
+from jaxsvm._backend.float_pairs import Pair, add_pairs
+from jaxsvm._inputs.checks import require
+
+
+class State(Protocol):
+    """What every streaming state can do."""
+
+    def merge(self, other: Self) -> Self:
+        """The state of both states' rows."""
+
+
+S = TypeVar("S", bound=State)
+
+
+def merge_all(stacked: S) -> S:
+    """Merge states that are stacked along a leading axis, as vmap leaves them."""
+    first, rest = jax.tree.map(lambda x: x[0], stacked), jax.tree.map(lambda x: x[1:], stacked)
+    return lax.scan(lambda merged, state: (merged.merge(state), None), first, rest)[0]
+
+
+def merge_across(state: S, axis_name: Any) -> S:
+    """Merge the states along a named axis of shard_map or vmap. Every member gets the result."""
+    size, own = lax.axis_size(axis_name), lax.axis_index(axis_name)
+
+    def gather(leaf: Array) -> Array:
+        # A sum with zeros is exact, and unlike all_gather is known to be the same everywhere.
+        return lax.psum(jnp.zeros((size, *leaf.shape), leaf.dtype).at[own].set(leaf), axis_name)
+
+    return merge_all(jax.tree.map(gather, state))
+
+
+def zero_total(*shape: int) -> Pair:
+    """A total of nothing."""
+    return jnp.zeros(shape, float_dtype()), jnp.zeros(shape, float_dtype())
+
+
+@jax.jit
+def accumulate(total: Pair, more: Pair) -> Pair:
+    """The sum of two totals."""
+    value, error = add_pairs(total, more)
+    # Folding the error back keeps it small, so that it never loses digits of its own.
+    return add_pairs((value, jnp.zeros_like(value)), (error, jnp.zeros_like(error)))
+
+
+@jax.jit
+def add_counts(total: Pair, counts: Array) -> Pair:
+    """Add weights, or integers of any size. A negative count marks a bad batch."""
+    dtype = total[0].dtype
+    low = counts % 2**12 if jnp.issubdtype(counts.dtype, jnp.integer) else jnp.zeros_like(counts)
+    high = jnp.where(counts < 0, jnp.nan, (counts - low).astype(dtype))
+    return accumulate(accumulate(total, (high, 0 * high)), (low.astype(dtype), 0 * high))
+
+
+def require_same(name: str, a: Any, b: Any) -> Any:
+    """Require two states to have been set up alike."""
+    structure: Any = jax.tree.structure(a)
+    if structure != jax.tree.structure(b):
+        raise ValueError(f"The states have different {name}")
+    valid = True
+    for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
+        x, y = as_array(x), as_array(y)
+        valid &= require(x.shape == y.shape and (x == y).all(), f"The states have different {name}")
+    return valid

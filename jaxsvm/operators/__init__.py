@@ -1,1 +1,0 @@
-"""Products with the data matrix, which every lane shares."""

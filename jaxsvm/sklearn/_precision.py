@@ -1,0 +1,59 @@
+"""float32, which is twice as fast, wherever it has the digits, and float64 elsewhere.
+
+scikit-learn's users expect float64's reach, and set nothing in JAX to get it.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsvm._backend.devices import default_device
+from jaxsvm._fit.job import Job
+from jaxsvm._models.model import Model
+from jaxsvm._problem.status import FitInfo, Status
+
+# A gap below this is more than float32 can be relied on to certify.
+FINEST_FLOAT32_TOL = 1e-5
+# With a gamma beyond this or its inverse, squared distances near the ends of float32's range.
+LEAST_FLOAT32_GAMMA = 1e-30
+
+# A job, its model, and the proofs of all the fits that it took, of which the model's is the last.
+Outcome = tuple[Job, Model, list[FitInfo]]
+
+
+def in_float64(wide: bool) -> Any:
+    """A context that enables float64 in this thread alone, if `wide`."""
+    return jax.enable_x64(True) if wide else contextlib.nullcontext()
+
+
+def needs_float64(tol: float, gamma: Any) -> bool:
+    """Whether the parameters alone show that float32 will not do."""
+    gammas = np.ravel(gamma).tolist()
+    extreme = any(0 < g < LEAST_FLOAT32_GAMMA or g > 1 / LEAST_FLOAT32_GAMMA for g in gammas)
+    return extreme or tol < FINEST_FLOAT32_TOL
+
+
+def _lacks_digits(outcome: Outcome) -> bool:
+    _, model, proofs = outcome
+    seen = {code for info in proofs for code in np.asarray(info.status).ravel().tolist()}
+    limited = Status.PRECISION_LIMIT in seen or Status.KERNEL_OVERFLOW in seen
+    return limited and model.bias.dtype == np.float32
+
+
+def with_enough_digits(attempt: Callable[[bool], Outcome], wide: bool) -> Outcome:
+    """`attempt(False)`, or `attempt(True)` in float64 if `wide` or if the first falls short."""
+    if default_device().platform == "tpu":
+        return attempt(False)
+    if not wide:
+        try:
+            if not _lacks_digits(outcome := attempt(False)):
+                return outcome
+        except ValueError as error:
+            # The core names the precision wherever a value is out of its range.
+            if "float32" not in str(error):
+                raise
+    with in_float64(True):
+        return attempt(True)

@@ -1,0 +1,260 @@
+"""Metrics of predicted labels, with each row shared among the classes by its scores.
+
+`predicted` holds decision scores: (..., n) for two classes, positive above zero, or (..., n, k).
+The formulas are the exact metrics' own, applied to a smooth confusion matrix.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsvm._backend.arrays import ArrayLike, float_dtype, loses_digits
+from jaxsvm._backend.choice import ops
+from jaxsvm._inputs.checks import Validity, as_labels, as_numbers, blank_unless, choose
+from jaxsvm._inputs.labels import as_classes
+from jaxsvm.metrics import _counts as counts
+from jaxsvm.metrics._classification import check_beta, check_one_naming, check_two_classes, tabulate
+from jaxsvm.metrics._inputs import (
+    check_class_scores,
+    check_labels,
+    check_not_nan,
+    check_shapes,
+    class_indices,
+    has_class_axis,
+    positive_masks,
+)
+from jaxsvm.soft._derivatives import with_slope_of
+from jaxsvm.soft._inputs import DEFAULT_TEMPERATURE, check_temperature, in_temperatures, make_finite
+
+# A tie goes to the first class, so as the temperature falls the others have to lose it. They trail
+# by a hundredth of an SVM's margin, which at ordinary temperatures is nearly an even split.
+TIE_DEFICIT = 0.01
+
+
+class _Table(NamedTuple):
+    """Confusion matrices (..., k, k) of the shared rows, and of the predicted labels."""
+
+    smooth: Array
+    exact: Array
+    valid: Validity
+
+
+@jax.jit
+def _of_two(
+    truth: Array, chosen: Array, score: Array, weight: Array | None, temperature: Array
+) -> tuple[Array, Array]:
+    score = make_finite(score)
+    z = in_temperatures(score - TIE_DEFICIT * ((score == 0) & ~chosen), temperature)
+    rows = jnp.stack([truth == 0, truth == 1], axis=-2).astype(z.dtype)
+    rows = rows if weight is None else rows * weight[..., None, :]
+    columns = jax.nn.sigmoid(jnp.stack([-z, z], axis=-2))
+    smooth = ops.row_sum(rows[..., :, None, :] * columns[..., None, :, :])
+    return smooth, tabulate(truth, chosen, weight, 2)
+
+
+@jax.jit
+def _of_many(
+    truth: Array, chosen: Array, scores: Array, weight: Array | None, temperature: Array
+) -> tuple[Array, Array]:
+    size, scores = scores.shape[-1], make_finite(scores)
+    every_class = jnp.arange(size, dtype=jnp.int32)
+    lead = scores - lax.stop_gradient(scores.max(axis=-1, keepdims=True))
+    lead -= TIE_DEFICIT * ((lead == 0) & (chosen[..., None] != every_class))
+    rows = (truth[..., None] == every_class).astype(scores.dtype)
+    rows = rows if weight is None else rows * weight[..., None]
+    smooth = ops.einsum(
+        "...nt,...np->...tp", rows, jax.nn.softmax(in_temperatures(lead, temperature))
+    )
+    return smooth, tabulate(truth, chosen, weight, size)
+
+
+def _table(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike,
+    temperature: ArrayLike,
+    classes: ArrayLike,
+    pos_label: Any,
+) -> _Table:
+    check_one_naming(classes, pos_label)
+    y, score = as_labels("y", y), as_numbers("predicted", predicted)
+    dtype = float_dtype(score)
+    temperature, valid = check_temperature(temperature, dtype)
+    if classes is None:
+        by_class = has_class_axis(y, "predicted", score)
+    else:
+        classes = as_classes(classes)
+        by_class = classes.size != 2 or score.shape[-2:] == (*y.shape[-1:], 2)
+
+    if by_class:
+        if pos_label is not None:
+            raise ValueError("pos_label is for one score a row: name the columns with classes")
+        truth, weights = check_class_scores(y, "predicted", score, sample_weight, classes)
+        highest, chosen = score.max(axis=-1), score.argmax(axis=-1).astype(np.int32)
+        valid &= check_not_nan("predicted", highest, weights)
+        if loses_digits(score, dtype):
+            score = score - np.where(np.isfinite(highest), highest, 0.0)[..., None]
+    else:
+        (y,), weights = check_labels(sample_weight, y=y)
+        shapes = {} if weights.values is None else {"sample_weight": weights.values.shape}
+        check_shapes(y=y.shape, predicted=score.shape, **shapes)
+        if classes is None:
+            (truth,), known = positive_masks([y], weights, pos_label)
+        else:
+            (truth,), known = class_indices([y], weights, classes)
+        valid, chosen = valid & known & check_not_nan("predicted", score, weights), score > 0
+
+    with np.errstate(over="ignore"):
+        score = score.astype(dtype)
+    matrices = (_of_many if by_class else _of_two)(
+        truth, chosen, score, weights.values, temperature
+    )
+    return _Table(matrices[0], matrices[1], weights.valid & valid)
+
+
+def _summarise(summary: Callable[[Array], Array], table: _Table, straight_through: bool) -> Array:
+    value = summary(table.smooth)
+    value = with_slope_of(value, summary(table.exact)) if straight_through else value
+    return blank_unless(table.valid, value)
+
+
+class OfMatrix(Protocol):
+    """The signature of a smooth metric of the whole confusion matrix."""
+
+    def __call__(
+        self,
+        y: ArrayLike,
+        predicted: ArrayLike,
+        sample_weight: ArrayLike = None,
+        *,
+        temperature: ArrayLike = DEFAULT_TEMPERATURE,
+        straight_through: bool = False,
+        classes: ArrayLike = None,
+        pos_label: Any = None,
+    ) -> Array:
+        """The metric, of decision scores (..., n) or (..., n, k)."""
+
+
+def _of_matrix(formula: Callable[[Array], Array]) -> OfMatrix:
+    summary = jax.jit(formula)
+
+    def metric(
+        y: ArrayLike,
+        predicted: ArrayLike,
+        sample_weight: ArrayLike = None,
+        *,
+        temperature: ArrayLike = DEFAULT_TEMPERATURE,
+        straight_through: bool = False,
+        classes: ArrayLike = None,
+        pos_label: Any = None,
+    ) -> Array:
+        table = _table(y, predicted, sample_weight, temperature, classes, pos_label)
+        return _summarise(summary, table, straight_through)
+
+    metric.__name__ = metric.__qualname__ = formula.__name__
+    metric.__doc__ = f"{formula.__doc__} `predicted` holds decision scores."
+    return metric
+
+
+@_of_matrix
+def confusion_matrix(matrix: Array) -> Array:
+    """Each true class's weight (row), shared by the softmax of scores / temperature (column)."""
+    return matrix
+
+
+accuracy = _of_matrix(counts.accuracy)
+balanced_accuracy = _of_matrix(counts.balanced_accuracy)
+mcc = _of_matrix(counts.mcc)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _averaged(
+    formula: Callable[..., Array],
+    average: str | None,
+    exact: Array,
+    args: tuple[Array, ...],
+    matrix: Array,
+) -> Array:
+    # Every class gets some share of each row, so the labels say which classes occur.
+    return counts.averaged(formula, average, matrix, *args, occurs=counts.occurring(exact))
+
+
+def _average(
+    formula: Callable[..., Array],
+    average: str | None,
+    table: _Table,
+    straight_through: bool,
+    *args: Any,
+) -> Array:
+    choose("average", average, counts.AVERAGES)
+    if average == "binary":
+        check_two_classes(table.exact.shape[-1])
+    summary = partial(_averaged, formula, average, table.exact, args)
+    return _summarise(summary, table, straight_through)
+
+
+class Rate(Protocol):
+    """The signature of a smooth rate. `average` is as for the exact one."""
+
+    def __call__(
+        self,
+        y: ArrayLike,
+        predicted: ArrayLike,
+        sample_weight: ArrayLike = None,
+        *,
+        average: str | None = "binary",
+        temperature: ArrayLike = DEFAULT_TEMPERATURE,
+        straight_through: bool = False,
+        classes: ArrayLike = None,
+        pos_label: Any = None,
+    ) -> Array:
+        """The rate, of decision scores (..., n) or (..., n, k)."""
+
+
+def _rate(formula: Callable[[counts.Counts], Array]) -> Rate:
+    def rate(
+        y: ArrayLike,
+        predicted: ArrayLike,
+        sample_weight: ArrayLike = None,
+        *,
+        average: str | None = "binary",
+        temperature: ArrayLike = DEFAULT_TEMPERATURE,
+        straight_through: bool = False,
+        classes: ArrayLike = None,
+        pos_label: Any = None,
+    ) -> Array:
+        table = _table(y, predicted, sample_weight, temperature, classes, pos_label)
+        return _average(formula, average, table, straight_through)
+
+    rate.__name__ = rate.__qualname__ = formula.__name__
+    rate.__doc__ = f"{formula.__doc__} `predicted` holds decision scores."
+    return rate
+
+
+precision = _rate(counts.precision)
+recall = true_positive_rate = sensitivity = _rate(counts.recall)
+false_positive_rate = _rate(counts.false_positive_rate)
+specificity = _rate(counts.specificity)
+
+
+def f_score(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    beta: ArrayLike = 1.0,
+    average: str | None = "binary",
+    temperature: ArrayLike = DEFAULT_TEMPERATURE,
+    straight_through: bool = False,
+    classes: ArrayLike = None,
+    pos_label: Any = None,
+) -> Array:
+    """(1 + beta²) TP / ((1 + beta²) TP + beta² FN + FP). `predicted` holds decision scores."""
+    beta, valid = check_beta(beta)
+    table = _table(y, predicted, sample_weight, temperature, classes, pos_label)
+    return blank_unless(valid, _average(counts.f_score, average, table, straight_through, beta))

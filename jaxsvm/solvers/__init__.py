@@ -1,1 +1,0 @@
-"""The driver, and one file for each method that it can run."""
