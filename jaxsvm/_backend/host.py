@@ -27,6 +27,13 @@ def _unstack(tree: Any) -> list[Any]:
     return [*map(structure.unflatten, zip(*leaves, strict=True))]
 
 
+def _flat_index(index: Any, shape: tuple[int, ...]) -> Any:
+    """An index along the last axis as one into the flat array, which NumPy follows far quicker."""
+    if len(shape) == 1:
+        return index
+    return index + np.arange(0, math.prod(shape), shape[-1]).reshape(*shape[:-1], 1)
+
+
 @cache
 def _plan_product(subscripts: str) -> tuple[Any, ...]:
     """The orders of the axes that turn a product into `matmul`, and how many of each kind."""
@@ -157,6 +164,37 @@ class NumPyBackend(Backend):
         result = np.zeros((len(found), chosen.size), found.dtype)
         result[:, rows] = found
         return result
+
+    def running_sum(self, values: Any) -> Any:
+        if values.dtype == bool:
+            return values.astype(np.int32).cumsum(-1, np.int32)
+        return values.astype(np.float64).cumsum(-1).astype(values.dtype)
+
+    def running_max(self, values: Any) -> Any:
+        return np.maximum.accumulate(values, -1)
+
+    def after_zero(self, values: Any) -> Any:
+        return np.concatenate([np.zeros((*values.shape[:-1], 1), values.dtype), values], -1)
+
+    def take_along(self, values: Any, index: Any) -> Any:
+        return values.take(_flat_index(index, values.shape))
+
+    def put_along(self, values: Any, index: Any, size: int) -> Any:
+        result = np.zeros((*np.broadcast(values, index).shape[:-1], size), values.dtype)
+        result.ravel()[_flat_index(index, result.shape)] = values
+        return result
+
+    def next_set(self, mask: Any) -> Any:
+        size = mask.shape[-1]
+        places = np.where(mask, np.arange(size, dtype=np.int32), size)
+        if not mask.all():
+            np.minimum.accumulate(places[..., ::-1], -1, out=places[..., ::-1])
+        return places
+
+    def special(self) -> Any:
+        from scipy import special
+
+        return special
 
     def cholesky(self, matrix: Any, *, between_products: bool = False) -> Any:
         lower, failed = _lapack("potrf", matrix.dtype)(matrix.T, lower=True, clean=False)

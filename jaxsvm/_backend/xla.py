@@ -229,6 +229,60 @@ class Backend:
         empty = jnp.zeros((len(found), chosen.size), found.dtype)
         return empty.at[:, jnp.where(real, listed, chosen.size)].set(found)
 
+    def running_sum(self, values: Array) -> Array:
+        """`prefix_sum` along the last axis. Zeros after the last term leave the total as it is."""
+        totals = jnp.vectorize(self.prefix_sum, signature="(n)->(n)")(values)
+        if values.dtype == bool:
+            return totals
+        # Each block's total is summed in an order of its own, and so rounds differently.
+        places = jnp.arange(values.shape[-1], dtype=jnp.int32)
+        last = jnp.where(values != 0, places, 0).max(axis=-1, keepdims=True)
+        return jnp.where(places > last, self.take_along(totals, last), totals)
+
+    def running_max(self, values: Array) -> Array:
+        """The largest value so far along the last axis."""
+        return lax.cummax(values, values.ndim - 1)
+
+    def after_zero(self, values: Array) -> Array:
+        """A zero followed by the values, along the last axis."""
+        return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(1, 0)])
+
+    def take_along(self, values: Array, index: Array) -> Array:
+        """`take` along the last axis. The leading axes broadcast."""
+        return jnp.vectorize(self.take, signature="(n),(k)->(k)")(values, index)
+
+    def put_along(self, values: Array, index: Array, size: int) -> Array:
+        """Zeros (..., size), with `values` at `index` along the last axis."""
+
+        def put(values: Array, index: Array) -> Array:
+            return jnp.zeros(size, values.dtype).at[index].set(values, mode="promise_in_bounds")
+
+        return jnp.vectorize(put, signature="(k),(k)->(n)")(values, index)
+
+    def next_set(self, mask: Array) -> Array:
+        """For each place along the last axis, the first from there on at which a mask is set.
+
+        The last has to be. Bit tricks search each word of 32, which leaves only the words to scan.
+        """
+
+        def lowest_bit(word: Array) -> Array:
+            return lax.population_count(~word & (word - 1)).astype(jnp.int32)
+
+        bit, size = jnp.arange(32, dtype=jnp.uint32), mask.shape[-1]
+        words = (in_blocks(mask, bit.size).astype(bit.dtype) << bit).sum(axis=-1, dtype=bit.dtype)
+        starts = jnp.arange(words.shape[-1], dtype=jnp.int32) * bit.size
+        first = jnp.where(words != 0, starts + lowest_bit(words), size - 1)
+        later = jnp.roll(lax.cummin(first, first.ndim - 1, reverse=True), -1, axis=-1)
+        ahead = words[..., None] >> bit << bit
+        found = jnp.where(ahead != 0, starts[:, None] + lowest_bit(ahead), later[..., None])
+        return found.reshape(*mask.shape[:-1], -1)[..., :size]
+
+    def special(self) -> Any:
+        """The module of special functions, which is imported only when it is needed."""
+        from jax.scipy import special
+
+        return special
+
     def cholesky(self, matrix: Array, *, between_products: bool = False) -> Array:
         """U with UᵀU = `matrix`. Its last entry is NaN if the matrix is not positive definite.
 
