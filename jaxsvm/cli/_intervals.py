@@ -84,13 +84,25 @@ def _steps(y: Any, found: Predictions, matrix: Any, plan: Resampling) -> Iterato
         for one in np.unique(y):
             yield partial(_draw_rows, name, y == one, found.scores[:, one], plan, stratify=False)
     for name in OF_PROBABILITIES * (found.probabilities is not None):
-        # A probability that rounds to 0 or 1 would make one row's log loss infinite.
-        limits = np.finfo(np.float32)
-        shares = found.probabilities.clip(limits.tiny, 1 - limits.epsneg)
-        if found.classes.size == 2:
+        # A probability that rounds to 0 would make one row's log loss infinite.
+        shares = found.probabilities.clip(np.finfo(np.float64).eps, None)
+        if found.classes.size == 2 and name != "log_loss":
             yield partial(_draw_rows, name, y == 1, shares[:, 1], plan)
         else:
             yield partial(_draw_rows, name, y, shares, plan, classes=found.classes.size)
+
+
+def _without_variation(name: str, value: float, y: Any, matrix: Any, tail: float) -> Any:
+    """The interval where all draws agree: for a rate of 0 or 1, Clopper and Pearson's (1934)."""
+    if value not in (0, 1) or name not in ("accuracy", "balanced_accuracy", "roc_auc", *RATES[:-1]):
+        return np.nan, np.nan
+    sizes = matrix.sum(axis=0) if name == "precision" else np.unique(y, return_counts=True)[1]
+    # A mean over the classes, or over pairs of rows, rests on at least the smallest class.
+    trials = y.size if name == "accuracy" else max(sizes.min(), 1)
+    if name in RATES and len(matrix) == sizes.size == 2:
+        trials = max(sizes[int(name in ("precision", "recall"))], 1)
+    least = tail ** (1 / trials)
+    return (least, 1.0) if value else (0.0, 1 - least)
 
 
 def estimate_metrics(
@@ -107,5 +119,7 @@ def estimate_metrics(
         for name, by_class in results.items():
             values, draws = zip(*by_class, strict=True)
             value, interval = np.mean(values), np.nanquantile(np.nanmean(draws, axis=0), tails)
+            if interval[0] == interval[1]:
+                interval = _without_variation(name, round(value, 6), y, matrix, tails[0])
             estimates[name] = Estimate(float(value), *np.where(np.isnan(value), np.nan, interval))
     return estimates

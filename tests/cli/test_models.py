@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.stats import binom
+from scipy.stats import binom, binomtest
 from sklearn import metrics
 from sklearn.datasets import dump_svmlight_file
 
@@ -125,6 +125,26 @@ def test_scores_of_one_sign_get_no_threshold_unless_they_are_probabilities(comma
     assert found["accuracy"] == pytest.approx(np.mean((chance > 0.5) == (y_new == 0)))
     assert found["log_loss"] == pytest.approx(metrics.log_loss(1 - y_new, chance), 1e-5)
     assert found["roc_auc"] == pytest.approx(metrics.roc_auc_score(1 - y_new, chance))
+
+
+def test_a_flawless_rate_has_an_exact_interval(command):
+    command.write("both.csv", *[["no"] * 30 + ["yes"] * 10] * 2)
+    found = command.json("evaluate both.csv")["metrics"]
+    for name, hits, rows in (
+        ("accuracy", 40, 40),
+        ("recall", 10, 10),
+        ("false_positive_rate", 0, 30),
+    ):
+        exact = binomtest(hits, rows).proportion_ci()
+        assert (found[name]["low"], found[name]["high"]) == pytest.approx(tuple(exact))
+    assert found["mcc"] == {"estimate": 1, "low": None, "high": None}
+
+
+def test_log_loss_counts_a_confident_mistake_in_full(command):
+    truth, chance = [0, 1, 0, 1], [1 - 1e-12, 1e-12, 0.2, 1.0]
+    command.write("scores.csv", truth, chance)
+    found = estimates(command.json("evaluate scores.csv --probabilities"))
+    assert found["log_loss"] == pytest.approx(metrics.log_loss(truth, chance), 1e-5)
 
 
 def test_a_test_file_of_one_class_has_no_auc(run):
