@@ -1,5 +1,8 @@
 """Support vector machines and model evaluation in JAX, with a proof of optimality for each fit."""
 
+from jaxsvm._backend import startup as _startup  # noqa: F401
+
+# isort: split
 from jaxsvm import kernels, metrics, soft
 from jaxsvm._data.splits import holdout, kfold, leave_one_out
 from jaxsvm._fit.feature_maps import FeatureMap, fourier_features, nystroem

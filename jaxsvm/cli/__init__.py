@@ -5,10 +5,13 @@ import contextlib
 import gc
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
+
+from jax.errors import JaxRuntimeError
 
 from jaxsvm import __version__
 from jaxsvm.cli import _cv as cv
@@ -20,6 +23,8 @@ from jaxsvm.cli._terminal import EXIT_HELP, Exit, complain
 
 # Importing and tracing make a million objects that stay, which the default would keep rescanning.
 OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+# XLA has no class for this error. It starts with a status, and may go on for many lines.
+OUT_OF_MEMORY = re.compile(r"(?:RESOURCE_EXHAUSTED: |[A-Z_]+: (?=.*(?i:out of memory)))(.*)")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -48,15 +53,16 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return its exit status. A fault is reported on one line."""
     options = _parser().parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A file or a pipe gets UTF-8, as -o does, since the locale may lack a label's letters.
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: complain(message)
             with keeping_programs():
-                status = options.run(options)
-        sys.stdout.flush()
-        return int(status)
+                return int(options.run(options))
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
     except BrokenPipeError:
@@ -68,8 +74,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         complain(str(error) or "the data does not fit in memory")
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}" if error.filename else error)
-    except ValueError as error:
-        complain(error)
+    except (ValueError, JaxRuntimeError) as error:
+        if exhausted := OUT_OF_MEMORY.match(str(error)):
+            complain(f"the job does not fit in memory: try fewer rows ({exhausted[1]})")
+        elif isinstance(error, ValueError):
+            complain(error)
+        else:
+            raise
     return Exit.BAD_INPUT
 
 

@@ -31,8 +31,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Exit:
     """Read, cross-validate and report."""
-    if options.file is None and (options.label or options.drop or options.text):
-        options.refuse("--label, --drop and --text need a FILE")
+    if options.file is None and (options.label or options.drop or options.keep or options.text):
+        options.refuse("--label, --drop, --keep and --text need a FILE")
     check_model_options(options)
     check_picture(options)
     check_outputs([options.plot], [options.file])

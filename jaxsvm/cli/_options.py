@@ -9,6 +9,7 @@ from jaxsvm._fit.job import DEFAULT_TOL
 from jaxsvm._models.multiclass import STRATEGIES
 from jaxsvm._problem.problem import LOSSES
 from jaxsvm._solvers.choice import SOLVERS
+from jaxsvm.cli._readers.dates import ORDERS
 from jaxsvm.cli._readers.source import Dialect
 from jaxsvm.metrics._registry import BY_NAME
 
@@ -52,6 +53,7 @@ def add_dialect_options(parser: argparse.ArgumentParser) -> None:
     add("--header", choices=["yes", "no"], help="whether the first line names the columns")
     add("--separator", type=_separator, metavar="CHARACTER", help="or tab, or space")
     add("--decimal", choices=list(DECIMAL_MARKS), help="the decimal mark")
+    add("--dates", choices=ORDERS, help="the order of day, month and year in 01/02/03")
     add("--first-index", type=int, choices=[0, 1], help="of the features in LIBSVM format")
 
 
@@ -59,7 +61,7 @@ def dialect_of(options: argparse.Namespace) -> Dialect:
     """What the user says about how the file is written."""
     header = None if options.header is None else options.header == "yes"
     decimal = DECIMAL_MARKS.get(options.decimal)
-    return Dialect(header, options.separator, decimal, options.first_index)
+    return Dialect(header, options.separator, decimal, options.first_index, options.dates)
 
 
 def add_run_options(parser: argparse.ArgumentParser, seed: str, plot: str | None = None) -> None:
@@ -74,10 +76,11 @@ def add_run_options(parser: argparse.ArgumentParser, seed: str, plot: str | None
 
 def add_column_options(parser: argparse.ArgumentParser) -> None:
     """Declare how a table becomes X and y."""
-    about = "A COLUMN is a name, or a position from 1. --drop and --text may be repeated."
+    about = "A COLUMN is a name, or a position from 1. --drop, --keep and --text may be repeated."
     add = parser.add_argument_group("tables", about).add_argument
     add("--label", metavar="COLUMN", help="what to predict (default: the last column)")
     add("--drop", help="leave a column out", **COLUMNS)
+    add("--keep", help="use a column as a feature, even if it numbers the rows", **COLUMNS)
     add("--text", help="read a column as categories, even if it holds numbers", **COLUMNS)
     about = "fill empty cells with the median of each fold's training rows"
     add("--impute", action="store_true", help=about)

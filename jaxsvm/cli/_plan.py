@@ -16,6 +16,12 @@ from jaxsvm.metrics._registry import BY_NAME
 # Around the default gamma, which is seldom off by more.
 GAMMA_FACTORS = (0.25, 1.0, 4.0)
 KERNEL_OPTIONS = ("gamma", "degree", "coef0")
+# The standard deviation of normal data, in units of its median absolute deviation.
+NORMAL_DEVIATIONS = 1.4826
+# Outliers rule a standard deviation that is this many times a robust one.
+INFLATED = 3
+# An outlier lies this many times the width of the targets' middle 90% beyond it.
+FENCE = 3
 
 
 def is_regression(options: argparse.Namespace) -> bool:
@@ -37,6 +43,31 @@ def check_model_options(options: argparse.Namespace) -> None:
         options.refuse(f"--metric {options.metric} is {'not ' * regression}for regression")
 
 
+def _spreads(y: np.ndarray) -> tuple[float, float]:
+    """The standard deviation of y as its nearer half shows it, and without its far outliers.
+
+    Each is the plain one, unless that is inflated.
+    """
+    distances, (low, high) = (
+        np.abs(y - np.median(y)),
+        np.quantile(y, [0.05, 0.95], method="nearest"),
+    )
+    if not distances.any():
+        return 1.0, 1.0
+    # Most targets may be equal, as amounts that are often zero are.
+    half = NORMAL_DEVIATIONS * np.median(distances[distances > 0])
+    bulk = y[(low - FENCE * (high - low) <= y) & (y <= high + FENCE * (high - low))].std() or half
+    half, bulk = (spread if INFLATED * spread < y.std() else y.std() for spread in (half, bulk))
+    return min(half, bulk), bulk
+
+
+def choosing_metric(options: argparse.Namespace, y: np.ndarray) -> str | None:
+    """The user's metric, or MAE where outliers would rule R², or None for the library's default."""
+    if options.metric or not is_regression(options):
+        return options.metric
+    return "mae" if _spreads(y)[0] < y.std() else None
+
+
 def _scale(chosen: str | None, X: Any, table: bool) -> str | None:
     if chosen is not None:
         return None if chosen == "none" else chosen
@@ -54,8 +85,8 @@ def _fit_options(
         given = {name: getattr(options, name) for name in KERNEL_OPTIONS}
         kernel = kernel.with_parameters({name: given[name] for name in given if given[name]})
     # Targets in thousands need an epsilon, and with a linear loss a C, a thousand times as large.
-    unit = 10 ** np.floor(np.log10(y.std() or 1)) if regression else 1.0
-    C_unit = unit ** (2 - LOSSES[options.loss].power)
+    unit, bulk_unit = 10 ** np.floor(np.log10(_spreads(y))) if regression else (1.0, 1.0)
+    C_unit = bulk_unit ** (2 - LOSSES[options.loss].power)
     calibrated = options.metric is not None and BY_NAME[options.metric].takes == "probabilities"
     return options.C or C_unit * np.array(DEFAULT_C if options.folds else [1.0]), FitOptions(
         kernel=kernel or "linear",

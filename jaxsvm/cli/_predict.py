@@ -15,7 +15,7 @@ from jaxsvm.cli._readers.cells import Column, Text
 from jaxsvm.cli._readers.streams import is_gzip
 from jaxsvm.cli._scoring import Predictions, apply_model, load_model, read_for
 from jaxsvm.cli._summary import counted, report_table
-from jaxsvm.cli._terminal import Exit, Report
+from jaxsvm.cli._terminal import Exit, Report, write_out
 
 SUMMARY = "write a model's labels, scores or probabilities for a file, as CSV"
 EXAMPLES = """\
@@ -57,7 +57,7 @@ def _columns(found: Predictions, options: argparse.Namespace) -> dict[str, Colum
 
 def _write(blocks: Iterable[str], path: Path | None) -> None:
     if path is None:
-        sys.stdout.writelines(blocks)
+        write_out(blocks)
         return
     with replacing(path) as file:
         for block in blocks:

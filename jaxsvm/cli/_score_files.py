@@ -9,9 +9,25 @@ from jaxsvm._inputs.labels import looks_like_targets, positions
 from jaxsvm.cli._options import dialect_of
 from jaxsvm.cli._predict import PREDICTION, PROBABILITY, SCORE
 from jaxsvm.cli._readers import open_data
-from jaxsvm.cli._readers.cells import Column, Text, as_numbers, interpret, place_of, to_number
+from jaxsvm.cli._readers.cells import (
+    Column,
+    Text,
+    as_numbers,
+    holds_numbers,
+    place_of,
+    to_number,
+)
+from jaxsvm.cli._readers.counters import is_counter
+from jaxsvm.cli._readers.marks import read_content
 from jaxsvm.cli._readers.source import Source, list_names
-from jaxsvm.cli._readers.tabular import count_empty, read_columns, says_nothing, to_labels
+from jaxsvm.cli._readers.tabular import (
+    count_empty,
+    data_rows,
+    format_of,
+    learn_labels,
+    says_nothing,
+    to_labels,
+)
 from jaxsvm.cli._scoring import Predictions
 
 
@@ -45,6 +61,7 @@ def _choose_columns(
 ) -> tuple[str, str | None, list[str]]:
     """The label, the predicted label and the scores: as named, or as `predict` writes them."""
     names = [name for name in columns if not says_nothing(source, name, columns[name])]
+    names = names[1:] if len(names) > 2 and is_counter(columns[names[0]]) else names
     label = source.find(options.label) if options.label else (names or source.names)[0]
     others = [name for name in names if name != label]
     if options.predicted or options.score:
@@ -63,7 +80,7 @@ def _choose_columns(
             f"without a MODEL, --score or --predicted has to say which of its columns to set "
             f"against {label}: {list_names(others) or 'it has no other'}"
         )
-    if isinstance(interpret(others[0], columns[others[0]], source.decimal), Text):
+    if isinstance(only := columns[others[0]], Text) and not holds_numbers(only):
         return label, others[0], []
     return label, None, others
 
@@ -117,12 +134,13 @@ def _from_scores(
 
 
 def _read(source: Source, options: argparse.Namespace) -> ScoreFile:
-    columns = read_columns(source, set())
+    content = read_content(source)
+    columns, decimal, form = data_rows(content), content.decimal, format_of(source, content.decimal)
     label, predicted, scores = _choose_columns(source, columns, options)
     used = [predicted, *scores] if predicted else scores
 
     def numbers(name: Any) -> np.ndarray:
-        column = as_numbers(name, columns[name], source.decimal)
+        column = as_numbers(name, columns[name], decimal)
         count_empty(name, column)
         return column
 
@@ -130,8 +148,8 @@ def _read(source: Source, options: argparse.Namespace) -> ScoreFile:
         if len(used) > 1:
             raise ValueError(f"regression takes one column of predictions, not {list_names(used)}")
         found = Predictions(None, numbers(used[0]))
-        return ScoreFile(source.format, label, used, numbers(label), found)
-    y, guesses = to_labels(label, interpret(label, columns[label], source.decimal)), None
+        return ScoreFile(form, label, used, numbers(label), found)
+    y, guesses = learn_labels(label, columns[label], decimal, "keep"), None
     if predicted and y.dtype.kind == "U":
         column = columns[predicted]
         guesses = to_labels(
@@ -146,7 +164,7 @@ def _read(source: Source, options: argparse.Namespace) -> ScoreFile:
         )
     if guesses is not None and options.threshold is None:
         found = found._replace(predicted=positions(found.classes, guesses)[0])
-    return ScoreFile(source.format, label, used, y, found)
+    return ScoreFile(form, label, used, y, found)
 
 
 def read_score_file(options: argparse.Namespace) -> ScoreFile:

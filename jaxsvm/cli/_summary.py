@@ -11,6 +11,7 @@ from jaxsvm.cli._readers.source import list_names
 from jaxsvm.cli._terminal import Report
 
 LISTED_CLASSES = 10
+COUNTER_NOTE = " (a column that numbers the rows is no feature, unless --keep names it)"
 
 
 def counted(number: int, noun: str) -> str:
@@ -82,9 +83,11 @@ def report_table(
     rows, width = table.X.shape
     features = table.encoding.features if isinstance(table.encoding, Columns) else []
     one_hot = {f.name: f.width for f in features if f.categories is not None}
+    dates = [feature.name for feature in features if feature.date_order]
     notes = {
         "one-hot": list_names([f"{name} ({count:,})" for name, count in one_hot.items()]),
-        "left out": list_names(table.left_out),
+        "dates, as days since 1970": list_names(dates),
+        "left out": list_names(table.left_out) + COUNTER_NOTE * table.counters,
         "skipped above the table": table.titles and counted(table.titles, "line"),
         "imputed": table.empty and counted(table.empty, "empty cell"),
         "new to the model, and taken as zero": table.unseen and counted(table.unseen, "value"),
@@ -97,6 +100,7 @@ def report_table(
         "rows": rows,
         "features": width,
         "one_hot": one_hot,
+        "dates": dates,
         "left_out": table.left_out,
         "skipped_lines": table.titles,
         "imputed_cells": table.empty,

@@ -4,13 +4,12 @@ import contextlib
 import enum
 import json
 import math
-import signal
 import sys
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 from jaxsvm._backend import progress
+from jaxsvm._models.storage.atomic import writing_to
 from jaxsvm._models.tables import printable
 
 EXIT_HELP = """exit status:
@@ -32,6 +31,13 @@ class Exit(enum.IntEnum):
 def complain(message: object) -> None:
     """One line on stderr."""
     print(f"jaxsvm: {printable(message)}", file=sys.stderr)
+
+
+def write_out(blocks: Iterable[str], stream: TextIO | None = None) -> None:
+    """Write to a stream, which is standard output unless another is given."""
+    with writing_to("standard error" if stream is sys.stderr else "standard output"):
+        (stream or sys.stdout).writelines(blocks)
+        (stream or sys.stdout).flush()
 
 
 def _plain(value: Any) -> Any:
@@ -56,7 +62,7 @@ class Report:
         """Say the same thing in both forms."""
         self.facts |= facts
         if lines and not self.as_json:
-            print(*map(printable, lines), sep="\n", file=self.stream, flush=True)
+            write_out((f"{printable(line)}\n" for line in lines), self.stream)
 
     def to_json(self) -> str:
         """Everything so far, on one line."""
@@ -65,18 +71,9 @@ class Report:
     def finish(self) -> None:
         """Print the JSON, if that is wanted."""
         if self.as_json:
-            print(self.to_json())
+            write_out([self.to_json(), "\n"])
 
 
-@contextlib.contextmanager
-def working(unit: str) -> Iterator[progress.Report]:
-    """Around long work that leaves nothing to clean up: a bar on a terminal, and a prompt Ctrl-C.
-
-    Python would see the signal only when a compiled program returned, so the system acts on it.
-    """
-    with contextlib.ExitStack() as stack:
-        usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        if usual and threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-        yield stack.enter_context(progress.bar(unit)) if sys.stderr.isatty() else lambda *_: None
+def working(unit: str) -> contextlib.AbstractContextManager[progress.Report]:
+    """A bar for long work, if there is a terminal to show it."""
+    return progress.bar(unit) if sys.stderr.isatty() else contextlib.nullcontext(lambda *_: None)

@@ -23,7 +23,7 @@ from jaxsvm._selection.held_out import Parts
 from jaxsvm._selection.search import best_candidate, search_metrics
 from jaxsvm.cli._imputation import filled, learn_fills
 from jaxsvm.cli._options import dialect_of
-from jaxsvm.cli._plan import is_regression, make_job
+from jaxsvm.cli._plan import choosing_metric, is_regression, make_job
 from jaxsvm.cli._readers import read_example, read_file
 from jaxsvm.cli._readers.encoding import Columns, Encoding, Table
 from jaxsvm.cli._summary import check_labels, report_table
@@ -64,7 +64,7 @@ def read_study(options: argparse.Namespace, report: Report) -> Study:
     if options.file is None:
         name, table = "breast cancer", read_example()
     else:
-        roles = {name: getattr(options, name) for name in ("text", "impute", "spellings")}
+        roles = {name: getattr(options, name) for name in ("text", "keep", "impute", "spellings")}
         name, dialect = str(options.file), dialect_of(options)
         table = read_file(options.file, options.label, options.drop, dialect=dialect, **roles)
     check_labels(table, name, options.folds or 1, is_regression(options))
@@ -146,7 +146,7 @@ def _edges(job: Job, merit: np.ndarray, best: int) -> Iterator[str]:
 def search_grid(options: argparse.Namespace, study: Study, report: Report) -> Outcome:
     """Cross-validate every point, and report them all and the best."""
     job = study.job
-    metric, metrics = search_metrics(job, options.metric, None)
+    metric, metrics = search_metrics(job, choosing_metric(options, study.table.y), None)
     parts = split_job(job, options.folds, None, options.seed)
     with working("fits") as show, tracking(show, job.grid.size * options.folds * job.machines):
         if study.table.empty:

@@ -4,6 +4,11 @@ import numpy as np
 import pytest
 
 from jaxsvm.cli import main
+from jaxsvm.cli._imputation import learn_fills
+from jaxsvm.cli._readers import read_file, read_like
+from jaxsvm.cli._readers.encoding import from_json, to_json
+from jaxsvm.cli._readers.source import Dialect
+from jaxsvm.cli._readers.tabular import Wanted
 
 
 def refuse_constant(name):
@@ -43,3 +48,31 @@ class Command:
 def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     return Command(capsys)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="data.txt"):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def read(write):
+    return lambda content, name="data.txt", **options: read_file(write(content, name), **options)
+
+
+@pytest.fixture
+def later(read, write):
+    """Read a second file as a model that learnt from the first would, through its saved form."""
+
+    def later(first, second, dialect=None, wanted=None, **options):
+        encoding = learn_fills(read(first, **options), every=True)
+        encoding = from_json(to_json(encoding), encoding.width)
+        return read_like(write(second), encoding, wanted or Wanted(), dialect or Dialect())
+
+    return later

@@ -2,8 +2,10 @@ import re
 import sys
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from sklearn.metrics import r2_score
 
 import jaxsvm
 from tests.kernel_reference import blobs
@@ -125,6 +127,21 @@ def test_regression_s_defaults_follow_the_unit_of_the_targets(run):
         found.append(fold_scores(run.json("cv values.csv --regress"), "r2"))
     np.testing.assert_allclose(*found, atol=0.005)
     assert "epsilon = 5000" in run("cv values.csv --regress --epsilon 9e6,5000").out
+
+
+@pytest.mark.parametrize(("count", "outlier"), [(1, 99999), (10, -99999), (30, 99999)])
+@pytest.mark.parametrize("search", ["", "--no-search"])
+def test_regression_s_defaults_ignore_outliers(command, count, outlier, search):
+    target = 50 + 10 * X[:, 0] / X[:, 0].std()
+    command.write("values.csv", X, np.where(np.arange(len(X)) < count, outlier, target))
+    command(f"train values.csv -o model --regress {search}")
+    assert r2_score(target, jaxsvm.load("model").predict(X)) > 0.98
+
+
+def test_xla_s_lack_of_memory_is_one_line(run, monkeypatch):
+    monkeypatch.setattr("jaxsvm.cli._cv.search_grid", lambda *_: jnp.ones((2**24, 2**24)).item(0))
+    (line,) = run("cv rows.csv", status=1).err.splitlines()
+    assert "does not fit in memory" in line
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What only a whole process shows: its cache, its terminal and its signals."""
 
+import gzip
 import os
 import signal
 import subprocess
@@ -8,21 +9,23 @@ import sys
 import numpy as np
 import pytest
 
+import jaxsvm
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses XDG folders and a pty")
 
 
 @pytest.fixture
 def start(tmp_path):
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    environment["XDG_CACHE_HOME"] = str(tmp_path)
+    environment["XDG_CACHE_HOME"] = environment["TMPDIR"] = str(tmp_path)
 
-    def start(*arguments, stderr=subprocess.PIPE):
+    def start(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **variables):
         return subprocess.Popen(
             [sys.executable, "-m", "jaxsvm", *map(str, arguments)],
-            env=environment,
-            stdout=subprocess.PIPE,
+            env=environment | variables,
+            stdout=stdout,
             stderr=stderr,
-            text=True,
+            encoding="utf-8",
         )
 
     # A test runner in the background would pass on that it ignores the signal.
@@ -65,3 +68,72 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_old_model(start, tmp_pa
         assert process.wait() == -signal.SIGINT
     os.close(screen)
     assert model.read_text() == "old"
+
+
+def test_ctrl_c_while_jax_is_imported(start):
+    with start("cv", PYTHONPROFILEIMPORTTIME="1") as process:
+        next(line for line in process.stderr if "jaxlib" in line)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate()[1]
+        assert process.returncode == -signal.SIGINT
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_no_copy_of_the_data(start, tmp_path, name):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with start("cv", pipe) as process, pipe.open("w") as file:
+        # More than a pipe holds, so the copy has begun when this returns.
+        print("1,2\n" * 2**20, file=file, flush=True)
+        assert list(tmp_path.glob(".jaxsvm-*/data"))
+        process.send_signal(getattr(signal, name))
+        assert (process.communicate()[1], process.returncode) == ("", -getattr(signal, name))
+    assert not list(tmp_path.glob(".jaxsvm-*"))
+
+
+def test_a_signal_leaves_no_draft_of_a_model(tmp_path):
+    script = """
+import os, signal, jaxsvm
+assert signal.getsignal(signal.SIGINT) is not signal.SIG_DFL
+os.fsync = lambda _: signal.raise_signal(signal.SIGTERM)
+jaxsvm.save(jaxsvm.fit([[0.0], [2.0]], [0, 1]), os.environ["MODEL"])
+"""
+    (model := tmp_path / "model").write_text("old")
+    ended = subprocess.run([sys.executable, "-c", script], env=os.environ | {"MODEL": str(model)})
+    assert ended.returncode == -signal.SIGTERM
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.fixture
+def model_and_rows(tmp_path):
+    jaxsvm.save(jaxsvm.fit([[0.0], [2.0]], ["犬", "猫"]), tmp_path / "model")
+    (tmp_path / "rows").write_text("x\n2\n0\n")
+    return tmp_path / "model", tmp_path / "rows"
+
+
+def test_redirected_output_is_utf_8_in_any_locale(start, model_and_rows):
+    output, _ = start("predict", *model_and_rows, PYTHONIOENCODING="cp1252").communicate()
+    assert output == "prediction\n猫\n犬\n"
+
+
+def test_a_full_standard_output_is_named(start, model_and_rows):
+    with open("/dev/full", "w") as full:
+        _, errors = start("predict", *model_and_rows, stdout=full).communicate()
+    assert errors.splitlines()[-1] == "jaxsvm: standard output: No space left on device"
+
+
+def test_a_file_that_cannot_grow_is_named_and_removed(command, model_and_rows, monkeypatch):
+    import resource
+
+    model, rows = model_and_rows
+    rows.write_text("x\n" + "2\n" * 2**20)
+    rows.with_suffix(".gz").write_bytes(gzip.compress(rows.read_bytes()))
+    monkeypatch.setattr("tempfile.tempdir", os.getcwd())
+    before, limits = sorted(os.listdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        output, copy = (command.fails(f"predict {model} {x} -o out") for x in ("rows", "rows.gz"))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert output == "jaxsvm: out: File too large"
+    assert f"rows.gz: its temporary copy does not fit in {os.getcwd()}" in copy
+    assert sorted(os.listdir()) == before

@@ -12,7 +12,7 @@ import pytest
 from jaxsvm._backend import devices
 from jaxsvm.cli._imputation import filled, learn_fills
 from jaxsvm.cli._readers import engine, read_file, read_like, streams
-from jaxsvm.cli._readers.encoding import Indexed, from_json, to_json
+from jaxsvm.cli._readers.encoding import Indexed
 from jaxsvm.cli._readers.source import Dialect
 from jaxsvm.cli._readers.tabular import Wanted
 
@@ -22,34 +22,6 @@ BODY = CSV.partition("\n")[2]
 MIXED = "size,colour,y\n1,red,a\n2,blue,b\n3,red,a\n4,green,b\n"
 # Enough rows that what follows them is no part of the first lines.
 LONG = "a,b,y\n" + "1.5,2.5,0\n3.5,4.5,1\n" * 2000
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(content, name="data.txt"):
-        path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return write
-
-
-@pytest.fixture
-def read(write):
-    return lambda content, name="data.txt", **options: read_file(write(content, name), **options)
-
-
-@pytest.fixture
-def later(read, write):
-    """Read a second file as a model that learnt from the first would, through its saved form."""
-
-    def later(first, second, dialect=None, wanted=None, **options):
-        encoding = learn_fills(read(first, **options), every=True)
-        encoding = from_json(to_json(encoding), encoding.width)
-        return read_like(write(second), encoding, wanted or Wanted(), dialect or Dialect())
-
-    return later
 
 
 def npz(**arrays):
@@ -182,7 +154,7 @@ def test_text_columns_are_one_hot(read):
 
 def test_many_categories_are_sparse_and_can_be_imputed(read):
     rows = (f"{row if row else ''},c{row // 3:04},{row % 2}\n" for row in range(6000))
-    table = read("a,c,y\n" + "".join(rows), impute=True)
+    table = read("a,c,y\n" + "".join(rows), impute=True, keep=["a"])
     X = filled(table, learn_fills(table))
     assert (X.shape, X.nnz, X[0, 0], X[5999, 2000]) == ((6000, 2001), 12000, 3000, 1)
 
@@ -308,7 +280,7 @@ BAD_FILES = [
     (LONG + '1,2,"0\n3,4,"1\n', "line 4,002 has a stray quotation mark"),
     ("3,1\n" + BODY, "line 1 has 2"),
     (CSV.replace("kind\n", "kind\ncm,cm,\n"), "holds 'cm'.*no line of units"),
-    ("0,1,2\n3,4,1\n", "data or column numbers: pass --header"),
+    ("0,1,2\n3,4,1\n", "data or a header: pass --header"),
     ("a;y\n1,234;0\n5;1\n", "'1,234', which is no number, unless --decimal"),
     (MIXED.replace("1,red", "1,Red"), "holds 'red', and other rows 'Red': pass --spellings"),
     ("name,y\n" + "".join(f"n{row},{row % 2}\n" for row in range(30)), "30 different.*--drop name"),

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -67,10 +68,11 @@ def open_data(
             return
         with streams.decompressed(local) as plain:
             if start in BINARY_FORMATS:
-                yield BINARY_FORMATS[start](plain)
+                source = BINARY_FORMATS[start](plain)
             else:
-                usual = expected and isinstance(expected, Columns) and expected.named
-                yield open_delimited(plain, head, dialect, usual)
+                learnt = expected if isinstance(expected, Columns) else None
+                source = open_delimited(plain, head, dialect, learnt)
+            yield source._replace(dialect=dialect)
 
 
 def read_file(
@@ -78,20 +80,19 @@ def read_file(
     label: str | None = None,
     drop: Sequence[str] = (),
     *,
-    text: Sequence[str] = (),
-    impute: bool = False,
-    spellings: str | None = None,
     dialect: Dialect = AS_SHOWN,
+    **others: Any,
 ) -> Table:
-    """Read a file to learn from."""
+    """Read a file to learn from. The `others` are the remaining fields of `Roles`."""
+    roles = Roles(label, drop, **others)
     with open_data(path, dialect) as source:
         if isinstance(source, Source):
-            return learn_table(source, Roles(label, drop, text, impute, spellings))
-        if label is not None or drop or text:
+            return learn_table(source, roles)
+        if label is not None or drop or roles.text:
             raise ValueError(
                 "it is in LIBSVM format, and --label, --drop and --text are for tables"
             )
-        return libsvm.read_libsvm(source, dialect.first_index)
+        return libsvm.read_libsvm(source, dialect.first_index, roles.keep)
 
 
 def read_like(path: Path, encoding: Encoding, wanted: Wanted, dialect: Dialect = AS_SHOWN) -> Table:

@@ -2,7 +2,6 @@
 
 import re
 import zipfile
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,15 @@ import numpy as np
 from jaxsvm._models.storage.archive import MANIFEST
 from jaxsvm.cli._readers.cells import Column, Text
 from jaxsvm.cli._readers.engine import Unreadable, literal, run_query
-from jaxsvm.cli._readers.source import Source, distinct_names, list_names, require_few_columns
+from jaxsvm.cli._readers.source import (
+    NO_ROWS,
+    Cells,
+    Request,
+    Source,
+    distinct_names,
+    list_names,
+    require_few_columns,
+)
 from jaxsvm.cli._readers.streams import require_room_for
 
 WHOLE_TYPES = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
@@ -49,18 +56,18 @@ def open_parquet(path: Path) -> Source:
     # Text comes as hashes and a list of its values, as a Python string for each row would be slow.
     cells = [f"#{i}::{kind}" if kind else f"hash(#{i}::VARCHAR)" for i, kind in enumerate(kinds, 1)]
 
-    def read(as_text: Collection[str]) -> dict[str, Column]:
+    def read(request: Request) -> Cells:
         chosen = ", ".join(f"{cell} AS column{place}" for place, cell in enumerate(cells))
         columns = {}
         for place, array in enumerate(_ask_parquet(f"SELECT {chosen} FROM {table}")):
             if kinds[place]:
-                columns[names[place]] = _to_column(array, names[place] in as_text)
+                columns[names[place]] = _to_column(array, names[place] in request.as_text)
                 continue
             distinct = f"SELECT DISTINCT #{place + 1}::VARCHAR AS cell FROM {table}"
             hashes, words = _ask_parquet(f"SELECT hash(cell), cell FROM ({distinct}) ORDER BY 1")
             values, codes = Text.of(words)
             columns[names[place]] = Text(values, codes[np.searchsorted(hashes, array)])
-        return columns
+        return columns, NO_ROWS
 
     return Source("Parquet", names, True, read)
 
@@ -104,7 +111,8 @@ def open_npz(path: Path) -> Source:
     widest = max(blocks, key=lambda name: blocks[name].shape[1])
     matrix = (numbered[widest], blocks[widest]) if blocks[widest].dtype.kind in "biuf" else None
 
-    def read(as_text: Collection[str]) -> dict[str, Column]:
-        return {n: _to_column(c, n in as_text) for n, c in zip(names, columns, strict=True)}
+    def read(request: Request) -> Cells:
+        named = zip(names, columns, strict=True)
+        return {name: _to_column(c, name in request.as_text) for name, c in named}, NO_ROWS
 
     return Source("NumPy arrays", names, True, read, matrix=matrix)

@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 # What stands for no value among numbers. Among words these are words, as NA is for Namibia.
-MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
+NO_VALUE = {"", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "nat", "null", "\\n"}
+PLACEHOLDERS = {"-", "--", "---", "–", "—", "."}
+MISSING = NO_VALUE | PLACEHOLDERS
+# This many different numbers are no categories, however often a word stands between them.
+MANY_NUMBERS = 10
+# A code with a leading zero, such as 007, is no number.
+NUMERIC_CODE = re.compile(r"[-+]?(0|[1-9]\d{0,14})([.,]\d*([eE][-+]?\d+)?)?")
 # Digits with any of the signs that spreadsheets put around and between them.
 NUMBER_LIKE = re.compile(r"[-+−($€£¥ ]*[.,]?\d[\d.,'\s]*+([eE][-+]?\d+)?[-%)$€£¥\s]*")
 # Numbers with their thousands marked, for each decimal mark.
@@ -31,17 +37,27 @@ def plain_spelling(word: str) -> str:
     return unicodedata.normalize("NFKC", word).casefold().removesuffix(".")
 
 
-def find_spellings(words: Iterable[str], known: Sequence[str]) -> list[int]:
+def _meaning(word: str, decimal: str | None) -> str | float:
+    """The number that a code such as 1 or 1.0 stands for, or else its plain spelling."""
+    marks = [decimal, *GROUPED] if NUMERIC_CODE.fullmatch(word) else []
+    numbers = (to_number(word, mark) for mark in marks)
+    return next((number for number in numbers if number is not None), plain_spelling(word))
+
+
+def find_spellings(
+    words: Iterable[str], known: Sequence[str], decimal: str | None = None
+) -> list[int]:
     """Each word's place among known ones, or that of the only one spelt like it, or else -1."""
-    exact, alike = {word: place for place, word in enumerate(known)}, dict[str, int]()
-    for place, word in enumerate(map(plain_spelling, known)):
-        alike[word] = -1 if word in alike else place
-    return [exact.get(word, alike.get(plain_spelling(word), -1)) for word in words]
+    exact, alike = {word: place for place, word in enumerate(known)}, dict[str | float, int]()
+    for place, word in enumerate(known):
+        meaning = _meaning(word, decimal)
+        alike[meaning] = -1 if meaning in alike else place
+    return [exact[w] if w in exact else alike.get(_meaning(w, decimal), -1) for w in words]
 
 
 def to_number(cell: str, decimal: str | None) -> float | None:
     """A tidy cell's number, NaN for no value, or None. Thousands need a known decimal mark."""
-    if cell.lower() in MISSING:
+    if cell.lower() in MISSING or cell.lower() == "none":
         return np.nan
     cell = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("−", "-")
     if decimal and GROUPED[decimal].fullmatch(cell):
@@ -52,16 +68,6 @@ def to_number(cell: str, decimal: str | None) -> float | None:
         return float(cell.replace(",", ".") if decimal == "," else cell)
     except ValueError:
         return None
-
-
-def find_decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that some number needs. 1,234 reads either way, and so tells nothing."""
-    numbers = [cell for cell in cells if NUMBER_LIKE.fullmatch(cell)]
-    for mark, other in (".,", ",."):
-        marked = (cell for cell in numbers if mark in cell)
-        if any(to_number(c, mark) is not None and to_number(c, other) is None for c in marked):
-            return mark
-    return None
 
 
 class Text(NamedTuple):
@@ -99,6 +105,13 @@ class Text(NamedTuple):
     def first_row(self, chosen: Sequence[bool]) -> int:
         """The first row that holds one of the chosen values."""
         return int(np.array(chosen)[self.codes].argmax())
+
+    def refuse(self, name: str, wrong: Any, cause: str) -> None:
+        """Raise an error about the first row that holds one of the wrong values, if any does."""
+        if np.any(wrong):
+            row = self.first_row(wrong)
+            cell = quoted(self.values[self.codes[row]])
+            raise ValueError(f"{place_of(row, name)} holds {cell}, {cause}")
 
 
 Column = np.ndarray | Text
@@ -141,30 +154,55 @@ def as_numbers(name: str, column: Column, decimal: str | None, *, hint: str = ""
     return np.array(numbers, np.float64)[column.codes]
 
 
-def interpret(name: str, column: Column, decimal: str | None) -> Column:
-    """Numbers if half of the cells look like them, so that a stray word makes no categories."""
-    if not isinstance(column, Text):
-        return column
+def holds_numbers(column: Text) -> bool:
+    """Whether half of the cells are numbers, or many of the values, whatever words stray in."""
     filled = column.counts() * [value.lower() not in MISSING for value in column.values]
-    if 2 * filled[[bool(NUMBER_LIKE.fullmatch(v)) for v in column.values]].sum() < filled.sum():
+    numbers = filled[[bool(NUMBER_LIKE.fullmatch(value)) for value in column.values]]
+    varied = numbers.size >= max(MANY_NUMBERS, 0.75 * np.count_nonzero(filled))
+    return varied or 2 * numbers.sum() >= filled.sum()
+
+
+def interpret(name: str, column: Column, decimal: str | None) -> Column:
+    """A column as numbers if it holds them, or else as it is."""
+    if not (isinstance(column, Text) and holds_numbers(column)):
         return column
     hint = f" (--text {name} reads the column as categories, and --drop {name} leaves it out)"
     return as_numbers(name, column, decimal, hint=hint)
 
 
-def settle_spellings(name: str, column: Text, spellings: str | None) -> Text:
-    """Merge words that are spelt alike into the commonest, keep them apart, or ask which."""
-    commonest: dict[str, str] = {}
+def _merged(column: Text, keys: Sequence[object]) -> list[str]:
+    """For each value, the commonest of those with the same key."""
+    commonest: dict[object, str] = {}
     for place in np.argsort(-column.counts(), kind="stable"):
-        commonest.setdefault(plain_spelling(column.values[place]), column.values[place])
-    if spellings == "keep" or len(commonest) == len(column.values):
+        commonest.setdefault(keys[place], column.values[place])
+    return [commonest[key] for key in keys]
+
+
+def settle_spellings(name: str, column: Text, spellings: str | None, decimal: str | None) -> Text:
+    """Merge words that are spelt alike into the commonest, keep them apart, or ask which."""
+    if spellings == "keep":
         return column
-    merged = [commonest[plain_spelling(value)] for value in column.values]
-    if spellings == "merge":
-        return column.renamed(merged)
-    row = column.first_row([new != old for new, old in zip(merged, column.values, strict=True)])
-    odd, usual = (quoted(words[column.codes[row]]) for words in (column.values, merged))
-    raise ValueError(
-        f"{place_of(row, name)} holds {odd}, and other rows {usual}: pass --spellings merge if "
-        "they are the same, or --spellings keep"
-    )
+    # 1 and 1.0 are one code, while 1.1 and 1.10 may be two versions.
+    codes = ((_meaning(word, decimal), word) for word in column.values)
+    keys = [code if isinstance(code, float) and code.is_integer() else word for code, word in codes]
+    column = column.renamed(_merged(column, keys))
+    merged = _merged(column, [*map(plain_spelling, column.values)])
+    odd = [new != old for new, old in zip(merged, column.values, strict=True)]
+    if any(odd) and spellings != "merge":
+        usual = quoted(merged[column.codes[column.first_row(odd)]])
+        remedy = "pass --spellings merge if they are the same, or --spellings keep"
+        column.refuse(name, odd, f"and other rows {usual}: {remedy}")
+    return column.renamed(merged)
+
+
+def missing_labels(column: Text) -> list[bool]:
+    """Which values of a column of labels stand for no label."""
+    words, counts = [value.lower() for value in column.values], column.counts()
+    # A dash is a class beside a plus or as one of two. So is None, unless it is much the rarest.
+    many, rare = len(words) > 2, counts.sum() / (2 * len(words) - 1)
+    return [
+        word in NO_VALUE
+        or (many and word in PLACEHOLDERS and "+" not in words)
+        or (many and word in ("none", "missing") and count == counts.min() < rare)
+        for word, count in zip(words, counts, strict=True)
+    ]

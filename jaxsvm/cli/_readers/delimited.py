@@ -2,7 +2,8 @@
 
 import contextlib
 import csv
-from collections.abc import Collection
+import io
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxsvm.cli._readers.cells import Column, Text, to_number, without_rows
+from jaxsvm.cli._readers.cells import Text, to_number
+from jaxsvm.cli._readers.encoding import Columns
 from jaxsvm.cli._readers.engine import Unreadable, literal, run_query
 from jaxsvm.cli._readers.layout import SEPARATORS, Layout, find_layout, fits, misfit, split_lines
-from jaxsvm.cli._readers.source import Dialect, Source
-from jaxsvm.cli._readers.streams import read_lines, scratch_file
+from jaxsvm.cli._readers.source import Cells, Dialect, Request, Source
+from jaxsvm.cli._readers.streams import read_lines, scratch_copy
 
 # DuckDB's buffers grow with this, so it is only what the widest table needs.
 LINE_BYTES, CELL_BYTES = 2**21, 128
@@ -41,24 +43,26 @@ def _fetch(path: Path, layout: Layout, forms: list[tuple[int, str]]) -> dict[tup
     return dict(zip(forms, run_query(query).values(), strict=True))
 
 
-def _complete(numbers: Any, cells: Any, decimal: str | None) -> tuple[Any, np.ndarray] | None:
+def _complete(numbers: Any, cells: Any, request: Request) -> tuple[Any, np.ndarray] | None:
     """Masked numbers with the cells behind the mask read, and which are empty. None for a word."""
     unread, empty = np.flatnonzero(numbers.mask), numbers.mask.copy()
     values, codes = Text.of(cells[unread])
-    rest = [to_number(value, decimal) for value in values]
-    if None in rest:
+    rest = [to_number(value, request.decimal) for value in values]
+    if None in rest or (request.in_doubt and "." in "".join(values)):
         return None
     numbers.data[unread] = np.array(rest)[codes]
     empty[unread] = np.array([not value for value in values])[codes]
     return numbers.data, empty
 
 
-def _read_regular(path: Path, layout: Layout, as_text: Collection[str]) -> dict[str, Column]:
+def _read_regular(path: Path, layout: Layout, request: Request) -> Cells:
     """DuckDB converts the plain numbers, and only the other cells of such columns reach Python."""
-    pointed = "replace(replace({0}, '.', 'x'), ',', '.')" if layout.decimal == "," else AS_IT_IS
+    pointed = "replace({0}, '.', 'x')" if request.in_doubt or request.decimal == "," else AS_IT_IS
+    pointed = f"replace({pointed}, ',', '.')" if request.decimal == "," else pointed
     number = f"try_cast({pointed} AS DOUBLE)"
     places, unread = range(len(layout.names)), f"CASE WHEN {number} IS NULL THEN {AS_IT_IS} END"
-    numeric = {at for at in places if layout.numeric[at] and layout.names[at] not in as_text}
+    plain = layout.sample.keys() - request.as_text
+    numeric = {at for at in places if layout.names[at] in plain}
     wanted = [(at, number if at in numeric else AS_IT_IS) for at in places]
     # Asking at once about the gaps that the first lines show spares a second pass.
     wanted += [(at, unread) for at in numeric if layout.gaps[at]][:MOST_CASES]
@@ -73,7 +77,7 @@ def _read_regular(path: Path, layout: Layout, as_text: Collection[str]) -> dict[
     for at in masked:
         cells = found.get((at, unread), found.get((at, AS_IT_IS)))
         del columns[at]
-        if completed := _complete(found[at, number], cells, layout.decimal):
+        if completed := _complete(found[at, number], cells, request):
             columns[at] = completed
     worded = [(at, AS_IT_IS) for at in places if at not in columns]
     found |= _fetch(path, layout, [key for key in worded if key not in found])
@@ -82,40 +86,42 @@ def _read_regular(path: Path, layout: Layout, as_text: Collection[str]) -> dict[
         columns[key[0]] = text, text.empty()
     empty = [mask for _, mask in columns.values()]
     blank = np.flatnonzero(np.all(empty, axis=0) if all(map(len, empty)) else [])
-    return {name: without_rows(columns[at][0], blank) for at, name in enumerate(layout.names)}
+    return {name: columns[at][0] for at, name in enumerate(layout.names)}, blank
 
 
-def _write_regular(path: Path, layout: Layout, copy: Path) -> None:
-    """Copy the data rows with one kind of line end and no padding, or say which is out of line."""
-    width = len(layout.names)
-    with copy.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        for line, row in split_lines(read_lines(path), layout.separator, whole=True):
-            if line > layout.skip:
-                if not fits(row, width):
-                    raise misfit(line, row, width, layout.separator)
-                writer.writerow(row[:width])
+def _regular_rows(path: Path, layout: Layout) -> Iterator[bytes]:
+    """The data rows with one kind of line end and no padding, or an error for one out of line."""
+    width, writer = len(layout.names), csv.writer(text := io.StringIO(), lineterminator="\n")
+    for line, row in split_lines(read_lines(path), layout.separator, whole=True):
+        if line > layout.skip and (width == 1 or len(row) >= width or "".join(row).strip()):
+            if not fits(row or [""], width):
+                raise misfit(line, row, width, layout.separator)
+            writer.writerow(row[:width])
+            yield text.getvalue().encode()
+            text.truncate(text.seek(0))
 
 
-def _read(path: Path, layout: Layout, as_text: Collection[str]) -> dict[str, Column]:
-    with scratch_file("table.csv") as copy:
-        with contextlib.suppress(Unreadable):
-            if layout.skip <= layout.named:
-                return _read_regular(path, layout, as_text)
-            # Releases of DuckDB differ on whether blank and quoted lines count among those to skip.
-            with copy.open("w", encoding="utf-8") as file:
-                file.writelines(islice(read_lines(path), layout.skip, None))
-            return _read_regular(copy, layout._replace(skip=0), as_text)
-        _write_regular(path, layout, copy)
-        return _read_regular(copy, layout._replace(separator=",", skip=0), as_text)
+def _read(path: Path, layout: Layout, request: Request) -> Cells:
+    with contextlib.suppress(Unreadable):
+        if layout.skip <= layout.named:
+            return _read_regular(path, layout, request)
+        # Releases of DuckDB differ on whether blank and quoted lines count among those to skip.
+        with scratch_copy(map(str.encode, islice(read_lines(path), layout.skip, None))) as copy:
+            return _read_regular(copy, layout._replace(skip=0), request)
+    with scratch_copy(_regular_rows(path, layout)) as copy:
+        return _read_regular(copy, layout._replace(separator=",", skip=0), request)
 
 
-def open_delimited(
-    path: Path, head: list[str], dialect: Dialect, usual_header: bool | None
-) -> Source:
+def open_delimited(path: Path, head: list[str], dialect: Dialect, learnt: Columns | None) -> Source:
     """The table that starts with the lines of `head`."""
-    layout = find_layout(head, dialect, usual_header)
-    facts = [f"separated by {SEPARATORS.get(layout.separator, repr(layout.separator))}"]
-    facts += ["no header"] * (not layout.named) + ["decimal commas"] * (layout.decimal == ",")
-    read = partial(_read, path, layout)
-    return Source(", ".join(facts), layout.names, layout.named, read, layout.decimal, layout.titles)
+    layout = find_layout(head, dialect, learnt)
+    form = f"separated by {SEPARATORS.get(layout.separator, repr(layout.separator))}"
+    return Source(
+        form + ", no header" * (not layout.named),
+        layout.names,
+        layout.named,
+        partial(_read, path, layout),
+        layout.titles,
+        separator=layout.separator * (len(layout.names) > 1),
+        sample=layout.sample,
+    )

@@ -11,7 +11,9 @@ from functools import lru_cache
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from jaxsvm.cli._readers.cells import MISSING, NUMBER_LIKE, find_decimal_mark, quoted, tidy
+from jaxsvm.cli._readers.cells import MISSING, NUMBER_LIKE, find_spellings, quoted, tidy, to_number
+from jaxsvm.cli._readers.dates import is_date
+from jaxsvm.cli._readers.encoding import Columns
 from jaxsvm.cli._readers.source import Dialect, distinct_names, require_few_columns
 
 # Of those that split the lines equally well the first wins, since a comma may be a decimal mark.
@@ -27,20 +29,18 @@ class Layout(NamedTuple):
 
     Attributes:
         separator: One character.
-        decimal: The decimal mark, if it is known.
         names: Of the columns.
         named: Whether there is a header.
-        numeric: Whether each column starts with numbers.
-        gaps: Whether it starts with some cells that have no value.
+        sample: The first cells of each column that starts with numbers.
+        gaps: Whether each column starts with some cells that have no value.
         titles: The lines with text above the table.
         skip: All the lines above the data.
     """
 
     separator: str
-    decimal: str | None
     names: list[str]
     named: bool
-    numeric: list[bool]
+    sample: dict[str, Counter[str]]
     gaps: list[bool]
     titles: int
     skip: int
@@ -49,7 +49,7 @@ class Layout(NamedTuple):
 def split_lines(
     lines: Iterable[str], separator: str, *, whole: bool = False
 ) -> Iterator[tuple[int, Row]]:
-    """The rows that are not blank, each after the number of its last line.
+    """The rows, each after the number of its last line. Only a `whole` file gives blank ones.
 
     In a `whole` file every quotation has to be closed, or it would swallow the rows after it.
     """
@@ -59,7 +59,7 @@ def split_lines(
     try:
         for row in reader:
             line = reader.line_num
-            if "".join(row).strip():
+            if whole or "".join(row).strip():
                 yield line, row
     except csv.Error:
         raise ValueError(f"line {line + 1:,} has a stray quotation mark, or a huge cell") from None
@@ -84,7 +84,13 @@ def _usual_width(rows: Sequence[Row]) -> tuple[int, int]:
     return Counter(map(len, reversed(rows))).most_common(1)[0] if rows else (1, 0)
 
 
-def _choose_separator(lines: list[str]) -> str:
+def _choose_separator(lines: list[str], learnt: Columns | None) -> str:
+    if learnt and learnt.marks and learnt.marks.decimal == "," and len(learnt.features) == 1:
+        cells = [tidy(line) for line in lines]
+        # A single column has no separator, and its commas are those of the training file.
+        if all("," not in cell or to_number(cell, ",") is not None for cell in cells[1:]):
+            return learnt.marks.separator or ";"
+
     def merit(separator: str) -> tuple[bool, int, int]:
         try:
             rows = [row for _, row in split_lines(lines, separator)]
@@ -118,28 +124,43 @@ def _lean(column: Counter[str]) -> int:
     return sum(count * (_is_number(cell) - _is_word(cell)) for cell, count in column.items())
 
 
-def _has_header(rows: Sequence[Row], width: int, usual: bool | None) -> bool:
-    """Whether the first row has words above most columns of numbers. `usual` settles a doubt."""
+def _repeats_names(row: Row, learnt: Columns) -> bool:
+    """Whether a row names all of a model's features, or most of them and nothing twice."""
+    names = [feature.name for feature in learnt.features]
+    found = len(set(find_spellings(row, names)) - {-1})
+    return found == len(names) or (found > max(2, len(names) / 2) and len(set(row)) == len(row))
+
+
+def _has_header(rows: Sequence[Row], width: int, learnt: Columns | None) -> bool:
+    """Whether the first row has the training file's names, or words above most of the numbers."""
     first = list(zip(rows[0], _columns(rows[1:], width), strict=False))
     above = [_is_word(c) for c, column in first if c.lower() not in MISSING and _lean(column) > 0]
-    if 2 * sum(above) > len(above):
+    if 2 * sum(above) > len(above) or (learnt and learnt.named and _repeats_names(rows[0], learnt)):
         return True
     numbers = [cell for cell in rows[0] if _is_number(cell)]
-    run = [int(cell) for cell in numbers if cell.isdecimal() and len(cell) < 9]
-    counts_up = len(run) == len(numbers) > 2 and all(b == a + 1 for a, b in pairwise(run))
-    if counts_up and (run[0] < 2 or run[0] in YEARS):
-        if usual is None and not any(above):
-            raise ValueError(
-                "its first line may be data or column numbers: pass --header yes or no"
-            )
-        return any(above) or bool(usual)
-    if numbers:
-        return False
+    words = [(cell, column) for cell, column in first if _is_word(cell)]
     # Categories recur, and names do not.
-    return not any(cell and cell in column for cell, column in first) and usual is not False
+    recurs = any(cell in column for cell, column in words)
+    run = [int(cell) for cell in numbers if cell.isdecimal() and len(cell) < 9]
+    steps = {b - a for a, b in pairwise(run)} if len(run) == len(numbers) > 2 else set()
+    if steps == {1} and (run[0] < 2 or run[0] in YEARS):
+        if learnt or any(above):
+            return any(above) or bool(learnt and learnt.named)
+    elif numbers or not words:
+        # Even steps, such as wavelengths, may be names if a word beside them heads categories.
+        heads = any(column and min(column.values()) > 1 for _, column in words)
+        if learnt or recurs or not (heads and len(steps) == 1 and 0 not in steps):
+            return False
+    elif recurs or learnt is None or learnt.named:
+        return not recurs
+    else:
+        known = [word for feature in learnt.features for word in feature.categories or ()]
+        if width == 1 or max(find_spellings(rows[0], known)) >= 0 or any(map(is_date, rows[0])):
+            return False
+    raise ValueError("its first line may be data or a header: pass --header yes or no")
 
 
-def _find_start(rows: list[Row], width: int, header: bool | None, usual: bool | None) -> int:
+def _find_start(rows: list[Row], width: int, header: bool | None, learnt: Columns | None) -> int:
     """The first row of the table. Only a header below them proves longer lines to be titles."""
 
     def is_note(row: Row) -> bool:
@@ -150,21 +171,21 @@ def _find_start(rows: list[Row], width: int, header: bool | None, usual: bool | 
         return not fits(row, width) and (row[0][:1] == "#" or (len(row) == 1 and _is_word(row[0])))
 
     start = next((place for place, row in enumerate(rows) if not is_note(row)), 0)
-    if start and header is not False and _has_header(rows[start:], width, usual):
+    if start and header is not False and _has_header(rows[start:], width, learnt):
         return start
     return next(place for place, row in enumerate(rows) if not is_title(row))
 
 
-def find_layout(lines: list[str], dialect: Dialect, usual_header: bool | None) -> Layout:
+def find_layout(lines: list[str], dialect: Dialect, learnt: Columns | None) -> Layout:
     """The layout that some first lines show, where the user has not given it."""
-    separator = dialect.separator or _choose_separator(lines)
+    separator = dialect.separator or _choose_separator(lines, learnt)
     numbered = list(split_lines(lines, separator))
     if not numbered:
         raise ValueError("it is empty")
     width = _usual_width([row for _, row in numbered])[0]
     require_few_columns(width)
     rows = [list(map(tidy, row)) for _, row in numbered]
-    start = _find_start(rows, width, dialect.header, usual_header)
+    start = _find_start(rows, width, dialect.header, learnt)
     first, body = rows[start], rows[start + 1 :]
     if len(first) == width - 1 > 1 and all(map(_is_word, first)):
         # R gives its row names no heading, and some programs end only data rows with a separator.
@@ -173,17 +194,18 @@ def find_layout(lines: list[str], dialect: Dialect, usual_header: bool | None) -
         raise misfit(numbered[start][0], first, width, separator)
     named = dialect.header
     if named is None:
-        named = _has_header([first, *body], width, usual_header)
+        named = _has_header([first, *body], width, learnt)
     columns = _columns(body if named else [first, *body], width)
     names = [first[0].removeprefix("# "), *first[1:width]] if named else [""] * width
-    while len(names) > 1 and not names[-1] and not any(columns[-1]):
+    least = len(learnt.names) - 1 if learnt and not named else 1
+    while len(names) > least and not names[-1] and not any(columns[-1]):
         del names[-1], columns[-1]
+    names = distinct_names(names)
     return Layout(
         separator,
-        dialect.decimal or find_decimal_mark(cell for column in columns for cell in column),
-        distinct_names(names),
+        names,
         named,
-        [_lean(column) >= 0 for column in columns],
+        {name: column for name, column in zip(names, columns, strict=True) if _lean(column) >= 0},
         [any(cell.lower() in MISSING for cell in column) for column in columns],
         start,
         numbered[start + named - 1][0] if start + named else 0,

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxsvm._inputs.extras import import_extra
 from jaxsvm.cli._readers.cells import quoted
+from jaxsvm.cli._readers.counters import LEAST_ROWS, is_counter, label_changes
 from jaxsvm.cli._readers.encoding import Encoding, Indexed, Table, whole_if_possible
 from jaxsvm.cli._readers.streams import read_lines
 
@@ -86,22 +87,45 @@ def _to_table(X: Any, y: np.ndarray, first: int, encoding: Indexed) -> Table:
         used, index = np.array(encoding.used, place.dtype), place
         place = np.searchsorted(used, index).clip(max=used.size - 1).astype(index.dtype)
         known = used[place] == index
-    if unseen := int(known.size - np.count_nonzero(known)):
+    unseen = int(np.isin(X.indices[~known], encoding.counters, invert=True).sum())
+    if not known.all():
         starts = np.append(0, known.cumsum())[starts].astype(starts.dtype)
         place, values = place[known], values[known]
     X = csr_array((values, place, starts), (len(y), encoding.width))
     return Table(X, y, encoding, FORMAT, unseen=unseen)
 
 
-def read_libsvm(path: Path, first_index: int | None) -> Table:
+def _find_counters(X: Any, y: np.ndarray) -> list[int]:
+    """The indices whose values number the rows. Only those that vary in the first rows can."""
+    start = X[:LEAST_ROWS]
+    pairs = np.unique(np.c_[start.indices, start.data][start.data % 1 == 0], axis=0)
+    indices, counts = np.unique(pairs[:, 0].astype(int), return_counts=True)
+    changes, indices = label_changes(y), indices[counts >= LEAST_ROWS - 1]
+    # Indexing X by column would take memory for every index, up to the largest.
+    chosen = np.flatnonzero(np.isin(X.indices, indices))
+    columns = np.zeros((indices.size, y.size))
+    rows = np.searchsorted(X.indptr, chosen, side="right") - 1
+    columns[np.searchsorted(indices, X.indices[chosen]), rows] = X.data[chosen]
+    return [
+        int(i) for i, column in zip(indices, columns, strict=True) if is_counter(column, changes)
+    ]
+
+
+def read_libsvm(path: Path, first_index: int | None, keep: Sequence[str]) -> Table:
     """A file to learn from. Indices start at 1, unless it has a 0."""
     X, y = _parse(path)
     first = _first_index(X, first_index, None)
     width, used = X.shape[1] - first, None
+    counters = [index - first for index in _find_counters(X, y) if str(index) not in keep]
+    counters = counters if len(counters) < width else []
     if width > max(FREE_FEATURES, X.nnz):
         # Hashed features lie far apart, and a weight for every index between would fill memory.
-        used = (np.unique(X.indices) - first).tolist()
-    return _to_table(X, y, first, Indexed(first, width if used is None else len(used), used))
+        used = np.setdiff1d(X.indices - first, counters).tolist()
+    elif counters:
+        used = np.setdiff1d(np.arange(width), counters).tolist()
+    encoding = Indexed(first, width if used is None else len(used), used, counters)
+    left_out = tuple(str(offset + first) for offset in counters)
+    return _to_table(X, y, first, encoding)._replace(left_out=left_out, counters=bool(counters))
 
 
 def read_libsvm_like(path: Path, first_index: int | None, encoding: Indexed) -> Table:

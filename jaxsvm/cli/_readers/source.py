@@ -1,7 +1,8 @@
 """What every table offers, whatever its format, and what the user says about reading it."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,20 @@ class Dialect(NamedTuple):
     separator: str | None = None
     decimal: str | None = None
     first_index: int | None = None
+    dates: str | None = None
+
+
+class Request(NamedTuple):
+    """The columns to give as `Text`, and the decimal mark. `in_doubt`, so are any with a point."""
+
+    as_text: Collection[str]
+    decimal: str | None
+    in_doubt: bool
+
+
+# Every column by name, and the rows of a text file that have only empty cells.
+Cells = tuple[dict[str, Column], np.ndarray]
+NO_ROWS = np.zeros(0, int)
 
 
 class Source(NamedTuple):
@@ -28,19 +43,23 @@ class Source(NamedTuple):
         format: Its name, for the user.
         names: Of the columns. Those that have none are numbered from 1.
         named: Whether the file gives names.
-        read: Gives every column by name. Those named in its argument come as `Text`.
-        decimal: The decimal mark, if it is known.
+        read: Gives its cells.
         titles: The lines above the table.
         matrix: Some columns' names and their one array, which spares copying them together.
+        separator: Of a text table's cells, if it has several columns.
+        sample: The first cells of a text table's columns of numbers.
+        dialect: What the user says about the file.
     """
 
     format: str
     names: list[str]
     named: bool
-    read: Callable[[Collection[str]], dict[str, Column]]
-    decimal: str | None = None
+    read: Callable[[Request], Cells]
     titles: int = 0
     matrix: tuple[list[str], np.ndarray] | None = None
+    separator: str = ""
+    sample: Mapping[str, Iterable[str]] = MappingProxyType({})
+    dialect: Dialect = Dialect()
 
     def find(self, wanted: str) -> str:
         """A column by its name, or by its position from 1, or from -1 at the end."""

@@ -1,19 +1,20 @@
 """A user's path as bytes or as lines, with limits that keep a huge file from filling memory."""
 
 import contextlib
+import errno
 import gzip
 import re
-import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jaxsvm._backend.memory import require_room
+from jaxsvm._models.storage.atomic import temporary_in
 
-MOST_LINE_CHARACTERS = 2**26
+MOST_LINE_CHARACTERS, BLOCK_BYTES = 2**26, 2**20
 # The start of a gzip file, from which the size of the whole is estimated.
 PROBE_BYTES = 2**16
 # DuckDB takes these in a name for a pattern, and cannot take a name that is not UTF-8.
@@ -56,33 +57,33 @@ def require_readable_size(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def scratch_file(name: str) -> Iterator[Path]:
-    """A path in a private folder that is removed afterwards."""
-    with tempfile.TemporaryDirectory(prefix="jaxsvm-") as folder:
-        yield Path(folder, name)
+def scratch_copy(blocks: Iterable[bytes], name: str = "data") -> Iterator[Path]:
+    """A file of these bytes, in a private folder that is removed afterwards."""
+    with temporary_in(Path(tempfile.gettempdir())) as folder:
+        try:
+            folder.mkdir(mode=0o700)
+            with (folder / name).open("wb") as file:
+                file.writelines(blocks)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            cause = f"its temporary copy does not fit in {folder.parent} ({error.strerror})"
+            raise ValueError(f"{cause}: set TMPDIR to another folder") from None
+        yield folder / name
 
 
-def _copy(original: Any, copy: Path) -> Path:
-    with original, copy.open("wb") as file:
-        shutil.copyfileobj(original, file)
-    return copy
+def _blocks(file: Any) -> Iterator[bytes]:
+    with file:
+        yield from iter(partial(file.read, BLOCK_BYTES), b"")
 
 
-@contextlib.contextmanager
-def ordinary_file(path: Path) -> Iterator[Path]:
+def ordinary_file(path: Path) -> contextlib.AbstractContextManager[Path]:
     """The path in full, or a copy if it is a pipe, which reads only once, or is oddly named."""
     if path.is_file() and not AWKWARD_NAME.search(str(path.absolute())):
-        yield path.absolute()
-        return
-    with scratch_file("data.gz" if is_gzip(path) else "data") as copy:
-        yield _copy(path.open("rb"), copy)
+        return contextlib.nullcontext(path.absolute())
+    return scratch_copy(_blocks(path.open("rb")), "data.gz" if is_gzip(path) else "data")
 
 
-@contextlib.contextmanager
-def decompressed(path: Path) -> Iterator[Path]:
+def decompressed(path: Path) -> contextlib.AbstractContextManager[Path]:
     """The path, or a plain copy of a gzip file. DuckDB would use one core, and no checksum."""
-    if not is_gzip(path):
-        yield path
-        return
-    with scratch_file("data") as copy:
-        yield _copy(open_bytes(path), copy)
+    return scratch_copy(_blocks(gzip.open(path))) if is_gzip(path) else contextlib.nullcontext(path)

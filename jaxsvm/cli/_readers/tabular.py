@@ -9,16 +9,22 @@ import numpy as np
 from jaxsvm._data.sparse_input import CELLS_PER_ENTRY
 from jaxsvm._inputs.labels import FEW_CLASSES, MOST_FITTED_CLASSES
 from jaxsvm.cli._readers.cells import (
+    MISSING,
     Column,
     Text,
     as_numbers,
     find_spellings,
     interpret,
+    missing_labels,
     place_of,
     quoted,
     settle_spellings,
+    without_rows,
 )
-from jaxsvm.cli._readers.encoding import Columns, Feature, Indexed, Table, whole_if_possible
+from jaxsvm.cli._readers.counters import is_counter, label_changes
+from jaxsvm.cli._readers.dates import as_days, holds_dates
+from jaxsvm.cli._readers.encoding import Columns, Feature, Indexed, Marks, Table, whole_if_possible
+from jaxsvm.cli._readers.marks import Content, read_content
 from jaxsvm.cli._readers.source import Source, list_names
 
 MOST_CATEGORIES, MOST_LABEL_CHARACTERS = 100_000, 200
@@ -36,15 +42,25 @@ class Roles(NamedTuple):
     text: Sequence[str] = ()
     impute: bool = False
     spellings: str | None = None
+    keep: Sequence[str] = ()
 
 
-def read_columns(source: Source, as_text: set[str]) -> dict[str, Column]:
-    """Every column of a table that has rows."""
-    columns = source.read(as_text)
-    first = columns[source.names[0]]
-    if not len(first.codes if isinstance(first, Text) else first):
+def data_rows(
+    content: Content, *, aligned: bool = False, impute: bool = False
+) -> dict[str, Column]:
+    """The columns less blank rows. Output `aligned` with the file may skip only the last ones."""
+    first, blank = next(iter(content.columns.values())), content.blank
+    rows = len(first.codes if isinstance(first, Text) else first)
+    if aligned:
+        blank = blank[:0] if impute else blank[blank == np.arange(rows - blank.size, rows)]
+    if blank.size == rows:
         raise ValueError("it has no data rows")
-    return columns
+    return {name: without_rows(column, blank) for name, column in content.columns.items()}
+
+
+def format_of(source: Source, decimal: str | None) -> str:
+    """How a table was read, in words."""
+    return source.format + ", decimal commas" * (decimal == ",")
 
 
 def count_empty(name: str, column: Column, remedy: str | None = "") -> int:
@@ -64,14 +80,16 @@ def count_empty(name: str, column: Column, remedy: str | None = "") -> int:
 
 
 def to_labels(name: str, column: Column, classes: Any = None) -> np.ndarray:
-    """A column as y, with text spelt as in any known `classes`."""
+    """A column as y, with text spelt as in any known `classes`, of which NA may be one."""
     count_empty(name, column, ": every row needs a label")
     if not isinstance(column, Text):
         return whole_if_possible(column)
-    values = column.values
-    if classes is not None:
-        places = find_spellings(values, classes.tolist())
-        values = [v if at < 0 else classes[at] for v, at in zip(values, places, strict=True)]
+    known = [] if classes is None else classes.tolist()
+    places = find_spellings(column.values, known)
+    missing = np.array(missing_labels(column)) & (np.array(places) < 0)
+    remedy = f"every row needs one, and if it is a class, train with --text {name}"
+    column.refuse(name, missing, f"which stands for no label: {remedy}")
+    values = [v if at < 0 else known[at] for v, at in zip(column.values, places, strict=True)]
     longest = max(values, key=len)
     # NumPy pads every label to the longest.
     if len(longest) > MOST_LABEL_CHARACTERS:
@@ -80,11 +98,12 @@ def to_labels(name: str, column: Column, classes: Any = None) -> np.ndarray:
 
 
 def says_nothing(source: Source, name: str, column: Column) -> bool:
-    """Whether a column is empty, or numbers the rows, which in a sorted file gives y away."""
+    """Whether a column is empty, or is named as row numbers are and has no value twice."""
     unnamed_first = source.named and name == source.names[0] == "1"
     numbering = unnamed_first or bool(ROW_NUMBERS.fullmatch(name))
     if isinstance(column, Text):
-        return column.values == [""] or (numbering and len(column.values) == column.codes.size)
+        empty = all(value.lower() in MISSING for value in column.values)
+        return empty or (numbering and len(column.values) == column.codes.size)
     if np.isnan(column[0]):
         return bool(np.isnan(column).all())
     return numbering and (column % 1 == 0).all() and bool(np.diff(np.sort(column)).all())
@@ -109,7 +128,7 @@ def _one_hot(parts: list[Any], places: list[Any], rows: int, width: int) -> Any:
 
 
 def _assemble(
-    source: Source, columns: Mapping[str, Any], encoding: Columns, remedy: str
+    source: Source, columns: Mapping[str, Any], encoding: Columns, decimal: str | None, remedy: str
 ) -> tuple[Any, int, int]:
     """X from the features' columns, its empty cells, and its cells of unseen categories."""
     features = encoding.features
@@ -125,7 +144,8 @@ def _assemble(
     parts, places, unseen = [], [], 0
     for feature, start, column in zip(features, encoding.starts(), columns.values(), strict=True):
         if feature.categories is not None:
-            category = np.array(find_spellings(column.values, feature.categories))[column.codes]
+            category = np.array(find_spellings(column.values, feature.categories, decimal))
+            category = category[column.codes]
             column, start = category >= 0, start + category.clip(min=0)
             unseen += column.size - int(column.sum())
         parts.append(column)
@@ -142,39 +162,60 @@ def _require_categories(name: str, column: Text, asked: bool) -> None:
         )
 
 
+def learn_labels(
+    name: str, column: Column, decimal: str | None, spellings: str | None, asked: bool = False
+) -> np.ndarray:
+    """A column as y, where no classes are known. If it is `asked` for as text, NA is a class."""
+    if not asked and not holds_dates(column):
+        column = interpret(name, column, decimal)
+    if isinstance(column, Text) and len(column.values) <= MOST_FITTED_CLASSES:
+        column = settle_spellings(name, column, spellings, decimal)
+    words = np.array(column.values, object) if asked and isinstance(column, Text) else None
+    return to_labels(name, column, words)
+
+
 def learn_table(source: Source, roles: Roles) -> Table:
     """A table to learn from. The label is the last column, unless another is named."""
     if len(source.names) < 2:
         raise ValueError("it is neither in LIBSVM format, nor a table of two columns or more")
-    dropped, as_text = ({*map(source.find, names)} for names in (roles.drop, roles.text))
+    dropped, as_text, kept = ({*map(source.find, n)} for n in (roles.drop, roles.text, roles.keep))
     label = None if roles.label is None else source.find(roles.label)
     if label in dropped:
         raise ValueError(f"column {label} cannot both be the label and be dropped")
-    columns = {n: c for n, c in read_columns(source, as_text).items() if n not in dropped}
-    left_out = [
-        name
-        for name, column in columns.items()
-        if name != label and name not in as_text and says_nothing(source, name, column)
-    ]
-    for name in left_out:
-        del columns[name]
+    content = read_content(source, as_text, dropped | as_text)
+    found, decimal, wanted = data_rows(content), content.decimal, {label, *as_text, *kept}
+    columns = {
+        name: column
+        for name, column in found.items()
+        if name not in dropped and (name in wanted or not says_nothing(source, name, column))
+    }
     if len(columns) < 2:
         raise ValueError("no column is left for the features")
     label = label or list(columns)[-1]
+    labels, orders = columns.pop(label), {}
     for name, column in columns.items():
-        columns[name] = column if name in as_text else interpret(name, column, source.decimal)
-    labels = columns.pop(label)
+        if name not in as_text and isinstance(column, Text) and holds_dates(column):
+            columns[name], orders[name] = as_days(name, column, source.dialect.dates)
+        elif name not in as_text:
+            columns[name] = interpret(name, column, decimal)
+    y = learn_labels(label, labels, decimal, roles.spellings, label in as_text)
+    changes, wanted = label_changes(y), wanted | orders.keys()
+    others = {n: c for n, c in columns.items() if n in wanted or not is_counter(c, changes)}
+    # A sole feature that counts is the x of a curve.
+    columns, counters = others or columns, 0 < len(others) < len(columns)
+    features = []
     for name, column in columns.items():
         if isinstance(column, Text):
             _require_categories(name, column, name in as_text)
-            columns[name] = settle_spellings(name, column, roles.spellings)
-    if isinstance(labels, Text) and len(labels.values) <= MOST_FITTED_CLASSES:
-        labels = settle_spellings(label, labels, roles.spellings)
-    y = to_labels(label, labels)
-    features = [Feature(n, c.values if isinstance(c, Text) else None) for n, c in columns.items()]
-    encoding = Columns(source.names, source.named, label, features, roles.impute)
-    X, empty, _ = _assemble(source, columns, encoding, ": --impute fills such cells")
-    return Table(X, y, encoding, source.format, label, tuple(left_out), source.titles, empty)
+            columns[name] = column = settle_spellings(name, column, roles.spellings, decimal)
+        categories = column.values if isinstance(column, Text) else None
+        features.append(Feature(name, categories, date_order=orders.get(name)))
+    marks = Marks(source.separator, decimal)
+    encoding = Columns(source.names, source.named, label, features, roles.impute, marks)
+    X, empty, _ = _assemble(source, columns, encoding, decimal, ": --impute fills such cells")
+    left_out = tuple(n for n in found if n not in columns and n not in dropped and n != label)
+    form = format_of(source, decimal)
+    return Table(X, y, encoding, form, label, left_out, counters, source.titles, empty)
 
 
 def _match_columns(source: Source, encoding: Columns) -> dict[str, str]:
@@ -230,6 +271,8 @@ class Wanted(NamedTuple):
 def match_table(source: Source, encoding: Columns | Indexed, wanted: Wanted) -> Table:
     """A table in the columns of an earlier one: by name if both have names, or else by position."""
     if isinstance(encoding, Indexed):
+        if encoding.counters:
+            raise ValueError("it is a table, and the model learnt from a file in LIBSVM format")
         encoding = _plain_columns(source, encoding.width, wanted.label)
     own = _match_columns(source, encoding)
     label = own.get(encoding.label) if wanted.label is None else source.find(wanted.label)
@@ -239,15 +282,21 @@ def match_table(source: Source, encoding: Columns | Indexed, wanted: Wanted) -> 
     if wanted.labels and label is None:
         raise ValueError(f"it has no label column {encoding.label}".strip() + ": --label names one")
     keep = [source.find(name) for name in wanted.keep]
-    as_text = {name for name, feature in features.items() if feature.categories is not None}
+    as_text = {name for name, one in features.items() if one.categories or one.date_order}
     as_text |= {label} if label and wanted.classes is not None else set()
-    found = read_columns(source, as_text | set(keep))
+    unused = {n for n in source.names if n not in features and n != label}
+    content = read_content(source, as_text | set(keep), unused | as_text, encoding)
+    found = data_rows(content, aligned=not wanted.labels, impute=encoding.impute)
 
     def column(name: str) -> Column:
-        return found[name] if name in as_text else as_numbers(name, found[name], source.decimal)
+        cells: Any = found[name]
+        if order := name in features and features[name].date_order:
+            return as_days(name, cells, source.dialect.dates, order)[0]
+        return cells if name in as_text else as_numbers(name, cells, content.decimal)
 
     remedy = ": a model fills such cells if it was trained with --impute"
-    X, empty, unseen = _assemble(source, {n: column(n) for n in features}, encoding, remedy)
+    columns = {name: column(name) for name in features}
+    X, empty, unseen = _assemble(source, columns, encoding, content.decimal, remedy)
     y = to_labels(label, column(label), wanted.classes) if label and wanted.labels else None
     expected = {label, *own.values(), *keep}
     left_out = tuple(name for name in source.names if name not in expected)
@@ -255,5 +304,5 @@ def match_table(source: Source, encoding: Columns | Indexed, wanted: Wanted) -> 
     label = label if wanted.labels else None
     # Which column is missing cannot be seen without names, so the run says what it assumed.
     shifted = not (source.named and encoding.named) and len(own) < len(encoding.names)
-    form = source.format + ", taken to lack the label" * shifted
-    return Table(X, y, encoding, form, label, left_out, source.titles, empty, unseen, kept)
+    form = format_of(source, content.decimal) + ", taken to lack the label" * shifted
+    return Table(X, y, encoding, form, label, left_out, False, source.titles, empty, unseen, kept)
