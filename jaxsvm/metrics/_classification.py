@@ -1,19 +1,18 @@
 """Metrics of predicted labels."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-import jax
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, float_dtype, map_leading, on_host
-from jaxsvm._inputs.checks import Validity, as_scalar, blank_unless, choose, is_numeric, require
+from jaxsvm._backend.arrays import ArrayLike, float_dtype
+from jaxsvm._backend.choice import ops
+from jaxsvm._inputs.checks import Validity, as_scalar, choose, is_numeric, require
 from jaxsvm.metrics import _counts as counts
+from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
 from jaxsvm.metrics._inputs import check_labels, class_indices, positive_masks, resolve_classes
-from jaxsvm.metrics._plain_calls import as_result, evaluate
-from jaxsvm.metrics._sums import FEW_BINS, bin_sums, mean
+from jaxsvm.metrics._sums import bin_sums, mean
 
 
 class _Table(NamedTuple):
@@ -21,29 +20,12 @@ class _Table(NamedTuple):
     valid: Validity
 
 
-def _count_on_host(cell: np.ndarray, weight: np.ndarray | None, cells: int) -> np.ndarray:
-    if weight is None and cell.ndim == 1 and cells <= FEW_BINS:
-        return np.array([np.count_nonzero(cell == index) for index in range(cells)], np.int32)
-    if weight is not None:
-        cell, weight = np.broadcast_arrays(cell, weight)
-    leading = cell.shape[:-1]
-    tables = math.prod(leading)
-    if leading:
-        cell = cell.reshape(tables, -1) + cells * np.arange(tables)[:, None]
-    totals = np.bincount(cell.ravel(), None if weight is None else weight.ravel(), tables * cells)
-    return totals.reshape(*leading, cells).astype(np.int32 if weight is None else weight.dtype)
-
-
 def tabulate(truth: Any, predicted: Any, weight: Any, size: int) -> Any:
     """The confusion matrices (..., size, size) of class indices."""
     cells = size * size
-    narrow = np.int8 if cells <= np.iinfo(np.int8).max and on_host(truth, predicted) else np.int32
+    narrow = np.int8 if cells <= np.iinfo(np.int8).max and not ops.compiled else np.int32
     cell = truth.astype(narrow) * size + predicted.astype(narrow)
-    totals: Any
-    if on_host(cell, weight):
-        totals = _count_on_host(cell, weight, cells)
-    else:
-        totals = map_leading(lambda v: bin_sums(v[0], v[1], cells), (cell, weight))
+    totals = bin_sums(cell, weight, cells)
     return totals.reshape(*totals.shape[:-1], size, size)
 
 
@@ -86,6 +68,7 @@ def _table(
     return _Table(evaluate(tabulate, *indices, weights.values, size=size), weights.valid & valid)
 
 
+@follows_input
 def confusion_matrix(
     y: ArrayLike,
     predicted: ArrayLike,
@@ -104,24 +87,21 @@ def confusion_matrix(
         [[1, 0], [1, 1]]
     """
     matrix, valid = _table(y, predicted, sample_weight, classes, pos_label)
-    return blank_unless(valid, as_result(matrix))
+    return finish(valid, matrix)
 
 
 def _share(correct: Any, weight: Any) -> Any:
     return mean(correct.astype(float_dtype() if weight is None else weight.dtype), weight)
 
 
+@follows_input
 def accuracy(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The share of rows predicted right, for any number of classes."""
     (y, predicted), weights = check_labels(sample_weight, y=y, predicted=predicted)
-    return blank_unless(weights.valid, as_result(evaluate(_share, y == predicted, weights.values)))
+    return finish(weights.valid, evaluate(_share, y == predicted, weights.values))
 
 
-_averaged = jax.jit(counts.averaged, static_argnums=(0, 1))
-_balanced_accuracy = jax.jit(counts.balanced_accuracy)
-_mcc = jax.jit(counts.mcc)
-
-
+@follows_input
 def balanced_accuracy(
     y: ArrayLike,
     predicted: ArrayLike,
@@ -131,9 +111,10 @@ def balanced_accuracy(
 ) -> Array:
     """The mean recall of the classes in y."""
     matrix, valid = _table(y, predicted, sample_weight, classes)
-    return blank_unless(valid, _balanced_accuracy(matrix))
+    return finish(valid, sweep(counts.balanced_accuracy, matrix))
 
 
+@follows_input
 def mcc(
     y: ArrayLike,
     predicted: ArrayLike,
@@ -143,7 +124,7 @@ def mcc(
 ) -> Array:
     """Matthews' correlation coefficient. It is NaN if y or the prediction has one class."""
     matrix, valid = _table(y, predicted, sample_weight, classes)
-    return blank_unless(valid, _mcc(matrix))
+    return finish(valid, sweep(counts.mcc, matrix))
 
 
 class Rate(Protocol):
@@ -167,6 +148,7 @@ class Rate(Protocol):
 
 
 def _rate(formula: Callable[[counts.Counts], Array]) -> Rate:
+    @follows_input
     def rate(
         y: ArrayLike,
         predicted: ArrayLike,
@@ -178,7 +160,8 @@ def _rate(formula: Callable[[counts.Counts], Array]) -> Rate:
     ) -> Array:
         choose("average", average, counts.AVERAGES)
         table = _table(y, predicted, sample_weight, classes, pos_label, binary=average == "binary")
-        return blank_unless(table.valid, _averaged(formula, average, table.matrix))
+        value = sweep(counts.averaged, table.matrix, formula=formula, average=average)
+        return finish(table.valid, value)
 
     rate.__name__ = rate.__qualname__ = formula.__name__
     rate.__doc__ = f"{formula.__doc__} See `Rate` for the arguments."
@@ -197,6 +180,7 @@ def check_beta(beta: ArrayLike) -> tuple[Any, Validity]:
     return beta.astype(float_dtype(beta)), require(beta >= 0, "beta must not be negative")
 
 
+@follows_input
 def f_score(
     y: ArrayLike,
     predicted: ArrayLike,
@@ -211,4 +195,5 @@ def f_score(
     choose("average", average, counts.AVERAGES)
     beta, valid = check_beta(beta)
     table = _table(y, predicted, sample_weight, classes, pos_label, binary=average == "binary")
-    return blank_unless(table.valid & valid, _averaged(counts.f_score, average, table.matrix, beta))
+    value = sweep(counts.averaged, table.matrix, beta, formula=counts.f_score, average=average)
+    return finish(table.valid & valid, value)

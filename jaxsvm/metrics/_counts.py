@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm.metrics._sums import power_of_two_below, ratio, root
+from jaxsvm._backend.choice import xp
+from jaxsvm.metrics._sums import as_floats, correlation, power_of_two_below, ratio
 
 AVERAGES = ("binary", "macro", "micro", "weighted", None)
 
@@ -22,12 +22,13 @@ class Counts(NamedTuple):
     @classmethod
     def of(cls, matrix: Array) -> "Counts":
         """Read them off a matrix, never as the small difference of two large totals."""
-        matrix = matrix.astype(jnp.result_type(matrix, 1.0))
-        matrix /= power_of_two_below(matrix.max(axis=(-2, -1), keepdims=True))
-        other = ~jnp.eye(matrix.shape[-1], dtype=bool)
-        errors = jnp.where(other, matrix, 0)
-        tp, fn = jnp.diagonal(matrix, axis1=-2, axis2=-1), errors.sum(axis=-1)
-        tn = jnp.where(other, tp[..., None] + (fn[..., None] - errors), 0).sum(axis=-2)
+        if matrix.dtype.kind == "f":
+            matrix = matrix / power_of_two_below(matrix.max(axis=(-2, -1), keepdims=True))
+        matrix = as_floats(matrix)
+        other = ~xp.eye(matrix.shape[-1], dtype=bool)
+        errors = matrix * other
+        tp, fn = matrix.diagonal(0, -2, -1), errors.sum(axis=-1)
+        tn = ((tp[..., None] + (fn[..., None] - errors)) * other).sum(axis=-2)
         return cls(tp, errors.sum(axis=-2), fn, tn)
 
 
@@ -60,7 +61,7 @@ def f_score(counts: Counts, beta: Array) -> Array:
 def average_classes(values: Array, weight: Array) -> Array:
     """A mean over the classes. One without weight is left out, even if its value is undefined."""
     weight = weight.astype(values.dtype)
-    return ratio((jnp.where(weight > 0, values, 0) * weight).sum(axis=-1), weight.sum(axis=-1))
+    return ratio((xp.where(weight > 0, values, 0) * weight).sum(axis=-1), weight.sum(axis=-1))
 
 
 def occurring(matrix: Array) -> Array:
@@ -69,29 +70,27 @@ def occurring(matrix: Array) -> Array:
 
 
 def averaged(
-    formula: Callable[..., Array],
-    average: str | None,
     matrix: Array,
     *args: Array,
+    formula: Callable[..., Array],
+    average: str | None,
     occurs: Array | None = None,
 ) -> Array:
     """A rate for the positive class, for each class, or averaged over those that occur."""
     counts = Counts.of(matrix)
+    if average in ("binary", None):
+        return formula(counts, *args)[..., 1 if average else slice(None)]
     occurs = occurring(matrix) if occurs is None else occurs
     if average == "micro":
         # A class that never occurs would add true negatives just by being listed.
         return formula(Counts(*((count * occurs).sum(axis=-1) for count in counts)), *args)
-    values = formula(counts, *args)
-    if average == "macro":
-        return average_classes(values, occurs)
-    if average == "weighted":
-        return average_classes(values, counts.tp + counts.fn)
-    return values[..., 1] if average == "binary" else values
+    weight = occurs if average == "macro" else counts.tp + counts.fn
+    return average_classes(formula(counts, *args), weight)
 
 
 def accuracy(matrix: Array) -> Array:
     """The share of the weight on the diagonal."""
-    return averaged(recall, "micro", matrix)
+    return averaged(matrix, formula=recall, average="micro")
 
 
 def balanced_accuracy(matrix: Array) -> Array:
@@ -106,4 +105,4 @@ def mcc(matrix: Array) -> Array:
     true_spread = ((tp + fn) * (tn + fp)).sum(axis=-1)
     predicted_spread = ((tp + fp) * (tn + fn)).sum(axis=-1)
     covariance = (tp * tn - fp * fn).sum(axis=-1)
-    return jnp.clip(ratio(covariance, root(true_spread) * root(predicted_spread)), -1, 1)
+    return correlation(covariance, true_spread, predicted_spread)

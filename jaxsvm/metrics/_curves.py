@@ -8,29 +8,37 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, as_array, is_traced, namespace, take_along_last
-from jaxsvm._backend.choice import ops
-from jaxsvm._inputs.checks import Validity, as_scalar, check_fraction, require
+from jaxsvm._backend.arrays import (
+    ArrayLike,
+    is_traced,
+    on_host,
+    to_device,
+    to_host,
+)
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._inputs.checks import Validity, blank_unless, check_fraction
 from jaxsvm.metrics import _counts as counts
+from jaxsvm.metrics._calls import evaluate, follows_input, sweep
 from jaxsvm.metrics._classification import check_beta
+from jaxsvm.metrics._inputs import check_not_negative
 from jaxsvm.metrics._ordering import order_by, tie_starts
-from jaxsvm.metrics._plain_calls import evaluate
-from jaxsvm.metrics._sums import divide
-from jaxsvm.metrics._sweep import Ranked, Sweep, check_scores, summarise
+from jaxsvm.metrics._sums import as_floats, ratio
+from jaxsvm.metrics._sweep import Ranked, Sweep, check_scores, previous, shares
 
 Curve = TypeVar("Curve", "RocCurve", "PrCurve")
 
-# A rate that meets its bound exactly may miss it by this many roundings.
-BOUND_ROUNDINGS = 2
+# A rate that meets its bound exactly may miss it by this many roundings, and so may two equal F
+# scores each other.
+BOUND_ROUNDINGS, F_ROUNDINGS = 2, 4
 
 
 def _trim(curve: Curve) -> Curve:
     if is_traced(curve) or np.ndim(curve[-1]):
         raise ValueError("Only one concrete curve can be trimmed: index a batch, outside jit")
     size = max(int(curve[-1]), 0)
-    first, second, thresholds = (as_array(values)[:size] for values in curve[:-1])
+    first, second, thresholds = (to_host(values)[:size] for values in curve[:-1])
     return type(curve)(first, second, thresholds, curve[-1])
 
 
@@ -43,7 +51,7 @@ class RocCurve(NamedTuple):
     size: Array
 
     def trim(self) -> "RocCurve":
-        """The curve without its padding, as NumPy views."""
+        """The curve without its padding, as NumPy arrays."""
         return _trim(self)
 
 
@@ -56,7 +64,7 @@ class PrCurve(NamedTuple):
     size: Array
 
     def trim(self) -> "PrCurve":
-        """The curve without its padding, as NumPy views."""
+        """The curve without its padding, as NumPy arrays."""
         return _trim(self)
 
 
@@ -70,72 +78,76 @@ class OperatingPoint(NamedTuple):
 
 
 class _Points(NamedTuple):
-    """Counts (n + 1,), the row whose score is each threshold, and the number of real points."""
+    """Totals (..., n + 1), the row whose score is each threshold, and how many are real."""
 
-    tally: counts.Counts
+    hits: Array
+    alarms: Array
     rows: Array
     size: Array
 
+    @classmethod
+    def of(cls, ranked: Ranked) -> "_Points":
+        ordered, (rows, is_point) = ranked.in_order(), ranked.order
+        if ordered.weight is not None:
+            # A score makes a point only if one of its rows has weight.
+            seen = ops.running_sum(ordered.weight > 0)
+            is_point = is_point & (seen > ops.take_along(previous(seen), tie_starts(is_point)))
+        ranks, slot = xp.arange(rows.shape[-1], dtype=np.int32), ops.running_sum(is_point)
+        ends = ops.put_along(ranks, slot * is_point, ranks.size + 1)[..., 1:]
+        ends = xp.where(ranks < slot[..., -1:], ends, ends.max(axis=-1, keepdims=True))
+        hits, alarms = map(ops.after_zero, Sweep.of(ordered, ends))
+        if ordered.weight is not None:
+            # Rounding may leave a running total of floats a hair below the one before.
+            hits, alarms = ops.running_max(hits), ops.running_max(alarms)
+        rows = ops.take_along(rows, ends)
+        rows = xp.broadcast_to(xp.concatenate([rows[..., :1], rows], axis=-1), hits.shape)
+        return cls(hits, alarms, rows, xp.broadcast_to(slot[..., -1] + 1, hits.shape[:-1]))
 
-def _points(ranked: Ranked) -> _Points:
-    weight, is_point = ranked.in_order().weight, ranked.order.ends_tie & ranked.is_real()
-    if weight is not None:
-        seen = ops.prefix_sum(weight > 0)
-        is_point &= seen > (seen - (weight > 0))[tie_starts(ranked.order.ends_tie)]
-    ranks = jnp.arange(is_point.size, dtype=jnp.int32)
-    slot = ops.prefix_sum(is_point)
-    last = jnp.full(ranks.size, jnp.where(is_point, ranks, 0).max())
-    ends = last.at[jnp.where(is_point, slot - 1, ranks.size)].set(ranks, mode="drop")
-
-    def at_points(totals: Array) -> Array:
-        totals = jnp.pad(totals[ends], (1, 0))
-        # Rounding may leave a running total of floats a hair below the one before.
-        return totals if weight is None else lax.cummax(totals)
-
-    hits, alarms = (at_points(totals) for totals in Sweep.of(ranked))
-    tally = counts.Counts(hits, alarms, hits[-1] - hits, alarms[-1] - alarms)
-    rows = jnp.pad(ranked.order.rows[ends], (1, 0), mode="edge")
-    return _Points(tally, rows, slot[-1] + 1)
+    def tally(self) -> counts.Counts:
+        hits, alarms = self.hits, self.alarms
+        parts = hits, alarms, hits[..., -1:] - hits, alarms[..., -1:] - alarms
+        return counts.Counts(*map(as_floats, parts))
 
 
-def _thresholds(score: Any, rows: Any, unreached: Any) -> Any:
-    """The scores of `rows`, or NaN for -1. The first may be a threshold that no score reaches.
-
-    Scores on the host stay in NumPy, with every digit.
-    """
-    xp = namespace(score, rows)
-    taken = score.take(rows) if xp is np and score.ndim == 1 else take_along_last(score, rows)
+def _look_up(score: Any, rows: Any, point: Any) -> Any:
+    taken = ops.take_along(score, rows)
     taken = taken if jnp.issubdtype(taken.dtype, jnp.floating) else taken.astype(float)
     first = taken[..., :1]
-    first = xp.where(unreached, xp.where(first == xp.inf, xp.nan, xp.inf), first)
-    if xp is jnp:
-        return jnp.where(rows >= 0, taken.at[..., :1].set(first), jnp.nan)
-    # Concrete faults have been raised, so only a lone threshold can be missing.
-    taken[..., :1] = np.where(rows[..., :1] >= 0, first, np.nan)
-    return taken
+    unreached = xp.where(first == np.inf, np.nan, np.inf)
+    first = xp.where(point > 0, first, xp.where(point == 0, unreached, np.nan))
+    return ops.set(taken, np.s_[..., :1], first.astype(taken.dtype))
+
+
+def _thresholds(score: Any, rows: Any, point: Any) -> Any:
+    """The scores of `rows`, of which the first is at this point of the curve, or at none for -1.
+
+    Point 0 has a threshold that no score reaches. Scores on the host stay there, with every digit.
+    """
+    if on_host(score):
+        rows, point = to_host(rows), to_host(point)
+    return evaluate(_look_up, score, rows, point)
 
 
 def _roc(ranked: Ranked) -> tuple[Array, Array, Array, Array]:
-    tally, rows, size = _points(ranked)
-    tpr, fpr = Sweep(tally.tp, tally.fp).rates()
-    return fpr, tpr, rows, size
+    hits, alarms, rows, size = _Points.of(ranked)
+    return shares(alarms), shares(hits), rows, size
 
 
 def _pr(ranked: Ranked) -> tuple[Array, Array, Array, Array]:
-    tally, rows, size = _points(ranked)
-    return counts.precision(tally).at[0].set(1), divide(tally.tp, tally.tp[-1]), rows, size
+    hits, alarms, rows, size = _Points.of(ranked)
+    return ops.set(ratio(hits, hits + alarms), np.s_[..., 0], 1), shares(hits), rows, size
 
 
 def _curve(summary: Callable[..., Any], *arguments: Any) -> tuple[Any, Any, Any, Array]:
     positive, score, weights = check_scores(*arguments)
-    ranked = Ranked(positive, weights.values, order_by(score))
-    *padded, size = summarise(summary, ranked, weights.valid)
-    # NumPy cuts off the padding without compiling.
-    xp, points = namespace(size), score.shape[-1] + 1
-    first, second, rows = (xp.asarray(values)[..., :points] for values in padded)
-    return first, second, evaluate(_thresholds, score, rows, True), size
+    *rates, rows, size = sweep(summary, Ranked(positive, weights.values, order_by(score)))
+    first, second = map(to_host if on_host(positive, score, weights.values) else to_device, rates)
+    return blank_unless(
+        weights.valid, (first, second, _thresholds(score, rows, 0), to_device(size))
+    )
 
 
+@follows_input
 def roc_curve(
     y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
 ) -> RocCurve:
@@ -149,6 +161,7 @@ def roc_curve(
     return RocCurve(*_curve(_roc, y, score, sample_weight, pos_label))
 
 
+@follows_input
 def pr_curve(
     y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
 ) -> PrCurve:
@@ -156,41 +169,51 @@ def pr_curve(
     return PrCurve(*_curve(_pr, y, score, sample_weight, pos_label))
 
 
-def _best_point(points: _Points, merit: Array) -> tuple[Array, ...]:
-    """The highest threshold of the greatest merit, where NaN disqualifies."""
-    merit = jnp.where(jnp.isnan(merit), -jnp.inf, merit)
-    index = jnp.argmax(merit)
-    found = merit[index] > -jnp.inf
-    tally = counts.Counts(*(count[index] for count in points.tally))
+def _best_point(points: _Points, merit: Array, allowed: Array, roundings: int = 0) -> Any:
+    """The highest allowed threshold of the greatest merit: its row, its number and its rates."""
+    merit = xp.where(allowed, merit, -np.inf)
+    best = merit.max(axis=-1, keepdims=True)
+    index = xp.argmax(merit >= best * (1 - _slack(roundings, merit)), axis=-1, keepdims=True)
+    tally = counts.Counts(*(ops.take_along(count, index) for count in points.tally()))
     rates = counts.recall(tally), counts.false_positive_rate(tally), counts.precision(tally)
-    row = jnp.where(found, points.rows[index], -1)
-    return row[None], index[None], *(jnp.where(found, rate, jnp.nan) for rate in rates)
+    found = best > -np.inf
+    blanked = (xp.where(found, rate, np.nan)[..., 0] for rate in rates)
+    return ops.take_along(points.rows, index), xp.where(found, index, -1), *blanked
 
 
-def _by_f(ranked: Ranked, beta: Array) -> tuple[Array, ...]:
-    points = _points(ranked)
-    merit = counts.f_score(points.tally, beta)
-    return _best_point(points, jnp.where(points.tally.tp[-1] > 0, merit, jnp.nan))
+def _slack(roundings: int, values: Array) -> float:
+    return roundings * float(jnp.finfo(values.dtype).eps)
 
 
-def _by_cost(ranked: Ranked, alarm_cost: Array, miss_cost: Array) -> tuple[Array, ...]:
-    points = _points(ranked)
-    cost = alarm_cost * points.tally.fp + miss_cost * points.tally.fn
-    return _best_point(points, jnp.where(points.size > 1, -cost, jnp.nan))
+def _by_f(ranked: Ranked, beta: Array) -> Any:
+    points = _Points.of(ranked)
+    # With a beta of 0, the point that predicts nothing has no F score.
+    merit = counts.f_score(points.tally(), beta)
+    return _best_point(points, merit, (points.hits[..., -1:] > 0) & (merit >= 0), F_ROUNDINGS)
 
 
-def _by_fpr(ranked: Ranked, most: Array) -> tuple[Array, ...]:
-    points = _points(ranked)
-    rate = counts.false_positive_rate(points.tally)
-    allowed = rate <= most * (1 + BOUND_ROUNDINGS * jnp.finfo(rate.dtype).eps)
-    return _best_point(points, jnp.where(allowed, points.tally.tp / points.tally.tp[-1], jnp.nan))
+def _by_cost(ranked: Ranked, alarm_cost: Array, miss_cost: Array) -> Any:
+    points = _Points.of(ranked)
+    _, fp, fn, _ = points.tally()
+    return _best_point(points, -(alarm_cost * fp + miss_cost * fn), points.size[..., None] > 1)
 
 
-def _by_precision(ranked: Ranked, least: Array) -> tuple[Array, ...]:
-    points = _points(ranked)
-    rate = counts.precision(points.tally)
-    allowed = rate >= least * (1 - BOUND_ROUNDINGS * jnp.finfo(rate.dtype).eps)
-    return _best_point(points, jnp.where(allowed, points.tally.tp / points.tally.tp[-1], jnp.nan))
+def _within_bound(points: _Points, lesser: Array, greater: Array, defined: Array) -> Any:
+    """The most hits under a bound on a rate. That comes as two products, as a GPU divides badly."""
+    allowed = (lesser <= greater * (1 + _slack(BOUND_ROUNDINGS, greater))) & defined
+    return _best_point(points, as_floats(points.hits), allowed & (points.hits[..., -1:] > 0))
+
+
+def _by_fpr(ranked: Ranked, most: Array) -> Any:
+    points = _Points.of(ranked)
+    alarms = as_floats(points.alarms)
+    return _within_bound(points, alarms, most * alarms[..., -1:], alarms[..., -1:] > 0)
+
+
+def _by_precision(ranked: Ranked, least: Array) -> Any:
+    points = _Points.of(ranked)
+    tp, fp, _, _ = points.tally()
+    return _within_bound(points, least * (tp + fp), tp, tp + fp > 0)
 
 
 def _choose(
@@ -201,11 +224,12 @@ def _choose(
     for _, valid_setting in settings:
         valid &= valid_setting
     ranked = Ranked(positive, weights.values, order_by(score))
-    row, index, *rates = summarise(summary, ranked, valid, *(value for value, _ in settings))
-    threshold = evaluate(_thresholds, score, as_array(row), as_array(index) == 0)
-    return OperatingPoint(threshold[..., 0][()], *rates)
+    row, point, *rates = sweep(summary, ranked, *(value for value, _ in settings))
+    threshold = _thresholds(score, row, point)[..., 0][()]
+    return blank_unless(valid, OperatingPoint(threshold, *map(to_device, rates)))
 
 
+@follows_input
 def best_f_threshold(
     y: ArrayLike,
     score: ArrayLike,
@@ -218,13 +242,7 @@ def best_f_threshold(
     return _choose(_by_f, (y, score, sample_weight, pos_label), check_beta(beta))
 
 
-def _check_cost(name: str, cost: ArrayLike) -> tuple[Any, Validity]:
-    cost = as_scalar(name, cost)
-    return cost * 1.0, require(
-        (cost >= 0) & (cost < np.inf), f"{name} must be finite and not negative"
-    )
-
-
+@follows_input
 def least_cost_threshold(
     y: ArrayLike,
     score: ArrayLike,
@@ -238,11 +256,12 @@ def least_cost_threshold(
     return _choose(
         _by_cost,
         (y, score, sample_weight, pos_label),
-        _check_cost("false_positive_cost", false_positive_cost),
-        _check_cost("false_negative_cost", false_negative_cost),
+        check_not_negative("false_positive_cost", false_positive_cost),
+        check_not_negative("false_negative_cost", false_negative_cost),
     )
 
 
+@follows_input
 def threshold_at_fpr(
     y: ArrayLike,
     score: ArrayLike,
@@ -256,6 +275,7 @@ def threshold_at_fpr(
     return _choose(_by_fpr, (y, score, sample_weight, pos_label), bound)
 
 
+@follows_input
 def threshold_at_precision(
     y: ArrayLike,
     score: ArrayLike,

@@ -2,20 +2,17 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import betainc, ndtr, ndtri
 
-from jaxsvm._backend.arrays import ArrayLike, invert, map_leading, on_host
-from jaxsvm._backend.choice import ops
-from jaxsvm._inputs.checks import as_numbers, blank_unless, check_fraction
+from jaxsvm._backend.arrays import ArrayLike, to_host
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._inputs.checks import as_numbers, check_fraction
+from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
 from jaxsvm.metrics._inputs import check_shapes
 from jaxsvm.metrics._moments import Deviation, residual
 from jaxsvm.metrics._ordering import order_by, tie_starts
-from jaxsvm.metrics._plain_calls import bucket
 from jaxsvm.metrics._sums import mean
-from jaxsvm.metrics._sweep import Ranked, Sweep, check_scores, rank, summarise
+from jaxsvm.metrics._sweep import Ranked, Sweep, check_scores, previous, rank, shares
 
 
 class Interval(NamedTuple):
@@ -40,29 +37,29 @@ def _placements(ranked: Ranked) -> Array:
     """For each rank, the share of the other class that it is rightly ordered against."""
     start = tie_starts(ranked.order.ends_tie)
     hits, alarms = (
-        (totals / totals[-1] + jnp.pad(totals, (1, 0))[start] / totals[-1]) / 2
-        for totals in Sweep.of(ranked)
+        (share + ops.take_along(previous(share), start)) / 2
+        for share in map(shares, Sweep.of(ranked))
     )
-    return jnp.where(ranked.in_order().positive, 1 - alarms, hits)
+    return xp.where(ranked.in_order().positive, 1 - alarms, hits)
 
 
 def _mean_and_error(placements: Array, ranked: Ranked) -> tuple[Array, Array]:
     """The AUC that placements average to in either class, and its standard error."""
-    positive, weight, _, _ = ranked
-    weight = ranked.is_real().astype(placements.dtype) if weight is None else weight
-    by_class = jnp.stack([jnp.where(positive, weight, 0), jnp.where(positive, 0, weight)])
-    means, rows = mean(placements, by_class), ops.row_sum(by_class)
-    variance = mean(jnp.square(placements - means[:, None]), by_class) / (rows - 1)
-    return means[0], jnp.sqrt(jnp.where(rows > 1, variance, jnp.nan).sum())
+    weight = placements.dtype.type(1) if ranked.weight is None else ranked.weight
+    by_class = xp.stack([weight * ranked.positive, weight * ~ranked.positive], axis=-2)
+    means, rows = mean(placements[..., None, :], by_class), ops.row_sum(by_class)
+    variance = mean(xp.square(placements[..., None, :] - means[..., None]), by_class) / (rows - 1)
+    return means[..., 0], xp.sqrt(xp.where(rows > 1, variance, xp.nan).sum(axis=-1))
 
 
 def _delong_interval(ranked: Ranked, level: Array) -> Interval:
     ranked = ranked.in_order()
     auc, error = _mean_and_error(_placements(ranked), ranked)
-    reach = -ndtri((1 - level) / 2) * error
-    return Interval(auc, jnp.maximum(auc - reach, 0), jnp.minimum(auc + reach, 1), error)
+    reach = -ops.special().ndtri((1 - level) / 2) * error
+    return Interval(auc, xp.maximum(auc - reach, 0), xp.minimum(auc + reach, 1), error)
 
 
+@follows_input
 def delong_interval(
     y: ArrayLike,
     score: ArrayLike,
@@ -71,29 +68,28 @@ def delong_interval(
     level: ArrayLike = 0.95,
     pos_label: Any = None,
 ) -> Interval:
-    """ROC AUC with DeLong's normal interval, from one sort. Weights count as repeated rows."""
+    """ROC AUC with the normal interval of DeLong et al. (1988). Weights repeat their rows."""
     level, valid = check_fraction("level", level, "(0, 1)")
     positive, score, weights = check_scores(y, score, sample_weight, pos_label)
     ranked = rank(positive, score, weights.values)
-    return summarise(_delong_interval, ranked, weights.valid & valid, level)
+    return finish(weights.valid & valid, sweep(_delong_interval, ranked, level))
 
 
 def _statistic(difference: Array, error: Array) -> Array:
     """Their ratio, where two models that never differ give 0."""
-    return jnp.where((difference == 0) & (error == 0), 0, difference / error)
+    return xp.where((difference == 0) & (error == 0), 0, difference / error)
 
 
-@jax.jit
 def _delong_test(first: Ranked, second: Ranked) -> Comparison:
     def by_row(ranked: Ranked) -> Array:
-        return _placements(ranked)[invert(ranked.order.rows)]
+        return ops.put_along(_placements(ranked), ranked.order.rows, ranked.order.shape[-1])
 
-    gain = map_leading(by_row, first) - map_leading(by_row, second)
-    difference, error = map_leading(lambda vectors: _mean_and_error(*vectors), (gain, first))
+    difference, error = _mean_and_error(by_row(first) - by_row(second), first)
     statistic = _statistic(difference, error)
-    return Comparison(difference, error, statistic, 2 * ndtr(-jnp.abs(statistic)))
+    return Comparison(difference, error, statistic, 2 * ops.special().ndtr(-xp.abs(statistic)))
 
 
+@follows_input
 def delong_test(
     y: ArrayLike,
     first: ArrayLike,
@@ -107,36 +103,33 @@ def delong_test(
     _, second, other = check_scores(y, second, sample_weight, pos_label)
     check_shapes(first=first.shape, second=second.shape)
     sides = [Ranked(positive, weights.values, order_by(score)) for score in (first, second)]
-    if on_host(*jax.tree.leaves(sides)):
-        length = bucket(*jax.tree.leaves(sides))
-        sides = [side.padded(length) for side in sides]
-    return blank_unless(weights.valid & other.valid, _delong_test(*sides))
+    return finish(weights.valid & other.valid, sweep(_delong_test, *sides))
 
 
-@jax.jit
 def _corrected_t_test(differences: Array, test_size: Array) -> Comparison:
     splits = differences.shape[-1]
     head, tail, scaled, unit = Deviation.of(differences, None)
     variance = ops.row_sum(scaled * scaled) / (splits - 1)
-    error = unit * jnp.sqrt(variance * (1 / splits + test_size / (1 - test_size)))
+    error = unit * xp.sqrt(variance * (1 / splits + test_size / (1 - test_size)))
     statistic = _statistic(head + tail, error)
-    freedom, square = splits - 1.0, statistic**2
+    freedom, square, betainc = splits - 1.0, statistic**2, ops.special().betainc
     # Each form keeps its digits where its argument is far from 1.
     far = betainc(freedom / 2, 0.5, freedom / (freedom + square))
     near = 1 - betainc(0.5, freedom / 2, square / (freedom + square))
-    return Comparison(head + tail, error, statistic, jnp.where(square > 1, far, near))
+    return Comparison(head + tail, error, statistic, xp.where(square > 1, far, near))
 
 
+@follows_input
 def corrected_t_test(first: ArrayLike, second: ArrayLike, *, test_size: ArrayLike) -> Comparison:
-    """Nadeau and Bengio's test for two models' scores (..., splits) on the same splits.
+    """Nadeau and Bengio's (2003) test for two models' scores (..., splits) on the same splits.
 
     Overlapping training parts make the scores agree more than independent ones would, so the
     variance of their mean is taken as (1 / splits + test rows / training rows) times theirs.
     `test_size` is the share of the rows that each split holds out: 1 / k for k folds.
     """
-    first, second = as_numbers("first", first), as_numbers("second", second)
+    first, second = to_host(as_numbers("first", first)), to_host(as_numbers("second", second))
     check_shapes(first=first.shape, second=second.shape)
     if first.shape[-1] < 2:
         raise ValueError("The test needs scores from at least two splits")
     test_size, valid = check_fraction("test_size", test_size, "(0, 1)")
-    return blank_unless(valid, _corrected_t_test(residual(first, second), test_size))
+    return finish(valid, evaluate(_corrected_t_test, residual(first, second), test_size))

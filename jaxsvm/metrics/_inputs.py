@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsvm._backend.arrays import ArrayLike, float_dtype, is_traced, namespace
+from jaxsvm._backend.arrays import ArrayLike, float_dtype, is_traced, namespace, on_host, to_host
 from jaxsvm._inputs.checks import (
     Validity,
     as_labels,
     as_numbers,
+    as_scalar,
     check_weights,
     is_numeric,
     list_values,
@@ -44,6 +45,12 @@ def _for_each_result(valid: Validity, shapes: tuple[tuple[int, ...], ...]) -> Va
     if not is_traced(valid):
         return valid
     return jnp.broadcast_to(valid, np.broadcast_shapes(valid.shape, *(s[:-1] for s in shapes)))
+
+
+def as_values(name: str, value: ArrayLike) -> Any:
+    """Scores or targets. Integers go to the host, since a device's floats may not hold them."""
+    values = as_numbers(name, value)
+    return to_host(values) if values.dtype.kind in "iu" else values
 
 
 def check_shapes(**shapes: tuple[int, ...]) -> None:
@@ -81,6 +88,19 @@ def check_rows(sample_weight: ArrayLike, **shapes: tuple[int, ...]) -> Weights:
     return Weights(weight.astype(dtype), None if everywhere else present, valid, every)
 
 
+def check_beside(labels: Any, name: str, values: Any, weights: Weights) -> None:
+    """Require a prediction's shape to suit labels and weights that have been checked."""
+    shapes = {} if weights.values is None else {"sample_weight": weights.values.shape}
+    check_shapes(y=labels.shape, **{name: values.shape}, **shapes)
+
+
+def check_not_negative(name: str, value: ArrayLike) -> tuple[Any, Validity]:
+    """One finite number, such as a cost or a margin, in the working precision."""
+    value = as_scalar(name, value)
+    valid = require((value >= 0) & (value < np.inf), f"{name} must be finite and not negative")
+    return value.astype(float_dtype(value)), valid
+
+
 def check_not_nan(name: str, values: Any, weights: Weights) -> Validity:
     """Require numbers on the rows that have weight. Infinities pass."""
     if not jnp.issubdtype(values.dtype, jnp.floating):
@@ -103,8 +123,9 @@ def _present_values(labels: Any, weights: Weights) -> np.ndarray:
 def _joint_range(arrays: list[Any], weights: Weights) -> tuple[Any, Any]:
     if is_numeric(arrays[0]):
         ends = [end for array in arrays for end in label_range(array, weights.present)]
-        xp = namespace(*ends)
-        return xp.stack(ends).min(), xp.stack(ends).max()
+        if on_host(*ends):
+            return min(ends), max(ends)
+        return jnp.stack(ends).min(), jnp.stack(ends).max()
     distinct = distinct_labels(*(_present_values(array, weights) for array in arrays))
     return distinct[0], distinct[-1]
 

@@ -10,20 +10,20 @@ from jaxsvm._backend.arrays import (
     float_dtype,
     is_traced,
     loses_digits,
-    namespace,
     on_host,
 )
+from jaxsvm._backend.choice import ops, xp
 from jaxsvm._backend.float_pairs import subtract_on_device
-from jaxsvm._inputs.checks import as_numbers, require
-from jaxsvm.metrics._inputs import Weights, check_rows
-from jaxsvm.metrics._sums import held_constant, mean, power_of_two_below, where_present
+from jaxsvm._inputs.checks import require
+from jaxsvm.metrics._inputs import Weights, as_values, check_rows
+from jaxsvm.metrics._sums import SAFE_SIZES, mean, power_of_two_below, where_present
 
 
 def check_values(
     y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike
 ) -> tuple[Any, Any, Weights]:
     """Check the shapes and weights of a regression metric."""
-    y, predicted = as_numbers("y", y), as_numbers("predicted", predicted)
+    y, predicted = as_values("y", y), as_values("predicted", predicted)
     return y, predicted, check_rows(sample_weight, y=y.shape, predicted=predicted.shape)
 
 
@@ -35,7 +35,7 @@ def explain_if_not_finite(result: Any, y: Any, predicted: Any, weights: Weights)
         require(weights.holds(np.isfinite(values)), f"{name} has NaN or infinite values")
 
 
-def narrow_difference(a: Any, b: Any, dtype: np.dtype) -> np.ndarray:
+def _narrow_difference(a: Any, b: Any, dtype: np.dtype) -> np.ndarray:
     """a - b for arrays on the host, subtracted at their own precision and then narrowed."""
     wide = np.float64 if loses_digits(a, dtype) or loses_digits(b, dtype) else dtype
     difference = np.empty(np.broadcast(a, b).shape, dtype)
@@ -47,17 +47,44 @@ def residual(y: Any, predicted: Any) -> Any:
     """y - predicted in the working precision."""
     dtype = float_dtype(y, predicted)
     if on_host(y, predicted):
-        return narrow_difference(y, predicted, dtype)
+        return _narrow_difference(y, predicted, dtype)
     return subtract_on_device(y, predicted, dtype)
 
 
-def host_origin(values: np.ndarray, weights: Weights) -> np.ndarray:
+def _origin(values: np.ndarray, weights: Weights) -> np.ndarray:
     """A value amid the rows that have weight, (..., 1), to subtract before narrowing."""
-    if weights.present is None or not on_host(weights.present):
+    if weights.present is None or is_traced(weights.present):
         sample = values[..., :: max(values.shape[-1] // 31, 1)]
-        return np.sort(sample)[..., sample.shape[-1] // 2, None]
+        # The median of an odd number, so that opposite values get opposite origins.
+        half = (sample.shape[-1] - 1) // 2
+        return np.sort(sample[..., : 2 * half + 1])[..., half, None]
     values, weight = np.broadcast_arrays(values, np.asarray(weights.values))
     return np.take_along_axis(values, weight.argmax(axis=-1)[..., None], -1)
+
+
+def shifted(values: Any, weights: Weights) -> tuple[Any, np.ndarray]:
+    """Values less a typical one (..., 1), in the working precision, and that one.
+
+    Those on a device have no digits to lose, and stay as they are.
+    """
+    dtype = float_dtype(values)
+    if not (loses_digits(values, dtype) or on_host(values, weights.values)):
+        return values.astype(dtype), np.zeros(1, dtype)
+    origin = _origin(values, weights)
+    return _narrow_difference(values, origin, dtype), origin
+
+
+def in_range(weights: Weights, first: Any, *rest: Any) -> list[Any]:
+    """Rescale wide arrays alike if the first would leave the working range. Ratios do not mind."""
+    arrays = [first, *rest]
+    if not loses_digits(first, float_dtype(*arrays)) or not on_host(*arrays, weights.present):
+        return arrays
+    real = first if weights.present is None else np.where(weights.present, first, 0)
+    size = np.maximum(real.max(axis=-1), -1.0 * real.min(axis=-1))[..., None]
+    extreme = np.isfinite(size) & (size > 0) & ((size < SAFE_SIZES[0]) | (size > SAFE_SIZES[1]))
+    if not extreme.any():
+        return arrays
+    return [np.ldexp(array, -np.frexp(size)[1] * extreme) for array in arrays]
 
 
 class Deviation(NamedTuple):
@@ -74,10 +101,10 @@ class Deviation(NamedTuple):
     @classmethod
     def of(cls, values: Array, weight: Array | None) -> "Deviation":
         """Centre values in two passes, of which the second removes the first one's rounding."""
-        xp, values = namespace(values, weight), values.astype(float_dtype(values))
+        values = values.astype(float_dtype(values))
         present = True if weight is None else weight > 0
-        low = held_constant(xp.where(present, values, xp.inf).min(axis=-1))
-        high = held_constant(xp.where(present, values, -xp.inf).max(axis=-1))
+        low = ops.constant(xp.where(present, values, xp.inf).min(axis=-1))
+        high = ops.constant(xp.where(present, values, -xp.inf).max(axis=-1))
         unit = power_of_two_below(xp.maximum(-low, high))
         scaled = where_present(values, weight) / unit[..., None]
         head = xp.where(low == high, low / unit, mean(scaled, weight))

@@ -12,10 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import namespace, take_along_last
-from jaxsvm._backend.xla import in_blocks
+from jaxsvm._backend.arrays import namespace, on_host
+from jaxsvm._backend.choice import compiled_backend, ops, xp
+from jaxsvm._backend.compiling import run
+from jaxsvm._backend.host import NUMPY
+from jaxsvm.metrics._sums import as_floats, to_unit_scale
 
-WORD_BITS = 32
 # Up to this many scores, making integer keys takes longer than they save.
 FEW_SCORES = 4096
 
@@ -39,18 +41,18 @@ class Order(NamedTuple):
 
 def _keys(score: Any) -> Any:
     """Signed integers that fall as the score rises, with no gap around zero."""
-    xp = namespace(score)
+    library = namespace(score)
     size = max(score.dtype.itemsize, 4)
     signed, unsigned = np.dtype(f"i{size}"), np.dtype(f"u{size}")
     if score.dtype == unsigned:
         return score.view(signed) ^ np.iinfo(signed).max
     if not jnp.issubdtype(score.dtype, jnp.floating):
         return ~score.astype(signed)
-    bits = xp.asarray(score, f"f{size}").view(signed)
+    bits = library.asarray(score, f"f{size}").view(signed)
     magnitude = bits & np.iinfo(signed).max
     magnitude -= 1
     # As unsigned integers, the zeros are now the largest, and drop out of the minimum.
-    magnitude -= xp.maximum(magnitude.view(unsigned).min().astype(signed), 0) - 1
+    magnitude -= library.maximum(magnitude.view(unsigned).min().astype(signed), 0) - 1
     # In-place operators spare NumPy an allocation each, and are ordinary ones for JAX.
     magnitude *= magnitude > 0
     magnitude *= (bits < 0).astype(np.int8) * np.int8(2) - np.int8(1)
@@ -96,7 +98,6 @@ def _sort_keys_rule(size: int, batched: list[bool], keys: Array) -> tuple[Any, t
     return _sort_keys(keys), (batched[0], batched[0])
 
 
-@jax.jit
 def _order_on_device(score: Array) -> Order:
     keys, rows = _sort_keys(_keys(lax.stop_gradient(score)))
     return Order(rows, find_ties(keys))
@@ -121,7 +122,7 @@ def _order_keys(keys: np.ndarray) -> Order:
 def order_by(score: Any) -> Order:
     """The order of scores along their last axis."""
     if namespace(score) is jnp:
-        return _order_on_device(score)
+        return run(compiled_backend(), _order_on_device, score)
     score = np.asarray(score)
     as_floats = score.dtype.kind == "f" and (score.dtype.itemsize == 8 or score.size <= FEW_SCORES)
     return _order_keys(-score if as_floats else _keys(score))
@@ -147,10 +148,10 @@ def _unpack_labels(packed: Any) -> tuple[Any, Any]:
 
 def _gather_labels(positive: Any, score: Any) -> tuple[Any, Any]:
     order = order_by(score)
-    return take_along_last(positive, order.rows), order.ends_tie
+    backend = NUMPY if on_host(score) else ops
+    return backend.take_along(positive, order.rows), order.ends_tie
 
 
-@jax.jit
 def _sort_labels_on_device(positive: Array, score: Array) -> tuple[Array, Array]:
     packed, fits = _pack_labels(positive, score)
     quick = _unpack_labels(lax.sort(packed))
@@ -166,7 +167,7 @@ def sort_labels(positive: Any, score: Any) -> tuple[Any, Order]:
     `positive` has to broadcast to the shape of `score`.
     """
     if namespace(score) is jnp or (namespace(positive) is jnp and score.dtype.itemsize <= 4):
-        labels, ends_tie = _sort_labels_on_device(positive, score)
+        labels, ends_tie = run(compiled_backend(), _sort_labels_on_device, positive, score)
     elif namespace(positive) is jnp:
         return positive, order_by(score)
     else:
@@ -178,24 +179,24 @@ def sort_labels(positive: Any, score: Any) -> tuple[Any, Order]:
 
 
 def tie_ends(ends_tie: Array) -> Array:
-    """For each rank of a vector, the last rank that ties with it.
-
-    Bit tricks find it within a word, which leaves a scan of only n / 32 words.
-    """
-
-    def lowest_bit(word: Array) -> Array:
-        return lax.population_count(~word & (word - 1)).astype(jnp.int32)
-
-    bit = jnp.arange(WORD_BITS, dtype=jnp.uint32)
-    words = (in_blocks(ends_tie, WORD_BITS).astype(jnp.uint32) << bit).sum(axis=1, dtype=jnp.uint32)
-    starts = jnp.arange(words.size, dtype=jnp.int32) * WORD_BITS
-    first = jnp.where(words != 0, starts + lowest_bit(words), ends_tie.size - 1)
-    in_later_word = jnp.roll(lax.cummin(first, reverse=True), -1)
-    ahead = words[:, None] >> bit << bit
-    end = jnp.where(ahead != 0, starts[:, None] + lowest_bit(ahead), in_later_word[:, None])
-    return end.ravel()[: ends_tie.size]
+    """For each rank (..., n), the last rank that ties with it."""
+    return ops.next_set(ends_tie)
 
 
 def tie_starts(ends_tie: Array) -> Array:
-    """For each rank of a vector, the first rank that ties with it."""
-    return (ends_tie.size - 1 - tie_ends(jnp.roll(ends_tie, 1)[::-1]))[::-1]
+    """For each rank (..., n), the first rank that ties with it."""
+    return (ends_tie.shape[-1] - 1 - tie_ends(xp.roll(ends_tie[..., ::-1], -1, -1)))[..., ::-1]
+
+
+def mid_ranks(order: Order, weight: Any) -> Array:
+    """Each row's mid-rank (..., n), in which a weight repeats its row, up to a scale and a shift.
+
+    Without weights their mean is 0.
+    """
+    start, end, size = tie_starts(order.ends_tie), tie_ends(order.ends_tie), order.shape[-1]
+    if weight is None:
+        ranks = as_floats(start - (size - 1 - end))
+    else:
+        running = ops.running_sum(ops.take_along(to_unit_scale(weight)[0], order.rows))
+        ranks = ops.take_along(ops.after_zero(running), start) + ops.take_along(running, end)
+    return ops.put_along(ranks, order.rows, size)

@@ -1,8 +1,8 @@
 """Metrics of predicted probabilities: of the positive class (..., n), or of each (..., n, k)."""
 
+from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -10,20 +10,20 @@ from jaxsvm._backend.arrays import (
     ArrayLike,
     float_dtype,
     loses_digits,
-    namespace,
     on_host,
     take_along_last,
 )
-from jaxsvm._inputs.checks import as_labels, as_numbers, blank_unless, require
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._inputs.checks import as_labels, as_numbers, require
+from jaxsvm.metrics._calls import evaluate, finish, follows_input
 from jaxsvm.metrics._inputs import (
     Weights,
+    check_beside,
     check_class_scores,
     check_labels,
-    check_shapes,
     has_class_axis,
     positive_masks,
 )
-from jaxsvm.metrics._plain_calls import as_result, evaluate
 from jaxsvm.metrics._sums import mean, mean_product
 
 # Each row's probabilities must sum to 1 within this, which bfloat16 can still meet.
@@ -50,33 +50,49 @@ def _check(
         in_range = (probability >= 0).all(axis=-1)
     else:
         (y,), weights = check_labels(sample_weight, y=y)
-        check_shapes(y=y.shape, probability=probability.shape)
+        check_beside(y, "probability", probability, weights)
         (truth,), valid = positive_masks([y], weights, pos_label)
         in_range = (probability >= 0) & (probability <= 1)
     valid &= require(weights.holds(in_range), "probability must lie between 0 and 1")
     return truth, probability, weights._replace(valid=weights.valid & valid), by_class
 
 
-def _fill_absent(probability: Any, weight: Any, by_class: bool) -> Any:
-    """Replace the rows without weight, which could otherwise turn a gradient into NaN."""
-    if weight is None or on_host(probability):
-        return probability
-    return jnp.where((weight[..., None] if by_class else weight) > 0, probability, 0.5)
-
-
-def _surprise(truth: Any, probability: Any, by_class: bool) -> Any:
-    """-log of the probability given to the true class."""
-    xp = namespace(truth, probability)
+def surprise(truth: Any, probability: Any, by_class: bool) -> Any:
+    """For each row, -log of the probability given to its true class."""
     if not by_class:
         return -xp.log(xp.abs(~truth - probability))
     return -xp.log(take_along_last(probability, truth[..., None])[..., 0])
 
 
-def _log_loss(truth: Any, probability: Any, weight: Any, by_class: bool) -> Any:
-    probability = _fill_absent(probability.astype(float_dtype(probability)), weight, by_class)
-    return mean(_surprise(truth, probability, by_class), weight)
+def squared_error(truth: Any, probability: Any, by_class: bool) -> Any:
+    """For each row, its term of the Brier score."""
+    if not by_class:
+        return (probability - truth) ** 2
+    columns = probability.shape[-1]
+    error = probability - (truth[..., None] == np.arange(columns, dtype=np.int32))
+    return mean_product(error, error, None) * (1 if columns == 2 else columns)
 
 
+def _each_row(truth: Any, probability: Any, weight: Any, loss: Any, by_class: bool) -> Any:
+    dtype = float_dtype(probability)
+    # Narrowing first would round 1 - 1e-9 to certainty.
+    probability = (
+        probability if loses_digits(probability, dtype) else xp.asarray(probability, dtype)
+    )
+    if weight is not None and ops.compiled:
+        # Whatever a row without weight holds could turn a gradient into NaN.
+        probability = xp.where((weight[..., None] if by_class else weight) > 0, probability, 0.5)
+    return loss(truth, probability, by_class).astype(dtype)
+
+
+def row_losses(loss: Callable[..., Any], *arguments: Any) -> tuple[Any, Weights]:
+    """Check the arguments of `log_loss`, and find a loss (..., n) for each row."""
+    truth, probability, weights, by_class = _check(*arguments)
+    weight = None if on_host(probability) else weights.values
+    return evaluate(_each_row, truth, probability, weight, loss=loss, by_class=by_class), weights
+
+
+@follows_input
 def log_loss(
     y: ArrayLike,
     probability: ArrayLike,
@@ -86,28 +102,11 @@ def log_loss(
     pos_label: Any = None,
 ) -> Array:
     """The mean of -log P(true class). Nothing is clipped, so a certain mistake gives infinity."""
-    truth, probability, weights, by_class = _check(
-        y, probability, sample_weight, classes, pos_label
-    )
-    dtype = float_dtype(probability)
-    if loses_digits(probability, dtype) and on_host(truth):
-        # Narrowing first would round 1 - 1e-9 to certainty.
-        surprise = evaluate(_surprise, truth, probability, by_class=by_class)
-        loss = evaluate(mean, surprise.astype(dtype), weights.values)
-    else:
-        loss = evaluate(_log_loss, truth, probability, weights.values, by_class=by_class)
-    return blank_unless(weights.valid, as_result(loss))
+    losses, weights = row_losses(surprise, y, probability, sample_weight, classes, pos_label)
+    return finish(weights.valid, evaluate(mean, losses, weights.values))
 
 
-def _brier(truth: Any, probability: Any, weight: Any, by_class: bool) -> Any:
-    probability = _fill_absent(probability.astype(float_dtype(probability)), weight, by_class)
-    if not by_class:
-        return mean((probability - truth) ** 2, weight)
-    columns = probability.shape[-1]
-    error = probability - (truth[..., None] == np.arange(columns, dtype=np.int32))
-    return mean(mean_product(error, error, None), weight) * (1 if columns == 2 else columns)
-
-
+@follows_input
 def brier_score(
     y: ArrayLike,
     probability: ArrayLike,
@@ -117,8 +116,5 @@ def brier_score(
     pos_label: Any = None,
 ) -> Array:
     """The mean squared error of the positive class's probability, or summed over three or more."""
-    truth, probability, weights, by_class = _check(
-        y, probability, sample_weight, classes, pos_label
-    )
-    score = evaluate(_brier, truth, probability, weights.values, by_class=by_class)
-    return blank_unless(weights.valid, as_result(score))
+    losses, weights = row_losses(squared_error, y, probability, sample_weight, classes, pos_label)
+    return finish(weights.valid, evaluate(mean, losses, weights.values))

@@ -3,40 +3,40 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, namespace
-from jaxsvm._backend.choice import ops
-from jaxsvm._inputs.checks import Validity, as_numbers, blank_unless, check_fraction, choose
+from jaxsvm._backend.arrays import ArrayLike, namespace, to_host
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._inputs.checks import Validity, blank_unless, check_fraction, choose
+from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
 from jaxsvm.metrics._counts import average_classes
-from jaxsvm.metrics._inputs import check_class_scores, check_not_nan
-from jaxsvm.metrics._plain_calls import as_result, evaluate
-from jaxsvm.metrics._sums import divide, mean
-from jaxsvm.metrics._sweep import Ranked, Sweep, check_scores, rank, summarise
-
-
-def _previous(totals: Array) -> Array:
-    return jnp.pad(totals[:-1], (1, 0))
+from jaxsvm.metrics._inputs import as_values, check_class_scores, check_not_nan
+from jaxsvm.metrics._sums import as_floats, mean, ratio
+from jaxsvm.metrics._sweep import Ranked, Sweep, check_scores, previous, rank, shares
 
 
 def _average_over(totals: Array, heights: Array) -> Array:
     """The mean of heights in [0, 1], each weighted by a rise in a running total."""
-    rises = (totals - _previous(totals)).astype(heights.dtype)
-    return jnp.clip(ops.row_sum(rises * heights) / ops.row_sum(rises), 0, 1)
+    rises = as_floats(totals - previous(totals))
+    average = ratio(ops.row_sum(rises * heights), ops.row_sum(rises))
+    return xp.minimum(xp.maximum(average, 0), 1)
 
 
-def roc_area(sweep: Sweep) -> Array:
+def roc_area(totals: Sweep) -> Array:
     """The area under a sweep's ROC curve, by trapezoids."""
-    hits, alarms = sweep
-    return _average_over(alarms, (divide(hits, hits[-1]) + divide(_previous(hits), hits[-1])) / 2)
+    hits = as_floats(totals.true_positives)
+    return _average_over(totals.false_positives, ratio(hits + previous(hits), 2 * hits[..., -1:]))
 
 
-def pr_area(sweep: Sweep) -> Array:
+def precision_of(hits: Array, alarms: Array) -> Array:
+    """hits / (hits + alarms), or 0 without hits."""
+    return ratio(hits, hits + alarms + (hits == 0))
+
+
+def pr_area(totals: Sweep) -> Array:
     """The area under a sweep's precision-recall curve, by steps."""
-    hits, alarms = sweep
-    return _average_over(hits, hits / jnp.where(hits > 0, hits + alarms, 1))
+    return _average_over(totals.true_positives, precision_of(*totals))
 
 
 def _roc_auc(ranked: Ranked) -> Array:
@@ -50,16 +50,16 @@ def _pr_auc(ranked: Ranked) -> Array:
 def standardized(area: Array, max_fpr: Array) -> Array:
     """A partial ROC area on the scale where chance is 0.5 and a perfect ranking 1."""
     chance = max_fpr**2 / 2
-    return (1 + (area - chance) / (max_fpr - chance)) / 2
+    return 1 - (max_fpr - area) / (max_fpr - chance) / 2
 
 
 def _partial_auc(ranked: Ranked, max_fpr: Array, standardize: Array) -> Array:
-    tpr, fpr = Sweep.of(ranked).rates()
-    width = fpr - _previous(fpr)
-    kept = jnp.minimum(fpr, max_fpr) - jnp.minimum(_previous(fpr), max_fpr)
-    rise = (tpr - _previous(tpr)) * kept / jnp.where(width == 0, 1, width)
-    area = ops.row_sum(kept * (_previous(tpr) + rise / 2))
-    return jnp.where(standardize, standardized(area, max_fpr), area)
+    tpr, fpr = map(shares, Sweep.of(ranked))
+    width, within = fpr - previous(fpr), xp.minimum(fpr, max_fpr)
+    # The cut may keep only a part of one segment.
+    rise = (tpr - previous(tpr)) * (within - previous(within)) / (width + (width == 0))
+    area = max_fpr * _average_over(within, previous(tpr) + rise / 2)
+    return xp.where(standardize, standardized(area, max_fpr), area)
 
 
 def _area(
@@ -71,9 +71,10 @@ def _area(
     *settings: Any,
 ) -> Array:
     positive, score, weights = check_scores(y, score, sample_weight, pos_label)
-    return summarise(summary, rank(positive, score, weights.values), weights.valid, *settings)
+    return finish(weights.valid, sweep(summary, rank(positive, score, weights.values), *settings))
 
 
+@follows_input
 def roc_auc(
     y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
 ) -> Array:
@@ -88,6 +89,7 @@ def roc_auc(
     return _area(_roc_auc, y, score, sample_weight, pos_label)
 
 
+@follows_input
 def pr_auc(
     y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
 ) -> Array:
@@ -95,6 +97,7 @@ def pr_auc(
     return _area(_pr_auc, y, score, sample_weight, pos_label)
 
 
+@follows_input
 def partial_auc(
     y: ArrayLike,
     score: ArrayLike,
@@ -106,13 +109,14 @@ def partial_auc(
 ) -> Array:
     """The area under the ROC curve up to a false positive rate of `max_fpr`.
 
-    `standardize` maps it, after McClish, so that chance is 0.5 and a perfect ranking 1.
+    `standardize` maps it, after McClish (1989), so that chance is 0.5 and a perfect ranking 1.
     """
     max_fpr, valid = check_fraction("max_fpr", max_fpr, "(0, 1]")
     area = _area(_partial_auc, y, score, sample_weight, pos_label, max_fpr, standardize)
     return blank_unless(valid, area)
 
 
+@follows_input
 def one_vs_rest_auc(
     y: ArrayLike,
     scores: ArrayLike,
@@ -128,9 +132,14 @@ def one_vs_rest_auc(
     """
 
     def area(positive: Any, score: Any, weight: Any, valid: Validity) -> Array:
-        return summarise(_roc_auc, rank(positive, score, weight), valid)
+        return finish(valid, sweep(_roc_auc, rank(positive, score, weight)))
 
     return against_the_rest(area, y, scores, sample_weight, average, classes)
+
+
+def _average_areas(areas: Array, positive: Array, weight: Array | None, average: str) -> Array:
+    support = mean(positive.astype(areas.dtype), weight)
+    return average_classes(areas, support if average == "weighted" else support > 0)
 
 
 def against_the_rest(
@@ -143,13 +152,13 @@ def against_the_rest(
 ) -> Array:
     """Average a two-class `area(positive, score, weight, valid)` over many classes."""
     choose("average", average, ("macro", "weighted", "micro", None))
-    scores = as_numbers("scores", scores)
+    scores = as_values("scores", scores)
     index, weights = check_class_scores(y, "scores", scores, sample_weight, classes)
     valid = weights.valid & check_not_nan("scores", scores.max(axis=-1), weights)
     count = scores.shape[-1]
     positive = index[..., None, :] == np.arange(count, dtype=np.int32)[:, None]
     weight = None if weights.values is None else weights.values[..., None, :]
-    by_class = scores.swapaxes(-1, -2)
+    by_class = scores.swapaxes(-1, -2).copy()
 
     if average == "micro":
 
@@ -162,5 +171,4 @@ def against_the_rest(
     areas = area(positive, by_class, weight, valid)
     if average is None:
         return areas
-    support = as_result(evaluate(mean, positive.astype(areas.dtype), weight))
-    return average_classes(areas, support if average == "weighted" else support > 0)
+    return finish(True, evaluate(_average_areas, to_host(areas), positive, weight, average=average))

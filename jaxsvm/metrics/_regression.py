@@ -1,32 +1,29 @@
 """Metrics of predicted numbers."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, float_dtype, loses_digits, namespace, on_host
-from jaxsvm._inputs.checks import as_numbers, blank_unless
+from jaxsvm._backend.arrays import ArrayLike, on_host
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._inputs.checks import as_numbers
+from jaxsvm.metrics._calls import evaluate, finish, follows_input
 from jaxsvm.metrics._inputs import Weights, check_not_nan, check_rows
 from jaxsvm.metrics._moments import (
     Deviation,
     check_values,
     explain_if_not_finite,
-    host_origin,
-    narrow_difference,
+    in_range,
     residual,
+    shifted,
 )
-from jaxsvm.metrics._ordering import Order, order_by
-from jaxsvm.metrics._plain_calls import as_result, evaluate
-from jaxsvm.metrics._ranks import mid_ranks
+from jaxsvm.metrics._ordering import Order, mid_ranks, order_by
 from jaxsvm.metrics._sums import (
-    SAFE_SIZES,
+    correlation,
     is_safe,
     mean,
     mean_product,
+    ratio,
     root,
     to_unit_scale,
     where_present,
@@ -34,10 +31,10 @@ from jaxsvm.metrics._sums import (
 
 
 def _mae(error: Any, weight: Any) -> Any:
-    if namespace(error, weight) is np:
+    if not ops.compiled:
         return mean(abs(error), weight)
     # Not `abs`, whose slope JAX takes to be 1 at a perfect fit.
-    return mean_product(error, jnp.sign(error), weight)
+    return mean_product(error, xp.sign(error), weight)
 
 
 def _mse(error: Any, weight: Any) -> Any:
@@ -50,8 +47,23 @@ def _rmse(error: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
     return root(square) * unit, is_safe(square)
 
 
-def _quickly(summary: Callable[..., tuple[Any, Any]], *arrays: Any) -> Any:
-    """Try a summary without its careful passes first, where the outcome can be looked at."""
+def prepare(name: str, y: Any, predicted: Any, weights: Weights) -> list[Any]:
+    """The differences that a metric needs, taken at the input's own precision and then narrowed."""
+    if name == "pearson":
+        return [shifted(in_range(weights, side)[0], weights)[0] for side in (y, predicted)]
+    if name in ("rae", "r2"):
+        y, predicted = in_range(weights, y, predicted)
+        return [residual(y, predicted), shifted(y, weights)[0]]
+    return [residual(y, predicted)]
+
+
+def summarise(*prepared: Any, sample_weight: Any, name: str) -> Any:
+    """A metric by name, from what `prepare` gave."""
+    arrays = *prepared, sample_weight
+    if name in ("mae", "mse"):
+        return evaluate(_mae if name == "mae" else _mse, *arrays)
+    summary: Any = {"rmse": _rmse, "rae": _rae, "r2": _r2, "pearson": _pearson}[name]
+    # Where the outcome can be looked at, try without the careful passes first.
     if on_host(*arrays):
         result, safe = evaluate(summary, *arrays, careful=False)
         if safe.all():
@@ -59,50 +71,30 @@ def _quickly(summary: Callable[..., tuple[Any, Any]], *arrays: Any) -> Any:
     return evaluate(summary, *arrays, careful=True)[0]
 
 
-def _finish(result: Any, y: Any, predicted: Any, weights: Weights) -> Array:
-    explain_if_not_finite(result, y, predicted, weights)
-    return blank_unless(weights.valid, as_result(result))
-
-
-def _absolute(summary: Callable[..., Any], *arguments: ArrayLike) -> Array:
+def _metric(name: str, *arguments: ArrayLike) -> Array:
     y, predicted, weights = check_values(*arguments)
-    return _finish(summary(residual(y, predicted), weights.values), y, predicted, weights)
+    prepared = prepare(name, y, predicted, weights)
+    result = summarise(*prepared, sample_weight=weights.values, name=name)
+    explain_if_not_finite(result, y, predicted, weights)
+    return finish(weights.valid, result)
 
 
+@follows_input
 def mae(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The mean absolute error."""
-    return _absolute(partial(evaluate, _mae), y, predicted, sample_weight)
+    return _metric("mae", y, predicted, sample_weight)
 
 
+@follows_input
 def mse(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The mean squared error."""
-    return _absolute(partial(evaluate, _mse), y, predicted, sample_weight)
+    return _metric("mse", y, predicted, sample_weight)
 
 
+@follows_input
 def rmse(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The root of the mean squared error."""
-    return _absolute(partial(_quickly, _rmse), y, predicted, sample_weight)
-
-
-def _in_range(weights: Weights, first: Any, *rest: Any) -> list[Any]:
-    """Rescale wide arrays alike if the first would leave the working range. Ratios do not mind."""
-    arrays = [first, *rest]
-    if not loses_digits(first, float_dtype(*arrays)) or not on_host(*arrays, weights.present):
-        return arrays
-    real = first if weights.present is None else np.where(weights.present, first, 0)
-    size = np.maximum(real.max(axis=-1), -1.0 * real.min(axis=-1))[..., None]
-    extreme = np.isfinite(size) & (size > 0) & ((size < SAFE_SIZES[0]) | (size > SAFE_SIZES[1]))
-    if not extreme.any():
-        return arrays
-    return [np.ldexp(array, -np.frexp(size)[1] * extreme) for array in arrays]
-
-
-def _shifted(values: Any, weights: Weights) -> Any:
-    """Values less a typical one, before they are narrowed or their spread is taken quickly."""
-    dtype = float_dtype(values)
-    if not (loses_digits(values, dtype) or on_host(values, weights.values)):
-        return values
-    return narrow_difference(values, host_origin(values, weights), dtype)
+    return _metric("rmse", y, predicted, sample_weight)
 
 
 class _Spread(NamedTuple):
@@ -122,8 +114,7 @@ def _spread(values: Any, weight: Any, careful: bool) -> _Spread:
     """Unless `careful`, trust the values to be roughly centred, and of an ordinary size."""
     if careful:
         _, _, scaled, unit = Deviation.of(values, weight)
-        zero = namespace(unit).zeros_like(unit)
-        return _Spread(scaled, unit, zero, _mse(scaled, weight), True)
+        return _Spread(scaled, unit, xp.zeros_like(unit), _mse(scaled, weight), True)
     centre, square = mean(values, weight), _mse(values, weight)
     safe = (2 * centre**2 < square) & is_safe(square)
     return _Spread(values, None, centre, square - centre**2, safe)
@@ -132,26 +123,26 @@ def _spread(values: Any, weight: Any, careful: bool) -> _Spread:
 def _rae(error: Any, y: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
     spread = _spread(y, weight, careful)
     baseline = _mae(spread.scaled - spread.centre[..., None], weight)
-    return _mae(spread.in_unit(error), weight) / baseline, spread.safe
+    return ratio(_mae(spread.in_unit(error), weight), baseline), spread.safe
+
+
+def explained(squared_error: Any, variance: Any) -> Any:
+    """R², from two sums or means of squares in one unit."""
+    return 1 - ratio(squared_error, variance)
 
 
 def _r2(error: Any, y: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
     spread = _spread(y, weight, careful)
-    return 1 - _mse(spread.in_unit(error), weight) / spread.variance, spread.safe
+    return explained(_mse(spread.in_unit(error), weight), spread.variance), spread.safe
 
 
-def _relative(summary: Callable[..., Any], *arguments: ArrayLike) -> Array:
-    y, predicted, weights = check_values(*arguments)
-    truth, guess = _in_range(weights, y, predicted)
-    result = _quickly(summary, residual(truth, guess), _shifted(truth, weights), weights.values)
-    return _finish(result, y, predicted, weights)
-
-
+@follows_input
 def rae(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The relative absolute error, Σ |y - predicted| / Σ |y - mean y|."""
-    return _relative(_rae, y, predicted, sample_weight)
+    return _metric("rae", y, predicted, sample_weight)
 
 
+@follows_input
 def r2(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """1 - Σ (y - predicted)² / Σ (y - mean y)². For a constant y: NaN if exact, else -inf.
 
@@ -160,15 +151,13 @@ def r2(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> A
         >>> round(float(r2(y, y + np.float32([0.5, -0.5, 0.5, -0.5]))), 6)
         0.8
     """
-    return _relative(_r2, y, predicted, sample_weight)
+    return _metric("r2", y, predicted, sample_weight)
 
 
 def _pearson(y: Any, predicted: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
     a, b = _spread(y, weight, careful), _spread(predicted, weight, careful)
     covariance = mean_product(a.scaled, b.scaled, weight) - a.centre * b.centre
-    xp = namespace(covariance)
-    correlation = covariance / (xp.sqrt(a.variance) * xp.sqrt(b.variance))
-    return xp.minimum(xp.maximum(correlation, -1), 1), a.safe & b.safe
+    return correlation(covariance, a.variance, b.variance), a.safe & b.safe
 
 
 def correlate(a: Array, b: Array, weight: Array | None) -> Array:
@@ -176,12 +165,10 @@ def correlate(a: Array, b: Array, weight: Array | None) -> Array:
     return _pearson(a, b, weight, careful=True)[0]
 
 
+@follows_input
 def pearson(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The linear correlation. It is NaN if either side is constant."""
-    y, predicted, weights = check_values(y, predicted, sample_weight)
-    a, b = (_shifted(_in_range(weights, values)[0], weights) for values in (y, predicted))
-    result = _quickly(_pearson, a, b, weights.values)
-    return _finish(result, y, predicted, weights)
+    return _metric("pearson", y, predicted, sample_weight)
 
 
 def _spearman(weight: Any, *orders: Any) -> Any:
@@ -190,6 +177,7 @@ def _spearman(weight: Any, *orders: Any) -> Any:
     return _pearson(a, b, weight, careful=weight is not None)[0]
 
 
+@follows_input
 def spearman(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """Pearson's correlation of the mid-ranks. It is NaN if either side is constant."""
     given = {"y": y, "predicted": predicted}
@@ -201,4 +189,4 @@ def spearman(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None
             valid &= check_not_nan(name, values, weights)
             sides[name] = order_by(values)
     result = evaluate(_spearman, weights.values, *sides["y"], *sides["predicted"])
-    return blank_unless(valid, as_result(result))
+    return finish(valid, result)

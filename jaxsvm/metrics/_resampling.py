@@ -1,4 +1,4 @@
-"""The stratified bootstrap, in which a draw is a vector of weights on rows that never move."""
+"""The stratified bootstrap of any metric."""
 
 import inspect
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -15,24 +14,32 @@ from jaxsvm._backend.arrays import (
     float_dtype,
     is_traced,
     loses_digits,
-    namespace,
-    on_host,
+    to_host,
 )
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.choice import compiled_backend, ops, xp
+from jaxsvm._backend.compiling import run
 from jaxsvm._backend.threads import count_workers, spread
-from jaxsvm._inputs.checks import as_labels, check_fraction, whole_number
-from jaxsvm._inputs.keys import Key, as_key
+from jaxsvm._inputs.checks import as_labels, blank_unless, check_fraction, whole_number
+from jaxsvm._inputs.keys import Key, as_key, key_words
 from jaxsvm._inputs.labels import distinct_labels, positions, to_strata
+from jaxsvm.metrics import _probability as probability
 from jaxsvm.metrics import _ranking as ranking
 from jaxsvm.metrics import _regression as regression
+from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep_backend
+from jaxsvm.metrics._draws import Strata, has_numpy_twin, random_bits
 from jaxsvm.metrics._inputs import Weights, check_rows
-from jaxsvm.metrics._moments import host_origin
-from jaxsvm.metrics._ordering import order_by
+from jaxsvm.metrics._moments import Deviation, check_values
+from jaxsvm.metrics._ordering import mid_ranks, order_by
 from jaxsvm.metrics._registry import Metric, MetricLike, built_in, resolve
+from jaxsvm.metrics._sums import mean
 
 # From this many weights in all, each core takes a share of the draws.
 THREADED_WEIGHTS = 2**20
 RANKING_METRICS = (ranking.roc_auc, ranking.pr_auc, ranking.partial_auc)
+ROW_LOSSES = {
+    probability.log_loss: probability.surprise,
+    probability.brier_score: probability.squared_error,
+}
 
 
 class Bootstrap(NamedTuple):
@@ -45,81 +52,57 @@ class Bootstrap(NamedTuple):
     values: Array
 
 
-class _Strata(NamedTuple):
-    """The rows grouped by stratum, and for each place in that order, where its stratum lies."""
-
-    rows: Array
-    start: Array
-    size: Array
-
-    @classmethod
-    def of(cls, strata: Any) -> "_Strata":
-        xp = namespace(strata)
-        rows = xp.argsort(strata, stable=True)
-        start, end = (
-            xp.searchsorted(strata[rows], strata[rows], side) for side in ("left", "right")
-        )
-        return cls(rows.astype(np.int32), start.astype(np.int32), (end - start).astype(np.int32))
-
-    def draw_rows(self, key: Array) -> Array:
-        """As many rows as each stratum has, with replacement."""
-        bits = jax.random.bits(key, self.rows.shape, jnp.uint32)
-        return self.rows[self.start + lax.rem(bits, self.size.astype(jnp.uint32)).astype(jnp.int32)]
-
-    def draw_weights(self, key: Array, weight: Array | None) -> Array:
-        """How often each row is drawn.
-
-        A stratum of n rows and total weight W stands for W rows. Only n are drawn, by weight, and
-        their deviation is shrunk to the variance of W draws, after Rao and Wu.
-        """
-        if weight is None:
-            return jnp.zeros(self.rows.size, float_dtype()).at[self.draw_rows(key)].add(1)
-        ordered = weight[self.rows]
-        running = jnp.pad(ops.prefix_sum(ordered), (1, 0))
-        total = running[self.start + self.size] - running[self.start]
-        mark = running[self.start] + total * jax.random.uniform(key, total.shape, total.dtype)
-        place = jnp.clip(
-            jnp.searchsorted(running, mark) - 1, self.start, self.start + self.size - 1
-        )
-        drawn = jnp.zeros_like(ordered).at[place].add(total / self.size)
-        share = jnp.sqrt(self.size / jnp.maximum(total, self.size))
-        mixed = jnp.where(ordered > 0, (1 - share) * ordered + share * drawn, 0)
-        return jnp.zeros_like(ordered).at[self.rows].set(mixed)
-
-
-@partial(jax.jit, static_argnames=("function", "fixed", "draws"))
 def _resample(
-    function: Callable[..., Array],
-    fixed: tuple[tuple[str, Any], ...],
-    draws: int,
     numbers: dict[str, Any],
-    arguments: tuple[Any, Any],
+    arguments: tuple[Any, ...],
     weight: Array | None,
-    strata: _Strata,
+    strata: Strata,
     key: Array,
     first: Array,
+    measure: Callable[..., Array],
+    fixed: tuple[tuple[str, Any], ...],
+    draws: int,
 ) -> Array:
     """The metric in `draws` draws, from number `first` on, as (draws, ...)."""
-    metric = partial(function, **dict(fixed), **numbers)
+    metric, rows = partial(measure, **dict(fixed), **numbers), strata.rows.size
+    largest = max(jax.tree.leaves(arguments), key=np.size)
+    batch = min(max(ops.resampled_weights // largest.size, 1), draws)
+    numbered = first + xp.arange(-(-draws // batch) * batch, dtype=np.int32)
 
-    def evaluate(draw: Array) -> Array:
-        own_key = jax.random.fold_in(key, draw)
-        if _accepts(function, "sample_weight"):
-            return metric(*arguments, sample_weight=strata.draw_weights(own_key, weight))
-        rows = strata.draw_rows(own_key)
-        return metric(*(values[..., rows] for values in arguments))
+    def of_draw(draw: Array) -> Array:
+        bits = jax.random.bits(jax.random.fold_in(key, draw), (rows,), np.uint32)
+        if _accepts(measure, "sample_weight"):
+            return metric(*arguments, sample_weight=strata.draw_weights(bits, weight))
+        return metric(*(values[..., strata.draw_rows(bits)] for values in arguments))
 
-    budget = ops.resampled_weights
-    batch = min(max(budget // max(leaf.size for leaf in jax.tree.leaves(arguments)), 1), draws)
-    numbered = first + jnp.arange(-(-draws // batch) * batch, dtype=jnp.int32)
-    return lax.map(evaluate, numbered, batch_size=batch)[:draws]
+    if ops.compiled:
+        return lax.map(of_draw, numbered, batch_size=batch)[:draws]
+
+    def of_batch(draws: Any) -> Any:
+        # NumPy has no vmap, but the built-in metrics broadcast.
+        drawn = ops.map(partial(strata.draw_weights, weight=weight), random_bits(key, draws, rows))  # type: ignore[arg-type]
+        models = max(len(values.shape) for values in arguments) - 1
+        values = metric(*arguments, sample_weight=drawn.reshape(batch, *(1,) * models, rows))
+        return np.asarray(values)
+
+    return np.concatenate([*map(of_batch, numbered.reshape(-1, batch))])[:draws]  # type: ignore[return-value]
 
 
-@jax.jit
 def _summarise(estimate: Array, values: Array, level: Array) -> Bootstrap:
-    values = jnp.where(jnp.isnan(estimate)[..., None], jnp.nan, jnp.moveaxis(values, 0, -1))
-    low, high = jnp.nanquantile(values, jnp.stack([1 - level, 1 + level]) / 2, axis=-1)
-    return Bootstrap(estimate, low, high, jnp.nanstd(values, axis=-1, ddof=1), values)
+    """Percentiles and a deviation of the draws in which the metric is defined."""
+    values = xp.moveaxis(values.reshape(-1, *estimate.shape), 0, -1)
+    values = xp.where(xp.isnan(estimate)[..., None], np.nan, values)
+    defined = (values == values).astype(values.dtype)
+    freedom = xp.maximum(defined.sum(axis=-1) - 1, 0)
+    # NumPy's own quantiles warn of NaN, and make one of infinity.
+    place = freedom[..., None] * xp.stack([1 - level, 1 + level]).astype(values.dtype) / 2
+    below, above = (
+        ops.take_along(xp.sort(values), end(place).astype(np.int32)) for end in (xp.floor, xp.ceil)
+    )
+    ends = xp.where(below == above, below, below * (1 - place % 1) + above * (place % 1))
+    _, _, scaled, unit = Deviation.of(values, defined)
+    error = unit * xp.sqrt(ops.row_sum(scaled * scaled) / freedom)
+    return Bootstrap(estimate, ends[..., 0], ends[..., 1], error, values)
 
 
 def _accepts(function: Callable[..., Any], keyword: str) -> bool:
@@ -140,7 +123,7 @@ def _encode_labels(
         classes = np.arange(given) if np.ndim(given) == 0 else as_labels("classes", given)
     if classes.size < 2:
         return y, prediction
-    encoded = [positions(classes, np.asarray(array))[0] for array in arrays]
+    encoded = [positions(to_host(classes), to_host(array))[0] for array in arrays]
     if keywords.get("pos_label") is not None:
         keywords["pos_label"] = classes.tolist().index(keywords["pos_label"])
     elif classes.size == 2:
@@ -151,24 +134,46 @@ def _encode_labels(
     return encoded[0], encoded[1] if metric.takes == "labels" else prediction
 
 
+def _mean_loss(losses: Array, sample_weight: Array) -> Array:
+    return evaluate(mean, losses, sample_weight)
+
+
 def _prepare(
     metric: Metric, y: Any, prediction: Any, weights: Weights, keywords: dict[str, Any]
-) -> tuple[Any, Any]:
-    """Do once, at the input's own precision, the work that no weight changes."""
-    if built_in(metric.function) is None:
-        return y, prediction
-    if metric.function is regression.spearman:
-        return order_by(y), order_by(prediction)
+) -> tuple[Callable[..., Any], Any, dict[str, Any]]:
+    """Do once, at the input's own precision, the work that no weight changes.
+
+    Returns what is left for each draw: a function, its arguments and its keywords.
+    """
+    function = metric.function
+    if built_in(function) is None:
+        return function, (y, prediction), keywords
+    if function in ROW_LOSSES:
+        naming = keywords.get("classes"), keywords.get("pos_label")
+        loss = ROW_LOSSES[function]
+        return (
+            _mean_loss,
+            probability.row_losses(loss, y, prediction, weights.values, *naming)[:1],
+            {},
+        )
     if metric.takes != "values":
         y, prediction = _encode_labels(metric, y, prediction, keywords)
-        return y, order_by(prediction) if metric.function in RANKING_METRICS else prediction
-    if on_host(y, prediction) and any(loses_digits(v, float_dtype(v)) for v in (y, prediction)):
-        origin = host_origin(y, weights).astype(np.float64)
-        own = host_origin(prediction, weights) if metric.function is regression.pearson else origin
-        return y - origin, prediction - own
-    return y, prediction
+        if function in RANKING_METRICS:
+            prediction = order_by(prediction)
+        elif function is ranking.one_vs_rest_auc and loses_digits(
+            prediction, float_dtype(prediction)
+        ):
+            # Ranks among all of a model's scores keep their order in 32 bits.
+            flat = order_by(prediction.reshape(*prediction.shape[:-2], -1))
+            prediction = -evaluate(mid_ranks, flat, None).reshape(prediction.shape)
+        return function, (y, prediction), keywords
+    if function is regression.spearman:
+        return function, (order_by(y), order_by(prediction)), keywords
+    prepared = regression.prepare(function.__name__, *check_values(y, prediction, weights.values))
+    return regression.summarise, prepared, {"name": function.__name__}
 
 
+@follows_input
 def bootstrap(
     metric: MetricLike,
     y: ArrayLike,
@@ -212,21 +217,28 @@ def bootstrap(
     level, valid = check_fraction("level", level, "(0, 1)")
 
     weighting = {} if sample_weight is None else {"sample_weight": sample_weight}
-    estimate = function(y, prediction, **weighting, **keywords)
+    estimate = to_host(function(y, prediction, **weighting, **keywords))
     stratify = False if stratify is None and described.takes == "values" else stratify
     strata = to_strata(y, stratify, weights.present)
 
-    arguments = _prepare(described, y, prediction, weights, keywords)
+    known = built_in(function) is not None
+    function, arguments, keywords = _prepare(described, y, prediction, weights, keywords)
     fixed = {name: v for name, v in keywords.items() if v is None or isinstance(v, str | int)}
     numbers = {name: v for name, v in keywords.items() if name not in fixed}
-    inputs = numbers, arguments, weights.values, _Strata.of(strata), as_key(key)
+    inputs = numbers, arguments, weights.values, Strata.of(strata)
+    static: dict[str, Any] = {"measure": function, "fixed": tuple(fixed.items())}
+    backend = compiled_backend()
+    if known and y.size > 1 and has_numpy_twin(key):
+        backend = sweep_backend((*static.values(), draws), (inputs, key), repeats=draws)
+    key = as_key(key) if backend.compiled else key_words(key)
     # A user's function may close over tracers, which must stay in this thread.
-    threaded = built_in(function) is not None and draws * y.size >= THREADED_WEIGHTS
-    workers = count_workers(inputs) if threaded else 1
+    threaded = known and draws * y.size >= THREADED_WEIGHTS
+    workers = count_workers(inputs, key) if threaded else 1
     each = -(-draws // workers)
-    resample = partial(_resample, function, tuple(fixed.items()), each, *inputs)
-    shares = spread(lambda share: resample(np.int32(share * each)), workers, workers, traced=False)
-    values = shares.reshape(-1, *shares.shape[2:])[:draws]
-    return _summarise(
-        estimate if valid is True else jnp.where(valid, estimate, jnp.nan), values, level
-    )
+
+    def resample(share: int) -> Array:
+        return run(backend, _resample, *inputs, key, np.int32(share * each), **static, draws=each)
+
+    values = to_host(spread(resample, workers, workers, traced=False))
+    values = values.reshape(-1, *values.shape[2:])[:draws]
+    return finish(True, evaluate(_summarise, blank_unless(valid, estimate), values, level))

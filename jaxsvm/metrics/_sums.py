@@ -1,5 +1,6 @@
 """Sums over rows that stay accurate in float32, however many rows there are."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import namespace
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.arrays import float_dtype, map_leading
+from jaxsvm._backend.choice import ops, xp
 
 # Up to this many bins, one masked sum for each beats a scatter.
 FEW_BINS = 4
@@ -23,16 +24,11 @@ def is_safe(size: Any) -> Any:
     return (size > SAFE_SIZES[0]) & (size < SAFE_SIZES[1])
 
 
-def held_constant(value: Any) -> Any:
-    """A value without its derivative. NumPy's stay in NumPy."""
-    return lax.stop_gradient(value) if isinstance(value, Array) else value
-
-
 def power_of_two_below(value: Any) -> Any:
     """A unit of about the size of `value`, by which dividing is exact."""
-    xp, limits = namespace(value), jnp.finfo(value.dtype)
-    exponent = xp.frexp(held_constant(value))[1]
-    return xp.ldexp(xp.ones_like(value), xp.clip(exponent - 1, limits.minexp, limits.maxexp - 3))
+    limits, exponent = jnp.finfo(value.dtype), xp.frexp(ops.constant(value))[1]
+    exponent = xp.minimum(xp.maximum(exponent - 1, limits.minexp), limits.maxexp - 3)
+    return xp.ldexp(value.dtype.type(1), exponent)
 
 
 def to_unit_scale(values: Any) -> tuple[Any, Any]:
@@ -43,39 +39,51 @@ def to_unit_scale(values: Any) -> tuple[Any, Any]:
 
 def where_present(values: Any, weight: Any) -> Any:
     """Values with zeros on the rows that have no weight, whatever those held."""
-    return values if weight is None else namespace(values, weight).where(weight > 0, values, 0)
+    return values if weight is None else xp.where(weight > 0, values, 0)
 
 
-def divide(values: Array, total: Array | int) -> Array:
-    """A correctly rounded quotient, so that a total over itself is exactly 1.
+def as_floats(values: Any) -> Any:
+    """Counts in the working precision. Floats stay as they are."""
+    return values.astype(float_dtype()) if values.dtype.kind in "biu" else values
 
-    XLA multiplies by the reciprocal of a divisor that it can see to be shared.
+
+def ratio(part: Any, whole: Any) -> Any:
+    """part / whole, which for a total over itself is exactly 1 on every device.
+
+    It has no slope where it is undefined, so that a NaN that is left out stays out.
     """
-    values = values.astype(jnp.result_type(values, 1.0))
-    return values / jnp.where(jnp.isnan(values), values, jnp.asarray(total, values.dtype))
+    part = as_floats(part)
+    whole = xp.asarray(whole, part.dtype)
+    return _compiled_ratio(part, whole) if ops.compiled else part / whole
 
 
 @jax.custom_jvp
-def ratio(part: Array, whole: Array) -> Array:
-    """part / whole, with no slope where that is undefined, so that a NaN left out stays out."""
-    return part / whole
+def _compiled_ratio(part: Array, whole: Array) -> Array:
+    # On a CPU, XLA multiplies by the reciprocal of a divisor that it can see to be shared.
+    quotient = part / jnp.where(jnp.isnan(part), part, whole)
+    # A GPU always does, and its reciprocal is approximate.
+    return jnp.where(abs(part) == whole, jnp.round(quotient), quotient)
 
 
-@ratio.defjvp
+@_compiled_ratio.defjvp
 def _ratio_slope(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     (part, whole), (part_change, whole_change) = primals, tangents
     # Never the square of `whole`, which may underflow.
     inverse = jnp.where(whole == 0, 0, 1 / jnp.where(whole == 0, 1, whole))
-    return ratio(part, whole), (part_change - part * inverse * whole_change) * inverse
+    return _compiled_ratio(part, whole), (part_change - part * inverse * whole_change) * inverse
 
 
 def root(square: Any) -> Any:
     """The square root, with a slope of zero at zero in place of an infinite one."""
-    if namespace(square) is np:
-        return np.sqrt(square)
-    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+    return xp.sqrt(xp.where(square == 0, 1, square)) * (square != 0)
+
+
+def correlation(covariance: Any, first: Any, second: Any) -> Any:
+    """A covariance over the geometric mean of two variances, which is exact if they are equal."""
+    scale = xp.where(first == second, first / 2 + second / 2, root(first) * root(second))
+    return xp.minimum(xp.maximum(ratio(covariance, scale), -1), 1)
 
 
 def _host_sum(values: np.ndarray, factors: np.ndarray | None = None) -> Any:
@@ -110,23 +118,38 @@ def _host_mean(values: np.ndarray, weight: np.ndarray | None) -> Any:
 
 def mean(values: Any, weight: Any) -> Any:
     """The weighted mean over the last axis. Rows without weight may hold anything."""
-    if namespace(values, weight) is np:
+    if not ops.compiled:
         return _host_mean(values, weight)
     if weight is None:
-        return divide(ops.row_sum(values), values.shape[-1])
+        return ratio(ops.row_sum(values), values.shape[-1])
     weight, _ = to_unit_scale(weight)
-    return divide(ops.row_sum(where_present(values, weight) * weight), ops.row_sum(weight))
+    return ratio(ops.row_sum(where_present(values, weight) * weight), ops.row_sum(weight))
 
 
 def mean_product(a: Any, b: Any, weight: Any) -> Any:
     """The weighted mean of a · b. Rows without weight add nothing to its slope either."""
-    if namespace(a, b, weight) is jnp:
+    if ops.compiled:
         return mean(where_present(a, weight) * where_present(b, weight), weight)
     return _host_sum(a, b) / a.shape[-1] if weight is None else _host_mean(a * b, weight)
 
 
-def bin_sums(index: Array, weight: Array | None, bins: int) -> Array:
-    """The total weight in each bin, for vectors. Without weights, exact integer counts."""
+def bin_sums(index: Any, weight: Any, bins: int) -> Any:
+    """The total weight in each bin, (..., bins). Without weights, exact integer counts."""
+    if ops.compiled:
+        return map_leading(lambda vectors: _scatter(*vectors, bins=bins), (index, weight))
+    if weight is None and index.ndim == 1 and bins <= FEW_BINS:
+        return np.array([np.count_nonzero(index == each) for each in range(bins)], np.int32)
+    if weight is not None:
+        index, weight = np.broadcast_arrays(index, weight)
+    leading = index.shape[:-1]
+    tables = math.prod(leading)
+    if leading:
+        index = index.reshape(tables, -1) + bins * np.arange(tables)[:, None]
+    totals = np.bincount(index.ravel(), None if weight is None else weight.ravel(), tables * bins)
+    return totals.reshape(*leading, bins).astype(np.int32 if weight is None else weight.dtype)
+
+
+def _scatter(index: Array, weight: Array | None, *, bins: int) -> Array:
     if bins <= FEW_BINS:
         inside = index == jnp.arange(bins, dtype=jnp.int32)[:, None]
         if weight is None:

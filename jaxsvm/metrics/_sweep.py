@@ -1,71 +1,42 @@
 """Lower a threshold through the scores, and count the rows above it."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, map_leading, on_host
+from jaxsvm._backend.arrays import ArrayLike
 from jaxsvm._backend.choice import ops
-from jaxsvm._inputs.checks import Validity, as_numbers, blank_unless
 from jaxsvm.metrics._inputs import (
     Weights,
+    as_values,
+    check_beside,
     check_labels,
     check_not_nan,
-    check_shapes,
     positive_masks,
 )
 from jaxsvm.metrics._ordering import Order, order_by, sort_labels, tie_ends
-from jaxsvm.metrics._plain_calls import bucket, pad_to
-from jaxsvm.metrics._sums import divide, to_unit_scale
-
-T = TypeVar("T")
+from jaxsvm.metrics._sums import ratio, to_unit_scale
 
 
 class Ranked(NamedTuple):
-    """Labels and weights (..., n), with the order of their scores.
-
-    From `size` on, if it is given, the rows and the ranks alike are padding without weight.
-    """
+    """Labels and weights (..., n), with the order of their scores."""
 
     positive: Any
     weight: Any
     order: Order
-    size: Any = None
-
-    def padded(self, length: int | None = None) -> "Ranked":
-        """Arrays on the host at a bucket's length. Any others stay as they are."""
-        positive, weight, (rows, ends_tie), _ = self
-        if not on_host(positive, weight, rows, ends_tie):
-            return self
-        size = ends_tie.shape[-1]
-        length = length or bucket(positive, weight, ends_tie)
-        if rows is not None:
-            rows = pad_to(length, rows, np.arange(size, length))
-        order = Order(rows, pad_to(length, ends_tie, True))
-        weight = None if weight is None else pad_to(length, weight)
-        return Ranked(pad_to(length, positive), weight, order, np.int32(size))
-
-    def is_real(self) -> Array:
-        """Which rows, or ranks, are not padding."""
-        length = self.order.shape[-1]
-        return jnp.arange(length, dtype=jnp.int32) < (length if self.size is None else self.size)
 
     def in_order(self) -> "Ranked":
-        """Vectors gathered into the order of their scores."""
-        rows = self.order.rows
+        """The labels and weights in the order of their scores."""
+        positive, weight, (rows, ends_tie) = self
         if rows is None:
             return self
-        weight = None if self.weight is None else self.weight[rows]
-        return Ranked(self.positive[rows], weight, self.order._replace(rows=None), self.size)
+        weight = None if weight is None else ops.take_along(weight, rows)
+        return Ranked(ops.take_along(positive, rows), weight, Order(None, ends_tie))
 
 
 class Sweep(NamedTuple):
-    """The weight of each class that scores at least as high as each rank, (n,).
+    """The weight of each class that scores at least as high as each rank, (..., n).
 
     Tied ranks repeat one point. Without weights, the entries are exact integers.
     """
@@ -74,23 +45,26 @@ class Sweep(NamedTuple):
     false_positives: Array
 
     @classmethod
-    def of(cls, ranked: Ranked) -> "Sweep":
-        """Sweep one vector."""
-        positive, weight, order, size = ranked.in_order()
-        end = tie_ends(order.ends_tie)
+    def of(cls, ranked: Ranked, at: Array | None = None) -> "Sweep":
+        """The totals at the end of each rank's tie, or else `at` some ranks."""
+        positive, weight, order = ranked.in_order()
+        at = tie_ends(order.ends_tie) if at is None else at
         if weight is None:
-            true_positives = ops.prefix_sum(positive)[end]
-            rows = end + 1 if size is None else jnp.minimum(end + 1, size)
-            return cls(true_positives, rows - true_positives)
+            true_positives = ops.take_along(ops.running_sum(positive), at)
+            return cls(true_positives, at + 1 - true_positives)
         weight, _ = to_unit_scale(weight)
-        return cls(
-            *(ops.prefix_sum(jnp.where(rows, weight, 0))[end] for rows in (positive, ~positive))
-        )
+        totals = (ops.running_sum(weight * rows) for rows in (positive, ~positive))
+        return cls(*(ops.take_along(total, at) for total in totals))
 
-    def rates(self) -> tuple[Array, Array]:
-        """The true and the false positive rate."""
-        hits, alarms = self
-        return divide(hits, hits[-1]), divide(alarms, alarms[-1])
+
+def shares(totals: Array) -> Array:
+    """Running totals as shares of the last."""
+    return ratio(totals, totals[..., -1:])
+
+
+def previous(totals: Array) -> Array:
+    """Running totals one step earlier."""
+    return ops.after_zero(totals[..., :-1])
 
 
 def check_scores(
@@ -98,9 +72,8 @@ def check_scores(
 ) -> tuple[Any, Any, Weights]:
     """Check the arguments of a ranking metric. Returns which rows are positive, and the scores."""
     (labels,), weights = check_labels(sample_weight, y=y)
-    score = score if isinstance(score, Order) else as_numbers("score", score)
-    shapes = {} if weights.values is None else {"sample_weight": weights.values.shape}
-    check_shapes(y=labels.shape, score=score.shape, **shapes)
+    score = score if isinstance(score, Order) else as_values("score", score)
+    check_beside(labels, "score", score, weights)
     (positive,), valid = positive_masks([labels], weights, pos_label)
     if not isinstance(score, Order):
         valid &= check_not_nan("score", score, weights)
@@ -116,13 +89,3 @@ def rank(positive: Any, score: Any, weight: Any) -> Ranked:
         positive, order = sort_labels(positive, score)
         return Ranked(positive, None, order)
     return Ranked(positive, weight, order_by(score))
-
-
-@partial(jax.jit, static_argnums=0)
-def _summarise(summary: Callable[..., T], ranked: Ranked, *settings: Any) -> T:
-    return map_leading(lambda vectors: summary(vectors, *settings), ranked)
-
-
-def summarise(summary: Callable[..., T], ranked: Ranked, valid: Validity, *settings: Any) -> T:
-    """Apply a function of one ranked vector over the leading axes."""
-    return blank_unless(valid, _summarise(summary, ranked.padded(), *settings))

@@ -14,16 +14,19 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsvm._backend.arrays import ArrayLike, float_dtype, loses_digits
-from jaxsvm._backend.choice import ops
-from jaxsvm._inputs.checks import Validity, as_labels, as_numbers, blank_unless, choose
+from jaxsvm._backend.choice import compiled_backend, ops
+from jaxsvm._backend.compiling import run
+from jaxsvm._inputs.checks import Validity, as_labels, blank_unless, choose
 from jaxsvm._inputs.labels import as_classes
 from jaxsvm.metrics import _counts as counts
+from jaxsvm.metrics._calls import follows_input
 from jaxsvm.metrics._classification import check_beta, check_one_naming, check_two_classes, tabulate
 from jaxsvm.metrics._inputs import (
+    as_values,
+    check_beside,
     check_class_scores,
     check_labels,
     check_not_nan,
-    check_shapes,
     class_indices,
     has_class_axis,
     positive_masks,
@@ -44,7 +47,6 @@ class _Table(NamedTuple):
     valid: Validity
 
 
-@jax.jit
 def _of_two(
     truth: Array, chosen: Array, score: Array, weight: Array | None, temperature: Array
 ) -> tuple[Array, Array]:
@@ -57,7 +59,6 @@ def _of_two(
     return smooth, tabulate(truth, chosen, weight, 2)
 
 
-@jax.jit
 def _of_many(
     truth: Array, chosen: Array, scores: Array, weight: Array | None, temperature: Array
 ) -> tuple[Array, Array]:
@@ -82,7 +83,7 @@ def _table(
     pos_label: Any,
 ) -> _Table:
     check_one_naming(classes, pos_label)
-    y, score = as_labels("y", y), as_numbers("predicted", predicted)
+    y, score = as_labels("y", y), as_values("predicted", predicted)
     dtype = float_dtype(score)
     temperature, valid = check_temperature(temperature, dtype)
     if classes is None:
@@ -101,8 +102,7 @@ def _table(
             score = score - np.where(np.isfinite(highest), highest, 0.0)[..., None]
     else:
         (y,), weights = check_labels(sample_weight, y=y)
-        shapes = {} if weights.values is None else {"sample_weight": weights.values.shape}
-        check_shapes(y=y.shape, predicted=score.shape, **shapes)
+        check_beside(y, "predicted", score, weights)
         if classes is None:
             (truth,), known = positive_masks([y], weights, pos_label)
         else:
@@ -111,10 +111,9 @@ def _table(
 
     with np.errstate(over="ignore"):
         score = score.astype(dtype)
-    matrices = (_of_many if by_class else _of_two)(
-        truth, chosen, score, weights.values, temperature
-    )
-    return _Table(matrices[0], matrices[1], weights.valid & valid)
+    arrays = truth, chosen, score, weights.values, temperature
+    smooth, exact = run(compiled_backend(), _of_many if by_class else _of_two, *arrays)
+    return _Table(smooth, exact, weights.valid & valid)
 
 
 def _summarise(summary: Callable[[Array], Array], table: _Table, straight_through: bool) -> Array:
@@ -141,8 +140,7 @@ class OfMatrix(Protocol):
 
 
 def _of_matrix(formula: Callable[[Array], Array]) -> OfMatrix:
-    summary = jax.jit(formula)
-
+    @follows_input
     def metric(
         y: ArrayLike,
         predicted: ArrayLike,
@@ -154,7 +152,9 @@ def _of_matrix(formula: Callable[[Array], Array]) -> OfMatrix:
         pos_label: Any = None,
     ) -> Array:
         table = _table(y, predicted, sample_weight, temperature, classes, pos_label)
-        return _summarise(summary, table, straight_through)
+        return _summarise(
+            lambda matrix: run(compiled_backend(), formula, matrix), table, straight_through
+        )
 
     metric.__name__ = metric.__qualname__ = formula.__name__
     metric.__doc__ = f"{formula.__doc__} `predicted` holds decision scores."
@@ -172,16 +172,9 @@ balanced_accuracy = _of_matrix(counts.balanced_accuracy)
 mcc = _of_matrix(counts.mcc)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _averaged(
-    formula: Callable[..., Array],
-    average: str | None,
-    exact: Array,
-    args: tuple[Array, ...],
-    matrix: Array,
-) -> Array:
+def _averaged(exact: Array, args: tuple[Array, ...], matrix: Array, **how: Any) -> Array:
     # Every class gets some share of each row, so the labels say which classes occur.
-    return counts.averaged(formula, average, matrix, *args, occurs=counts.occurring(exact))
+    return counts.averaged(matrix, *args, occurs=counts.occurring(exact), **how)
 
 
 def _average(
@@ -194,7 +187,9 @@ def _average(
     choose("average", average, counts.AVERAGES)
     if average == "binary":
         check_two_classes(table.exact.shape[-1])
-    summary = partial(_averaged, formula, average, table.exact, args)
+    summary = partial(
+        run, compiled_backend(), _averaged, table.exact, args, formula=formula, average=average
+    )
     return _summarise(summary, table, straight_through)
 
 
@@ -217,6 +212,7 @@ class Rate(Protocol):
 
 
 def _rate(formula: Callable[[counts.Counts], Array]) -> Rate:
+    @follows_input
     def rate(
         y: ArrayLike,
         predicted: ArrayLike,
@@ -242,6 +238,7 @@ false_positive_rate = _rate(counts.false_positive_rate)
 specificity = _rate(counts.specificity)
 
 
+@follows_input
 def f_score(
     y: ArrayLike,
     predicted: ArrayLike,

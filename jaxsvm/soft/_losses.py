@@ -6,12 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxsvm._backend.arrays import ArrayLike, namespace
-from jaxsvm._backend.choice import ops
-from jaxsvm._inputs.checks import Validity, as_scalar, blank_unless, require
+from jaxsvm._backend.choice import compiled_backend, ops
+from jaxsvm._backend.compiling import run
+from jaxsvm._inputs.checks import blank_unless, require
+from jaxsvm.metrics._calls import follows_input
+from jaxsvm.metrics._inputs import check_not_negative
 from jaxsvm.metrics._ordering import find_ties, tie_ends, tie_starts
 from jaxsvm.metrics._sweep import check_scores
 from jaxsvm.soft._inputs import narrow_scores, nearest_to_zero
@@ -23,7 +25,7 @@ def _excesses(score: Array, weight: Array, wanted: Array) -> list[Array]:
 
     Each grows from one rank to the next by terms that are all positive, so nothing cancels.
     """
-    running = jnp.pad(ops.prefix_sum(weight), (1, 0))
+    running = ops.after_zero(ops.prefix_sum(weight))
     ranks = jnp.arange(score.size, dtype=jnp.int32)
     # A gap that no pair spans may be wide enough to overflow.
     spanned = (running[:-1] > 0) & (ranks <= jnp.where(wanted, ranks, 0).max())
@@ -95,18 +97,12 @@ def _loss(
     finite = weights.holds(namespace(score).isfinite(score))
     valid = weights.valid & require(finite, "score has infinite values")
     score = narrow_scores(score, weights.values)
-    loss = over_vectors(summary, (option,), (positive,), score, weights.values, *settings)
+    arrays = (positive,), score, weights.values, *settings
+    loss = run(compiled_backend(), over_vectors, *arrays, summary=summary, option=option)
     return blank_unless(valid, loss)
 
 
-def _check_margin(margin: ArrayLike) -> tuple[Any, Validity]:
-    margin = as_scalar("margin", margin)
-    usable = (margin >= 0) & (margin < np.inf)
-    return margin * 1.0, require(
-        usable, lambda: f"margin must be finite and not negative: {margin}"
-    )
-
-
+@follows_input
 def pairwise_hinge(
     y: ArrayLike,
     score: ArrayLike,
@@ -123,10 +119,11 @@ def pairwise_hinge(
         >>> float(pairwise_hinge([0, 1, 0, 1], [0.0, 1.0, 2.0, 3.0]))
         0.5
     """
-    margin, valid = _check_margin(margin)
+    margin, valid = check_not_negative("margin", margin)
     return blank_unless(valid, _loss(_hinge, 1, y, score, sample_weight, pos_label, margin))
 
 
+@follows_input
 def pairwise_squared_hinge(
     y: ArrayLike,
     score: ArrayLike,
@@ -136,10 +133,11 @@ def pairwise_squared_hinge(
     pos_label: Any = None,
 ) -> Array:
     """`pairwise_hinge` with each pair's loss squared."""
-    margin, valid = _check_margin(margin)
+    margin, valid = check_not_negative("margin", margin)
     return blank_unless(valid, _loss(_hinge, 2, y, score, sample_weight, pos_label, margin))
 
 
+@follows_input
 def area_under_min(
     y: ArrayLike,
     score: ArrayLike,
@@ -148,7 +146,7 @@ def area_under_min(
     rates: bool = True,
     pos_label: Any = None,
 ) -> Array:
-    """Hocking's AUM: the integral of min(FP, FN) over the threshold.
+    """The AUM of Hillman and Hocking (2023): the integral of min(FP, FN) over the threshold.
 
     FP and FN are shares of their classes, or with `rates=False` total weights. It is zero when no
     negative outscores a positive, and it grows in proportion to the scores' scale.

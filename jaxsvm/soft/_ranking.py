@@ -14,14 +14,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm._backend.arrays import ArrayLike, invert, map_leading
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.choice import compiled_backend, ops
+from jaxsvm._backend.compiling import run
 from jaxsvm._inputs.checks import Validity, blank_unless, check_fraction, choose
 from jaxsvm.metrics import _ranking as ranking
 from jaxsvm.metrics import _regression as regression
+from jaxsvm.metrics._calls import follows_input
 from jaxsvm.metrics._inputs import check_not_nan
 from jaxsvm.metrics._moments import check_values
-from jaxsvm.metrics._ordering import Order, find_ties, order_by, tie_ends, tie_starts
-from jaxsvm.metrics._ranks import mid_ranks
+from jaxsvm.metrics._ordering import Order, find_ties, mid_ranks, order_by, tie_ends, tie_starts
 from jaxsvm.metrics._sums import ratio, to_unit_scale
 from jaxsvm.metrics._sweep import check_scores
 from jaxsvm.soft._derivatives import with_slope_of
@@ -138,10 +139,12 @@ def _smooth(
     score = narrow_scores(score, weight)
     temperature, usable = check_temperature(temperature, score.dtype)
     truth = tuple(truth) if isinstance(truth, Order) else (truth,)
-    value = over_vectors(summary, (step,), truth, score, weight, temperature, *settings)
+    arrays = truth, score, weight, temperature, *settings
+    value = run(compiled_backend(), over_vectors, *arrays, summary=summary, option=step)
     return blank_unless(valid & usable, value)
 
 
+@follows_input
 def roc_auc(
     y: ArrayLike,
     score: ArrayLike,
@@ -166,6 +169,7 @@ def roc_auc(
     return area
 
 
+@follows_input
 def pr_auc(
     y: ArrayLike,
     score: ArrayLike,
@@ -187,6 +191,7 @@ def pr_auc(
     return area
 
 
+@follows_input
 def partial_auc(
     y: ArrayLike,
     score: ArrayLike,
@@ -215,6 +220,7 @@ def partial_auc(
     return area
 
 
+@follows_input
 def one_vs_rest_auc(
     y: ArrayLike,
     scores: ArrayLike,
@@ -235,6 +241,7 @@ def one_vs_rest_auc(
     return area
 
 
+@follows_input
 def spearman(
     y: ArrayLike,
     predicted: ArrayLike,

@@ -69,21 +69,20 @@ def map_rows(function: Callable[..., T], most: int, *vectors: Array) -> T:
     return jax.tree.map(lambda result: result.ravel()[:size], results)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
 def over_vectors(
-    summary: Callable[..., Array],
-    options: tuple[Any, ...],
     truth: tuple[Any, ...],
     score: Array,
     weight: Array | None,
     *settings: Array,
+    summary: Callable[..., Array],
+    option: Any,
 ) -> Array:
-    """Map `summary(*options, *truth, score, weight, *settings)` over the leading axes.
+    """Map `summary(option, *truth, score, weight, *settings)` over the leading axes.
 
     The weight and the settings reach it in the scores' type.
     """
     weight = jnp.ones(score.shape[-1], score.dtype) if weight is None else weight
-    function = in_both_modes(partial(summary, *options))
+    function = in_both_modes(partial(summary, option))
 
     def of_vectors(vectors: tuple[Array, ...]) -> Array:
         *truth, score, weight = vectors

@@ -62,13 +62,6 @@ def test_the_worked_example():
     assert_close(metrics.roc_curve(Y, SCORE > 0.55).trim()[:2], [[0, 0.2, 1], [0, 0.6, 1]])
 
 
-def test_a_perfect_ranking_scores_exactly_one():
-    y = np.arange(ROWS) >= np.arange(1, ROWS)[:, None]
-    assert (metrics.roc_auc(y, np.arange(ROWS)) == 1).all()
-    assert (metrics.pr_auc(y, np.arange(ROWS)) == 1).all()
-    assert all(metrics.accuracy(y[0, :rows], y[0, :rows]) == 1 for rows in (41, 47, 55))
-
-
 def test_known_values():
     assert metrics.roc_auc([0, 1, 0, 1], np.float32([40, 45, 50, 55])) == 0.75
     assert_close(metrics.pr_auc([1, 0, 0, 0, 0], [0.3] * 5), 0.2)

@@ -120,6 +120,16 @@ def test_regression_on_float64_far_from_zero_and_on_constants():
         state.compute("rae")
 
 
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_regression_whose_squares_leave_float32(scale):
+    y, noise = np.random.default_rng(0).normal(size=(2, ROWS)) * np.geomspace(1, 100, ROWS)
+    y[:30] = noise[:30] = 0
+    for state in three_ways(RegressionState.empty(), *np.float32([y, y + noise]) * scale):
+        assert_close(state.compute("r2"), reference.r2_score(y, y + noise))
+        assert_close(state.compute("pearson"), np.corrcoef(y, y + noise)[0, 1])
+        assert_close(state.compute("rmse") / scale, np.sqrt(np.mean(noise**2)))
+
+
 def test_merging_across_four_devices():
     script = """
 import jax, numpy as np

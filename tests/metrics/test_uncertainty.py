@@ -99,14 +99,52 @@ def test_draws_keep_each_class_whole_and_match_resampled_rows():
     assert_close(metrics.bootstrap("pr_auc", y, score, key=3).values, on_rows.values)
 
 
-def test_scores_are_sorted_once(monkeypatch):
+def test_scores_are_sorted_once():
     y, score = binormal()
-    monkeypatch.setitem(resampling.BATCH_WEIGHTS, "cpu", 1000)
-    program = jax.make_jaxpr(lambda score: metrics.bootstrap("roc_auc", y, score, draws=21).values)(
-        score
-    )
+    program = jax.make_jaxpr(lambda score: metrics.bootstrap("roc_auc", y, score).values)(score)
     (resample,) = (step for step in program.eqns if step.params.get("name") == "_resample")
     assert " sort[" not in str(resample)
+
+
+@pytest.mark.parametrize("key", [7, -1, jax.random.key(3), jax.random.PRNGKey(4)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_numpy_draws_what_jax_does(key, weighted, monkeypatch):
+    y, scores = binormal(2)
+    weight = np.random.default_rng(1).integers(0, 4, y.size) if weighted else None
+    results = []
+    for backend in ("numpy", "cpu"):
+        monkeypatch.setenv("JAXSVM_BACKEND", backend)
+        results.append(metrics.bootstrap("roc_auc", y, scores, weight, key=key, draws=400))
+    assert_close(results[0].values, results[1].values)
+    for _, low, high, error, values in results:
+        assert_close((low, high), np.quantile(values, [0.025, 0.975], axis=-1))
+        assert_close(error, np.std(np.float64(values), axis=-1, ddof=1))
+
+
+def test_undefined_draws_are_left_out_and_infinite_ones_kept():
+    y, score = np.arange(8) < 2, np.float32([3, 6, 0, 1, 2, 4, 5, 7])
+    _, low, high, error, values = metrics.bootstrap("roc_auc", y, score, stratify=False)
+    assert np.isnan(values).any()
+    assert_close((low, high), np.nanquantile(values, [0.025, 0.975]))
+    assert_close(error, np.nanstd(np.float64(values), ddof=1))
+    assert metrics.bootstrap("log_loss", y, score / 7).high == np.inf
+
+
+def test_draws_keep_the_digits_of_float64():
+    random = np.random.default_rng(0)
+    y, (small, noise) = np.arange(200) % 2, random.uniform(1e-10, 1e-9, (2, 200))
+    values, columns = 1e6 * random.normal(size=200), 1 + np.eye(2)[y] * 3e-10 + np.c_[small, noise]
+    for name, *arguments in [
+        ("log_loss", y, np.where(y, small, 1 - small)),
+        ("brier_score", y, np.where(y, 1 - small, 0)),
+        ("mae", values, values + 1e6 * noise),
+        ("rae", values, values + 1e6 * noise),
+        ("r2", 1e100 * small, 1e100 * noise),
+        ("one_vs_rest_auc", y, columns),
+    ]:
+        estimate, low, high, error, _ = metrics.bootstrap(name, *arguments, draws=200)
+        assert low < estimate < high, name
+        assert 0 < error < abs(estimate) / 3, name
 
 
 def test_weights_count_as_repeated_rows():

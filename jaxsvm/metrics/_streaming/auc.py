@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, float_dtype, map_leading
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.arrays import ArrayLike, float_dtype, to_device
+from jaxsvm._backend.choice import ops, xp
 from jaxsvm._backend.float_pairs import Pair
 from jaxsvm._inputs.checks import as_numbers, blank_unless, choose, require, whole_number
-from jaxsvm.metrics._ranking import pr_area, roc_area
+from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
+from jaxsvm.metrics._ranking import pr_area, precision_of, roc_area
 from jaxsvm.metrics._streaming.totals import accumulate, add_counts, require_same, zero_total
 from jaxsvm.metrics._sums import bin_sums
-from jaxsvm.metrics._sweep import Sweep, check_scores
+from jaxsvm.metrics._sweep import Sweep, check_scores, previous
 
 # The default bins keep a float32's sign, its exponent and this many bits more: 256 an octave.
 BIN_BITS = 8
@@ -29,36 +29,30 @@ class Bounded(NamedTuple):
     error_bound: Array
 
 
-@jax.jit
 def _histogram(positive: Array, score: Array, weight: Array | None, edges: Array | None) -> Array:
     """The weight of each class in each bin, (..., 2, bins), with the bins in ascending order."""
     if edges is None:
-        bits = lax.bitcast_convert_type(score.astype(jnp.float32), jnp.int32)
+        bits = ops.constant(score).astype(np.float32).view(np.int32)
         step = (bits & np.iinfo(np.int32).max) >> (23 - BIN_BITS)
-        index, bins = DEFAULT_BINS // 2 + jnp.where(bits < 0, -step, step), DEFAULT_BINS
+        index, bins = DEFAULT_BINS // 2 + xp.where(bits < 0, -step, step), DEFAULT_BINS
     else:
-        index, bins = jnp.searchsorted(edges, score, side="right"), edges.size + 1
-    cells = jnp.where(positive, index + bins, index)
-    return map_leading(lambda v: bin_sums(v[0], v[1], 2 * bins).reshape(2, bins), (cells, weight))
+        index, bins = xp.searchsorted(edges, score, side="right"), edges.size + 1
+    cells = xp.where(positive, index + bins, index)
+    totals = bin_sums(cells, weight, 2 * bins)
+    return totals.reshape(*totals.shape[:-1], 2, bins)
 
 
-@jax.jit
-def _binned_areas(histogram: Array) -> tuple[Bounded, Bounded]:
-    def areas(vectors: tuple[Array, Array]) -> tuple[Bounded, Bounded]:
-        negative, positive = vectors
-        hits, alarms = sweep = Sweep(jnp.cumsum(positive), jnp.cumsum(negative))
-        share = positive / hits[-1]
-        roc_error = ops.row_sum(share * (negative / alarms[-1])) / 2
-        # Within a bin, precision is highest if the positives come first, and lowest if last.
-        best = hits / jnp.where(hits > 0, hits + (alarms - negative), 1)
-        worst = (hits - positive) / jnp.where(hits - positive > 0, hits - positive + alarms, 1)
-        estimate = pr_area(sweep)
-        pr_error = jnp.maximum(
-            ops.row_sum(share * best) - estimate, estimate - ops.row_sum(share * worst)
-        )
-        return Bounded(roc_area(sweep), roc_error), Bounded(estimate, pr_error)
-
-    return map_leading(areas, (histogram[..., 0, ::-1], histogram[..., 1, ::-1]))
+def _binned_area(histogram: Array, metric: str) -> Bounded:
+    negative, positive = histogram[..., 0, ::-1], histogram[..., 1, ::-1]
+    hits, alarms = totals = Sweep(ops.running_sum(positive), ops.running_sum(negative))
+    share = positive / hits[..., -1:]
+    if metric == "roc_auc":
+        return Bounded(roc_area(totals), ops.row_sum(share * (negative / alarms[..., -1:])) / 2)
+    # Within a bin, precision is highest if the positives come first, and lowest if last.
+    best = ops.row_sum(share * precision_of(hits, previous(alarms)))
+    worst = ops.row_sum(share * precision_of(previous(hits), alarms))
+    estimate = pr_area(totals)
+    return Bounded(estimate, xp.maximum(best - estimate, estimate - worst))
 
 
 @jax.tree_util.register_dataclass
@@ -83,23 +77,27 @@ class AucState:
             raise ValueError(f"edges must be a vector, not of shape {edges.shape}")
         whole_number("The number of edges", edges.size, 1)
         require(edges[1:] > edges[:-1], "edges must be in ascending order")
-        return cls(jnp.asarray(edges, float_dtype()), zero_total(2, edges.size + 1))
+        return cls(to_device(edges.astype(float_dtype())), zero_total(2, edges.size + 1))
 
+    @follows_input
     def update(
         self, y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = 1
     ) -> Self:
         """Add a batch. `pos_label` is fixed, because a batch may hold only one class."""
         positive, score, weights = check_scores(y, score, sample_weight, pos_label)
         with np.errstate(over="ignore"):
-            batch = _histogram(positive, score.astype(float_dtype()), weights.values, self.edges)
-        return replace(self, total=add_counts(self.total, blank_unless(weights.valid, batch)))
+            score = score.astype(float_dtype())
+        batch = blank_unless(
+            weights.valid, evaluate(_histogram, positive, score, weights.values, self.edges)
+        )
+        return replace(self, total=finish(True, sweep(add_counts, self.total, batch)))
 
     def merge(self, other: Self) -> Self:
         """The state of both states' rows."""
         valid = require_same("edges", self.edges, other.edges)
-        return replace(self, total=blank_unless(valid, accumulate(self.total, other.total)))
+        return replace(self, total=finish(valid, sweep(accumulate, self.total, other.total)))
 
     def compute(self, metric: str = "roc_auc") -> Bounded:
         """ "roc_auc" or "pr_auc", with a bound that holds whatever the order within each bin."""
         choose("metric", metric, ("roc_auc", "pr_auc"))
-        return _binned_areas(self.total[0])[metric == "pr_auc"]
+        return finish(True, sweep(_binned_area, self.total[0], metric=metric))

@@ -4,16 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, is_traced
+from jaxsvm._backend.arrays import ArrayLike, is_traced, namespace, to_host
 from jaxsvm._backend.float_pairs import Pair
 from jaxsvm._inputs.checks import blank_unless, choose
-from jaxsvm._inputs.labels import Labels
+from jaxsvm._inputs.labels import Labels, as_classes
+from jaxsvm.metrics._calls import finish, follows_input, sweep
 from jaxsvm.metrics._classification import confusion_matrix
-from jaxsvm.metrics._inputs import Weights, resolve_classes
 from jaxsvm.metrics._registry import BY_NAME
 from jaxsvm.metrics._streaming.totals import accumulate, add_counts, require_same, zero_total
 
@@ -35,18 +34,19 @@ class ConfusionState:
     @classmethod
     def empty(cls, classes: ArrayLike = 2) -> Self:
         """A state for a list of labels, or for 0 to k - 1. Of two, the second is the positive."""
-        found = resolve_classes(classes, [], Weights(None, None, True, ()))
+        found = as_classes(classes)
         return cls(Labels.of(found), zero_total(found.size, found.size))
 
+    @follows_input
     def update(self, y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Add a batch."""
-        batch = confusion_matrix(y, predicted, sample_weight, classes=self.labels.classes)
-        return replace(self, total=add_counts(self.total, batch))
+        batch = confusion_matrix(y, predicted, sample_weight, classes=to_host(self.labels.classes))
+        return replace(self, total=finish(True, sweep(add_counts, self.total, batch)))
 
     def merge(self, other: Self) -> Self:
         """The state of both states' rows."""
         valid = require_same("classes", self.labels, other.labels)
-        return replace(self, total=blank_unless(valid, accumulate(self.total, other.total)))
+        return replace(self, total=finish(valid, sweep(accumulate, self.total, other.total)))
 
     @property
     def matrix(self) -> Any:
@@ -61,8 +61,10 @@ class ConfusionState:
         size = self.total[0].shape[-1]
         # Each cell is one row, weighted by its count.
         truth, predicted = np.divmod(np.arange(size * size), size)
-        weight = self.total[0].reshape(*self.total[0].shape[:-2], -1)
+        weight = to_host(self.total[0]).reshape(*self.total[0].shape[:-2], -1)
         keywords |= {} if metric == "accuracy" else {"classes": size}
         # A state that took a bad batch under a trace holds NaN, which the metric would refuse.
-        value = BY_NAME[metric].function(truth, predicted, jnp.nan_to_num(weight), **keywords)
-        return blank_unless(~jnp.isnan(weight).any(axis=-1), value)
+        usable = (weight == weight).all(axis=-1)
+        weight = namespace(weight).nan_to_num(weight)
+        value = BY_NAME[metric].function(truth, predicted, weight, **keywords)
+        return blank_unless(usable if is_traced(usable) or not usable.all() else True, value)

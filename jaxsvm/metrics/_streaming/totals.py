@@ -4,11 +4,14 @@ from typing import Any, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import as_array, float_dtype
+from jaxsvm._backend.arrays import float_dtype, pick, to_device, to_host
+from jaxsvm._backend.choice import ops, xp
 from jaxsvm._backend.float_pairs import Pair, add_pairs
 from jaxsvm._inputs.checks import require
+from jaxsvm.metrics._calls import finish, sweep
 
 
 class State(Protocol):
@@ -21,10 +24,16 @@ class State(Protocol):
 S = TypeVar("S", bound=State)
 
 
+def _merge_all(stacked: S) -> S:
+    def merge(index: Array, merged: S) -> S:
+        return merged.merge(pick(stacked, index))
+
+    return ops.fori_loop(1, len(jax.tree.leaves(stacked)[0]), merge, pick(stacked, 0))
+
+
 def merge_all(stacked: S) -> S:
     """Merge states that are stacked along a leading axis, as vmap leaves them."""
-    first, rest = jax.tree.map(lambda x: x[0], stacked), jax.tree.map(lambda x: x[1:], stacked)
-    return lax.scan(lambda merged, state: (merged.merge(state), None), first, rest)[0]
+    return finish(True, sweep(_merge_all, stacked))
 
 
 def merge_across(state: S, axis_name: Any) -> S:
@@ -40,23 +49,21 @@ def merge_across(state: S, axis_name: Any) -> S:
 
 def zero_total(*shape: int) -> Pair:
     """A total of nothing."""
-    return jnp.zeros(shape, float_dtype()), jnp.zeros(shape, float_dtype())
+    return to_device(np.zeros(shape, float_dtype())), to_device(np.zeros(shape, float_dtype()))
 
 
-@jax.jit
 def accumulate(total: Pair, more: Pair) -> Pair:
     """The sum of two totals."""
     value, error = add_pairs(total, more)
     # Folding the error back keeps it small, so that it never loses digits of its own.
-    return add_pairs((value, jnp.zeros_like(value)), (error, jnp.zeros_like(error)))
+    return add_pairs((value, xp.zeros_like(value)), (error, xp.zeros_like(error)))
 
 
-@jax.jit
 def add_counts(total: Pair, counts: Array) -> Pair:
     """Add weights, or integers of any size. A negative count marks a bad batch."""
     dtype = total[0].dtype
-    low = counts % 2**12 if jnp.issubdtype(counts.dtype, jnp.integer) else jnp.zeros_like(counts)
-    high = jnp.where(counts < 0, jnp.nan, (counts - low).astype(dtype))
+    low = counts % 2**12 if jnp.issubdtype(counts.dtype, jnp.integer) else xp.zeros_like(counts)
+    high = xp.where(counts < 0, np.nan, (counts - low).astype(dtype))
     return accumulate(accumulate(total, (high, 0 * high)), (low.astype(dtype), 0 * high))
 
 
@@ -67,6 +74,6 @@ def require_same(name: str, a: Any, b: Any) -> Any:
         raise ValueError(f"The states have different {name}")
     valid = True
     for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
-        x, y = as_array(x), as_array(y)
+        x, y = to_host(x), to_host(y)
         valid &= require(x.shape == y.shape and (x == y).all(), f"The states have different {name}")
     return valid
