@@ -80,7 +80,7 @@ def add_column_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("tables", about).add_argument
     add("--label", metavar="COLUMN", help="what to predict (default: the last column)")
     add("--drop", help="leave a column out", **COLUMNS)
-    add("--keep", help="use a column as a feature, even if it numbers the rows", **COLUMNS)
+    add("--keep", help="use a column that numbers the rows, or labels such as NA", **COLUMNS)
     add("--text", help="read a column as categories, even if it holds numbers", **COLUMNS)
     about = "fill empty cells with the median of each fold's training rows"
     add("--impute", action="store_true", help=about)

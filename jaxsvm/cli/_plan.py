@@ -9,6 +9,7 @@ import numpy as np
 from jaxsvm import kernels
 from jaxsvm._data.sparse_input import HIGH_DENSITY, is_sparse
 from jaxsvm._fit.job import DEFAULT_EPSILON, FitOptions, Job, prepare
+from jaxsvm._inputs.labels import FEW_CLASSES
 from jaxsvm._problem.problem import LOSSES
 from jaxsvm._selection.search import DEFAULT_C
 from jaxsvm.metrics._registry import BY_NAME
@@ -21,7 +22,7 @@ NORMAL_DEVIATIONS = 1.4826
 # Outliers rule a standard deviation that is this many times a robust one.
 INFLATED = 3
 # An outlier lies this many times the width of the targets' middle 90% beyond it.
-FENCE = 3
+FENCE, MIDDLE = 3, (0.05, 0.95)
 
 
 def is_regression(options: argparse.Namespace) -> bool:
@@ -48,12 +49,13 @@ def _spreads(y: np.ndarray) -> tuple[float, float]:
 
     Each is the plain one, unless that is inflated.
     """
-    distances, (low, high) = (
-        np.abs(y - np.median(y)),
-        np.quantile(y, [0.05, 0.95], method="nearest"),
-    )
-    if not distances.any():
+    distances, values = np.abs(y - np.median(y)), np.unique(y)
+    if values.size == 1:
         return 1.0, 1.0
+    low, high = np.quantile(y, MIDDLE, method="nearest")
+    if values.size > FEW_CLASSES:
+        # A code for "unknown", such as 99999, is one value however many rows have it.
+        low, high = np.quantile(values, MIDDLE, method="nearest").clip(low, high)
     # Most targets may be equal, as amounts that are often zero are.
     half = NORMAL_DEVIATIONS * np.median(distances[distances > 0])
     bulk = y[(low - FENCE * (high - low) <= y) & (y <= high + FENCE * (high - low))].std() or half

@@ -14,6 +14,7 @@ from jaxsvm.cli._readers.cells import (
     Text,
     as_numbers,
     holds_numbers,
+    interpret,
     place_of,
     to_number,
 )
@@ -149,7 +150,10 @@ def _read(source: Source, options: argparse.Namespace) -> ScoreFile:
             raise ValueError(f"regression takes one column of predictions, not {list_names(used)}")
         found = Predictions(None, numbers(used[0]))
         return ScoreFile(form, label, used, numbers(label), found)
-    y, guesses = learn_labels(label, columns[label], decimal, "keep"), None
+    y, guesses = (
+        learn_labels(label, interpret(label, columns[label], decimal), decimal, "keep"),
+        None,
+    )
     if predicted and y.dtype.kind == "U":
         column = columns[predicted]
         guesses = to_labels(

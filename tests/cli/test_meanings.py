@@ -32,6 +32,7 @@ def table_of(separator=",", **columns):
         (-ROWS, SORTED),
         (ROWS * 10.0, SORTED),
         (GAPS, SORTED),
+        (GAPS, ROWS // 50 % 2),
         (GAPS, np.sort(NOISE)),
         (ROWS % 120, SORTED),
         (ROWS // 2, SORTED),
@@ -195,6 +196,9 @@ def test_a_header_is_never_taken_for_a_row(read, later):
     with pytest.raises(ValueError, match="pass --header"):
         read("400,410,420,kind\n" + "1,5,2,a\n3,4,1,b\n" * 2)
     with pytest.raises(ValueError, match="pass --header"):
+        later("1.5,2,7,0\n", "0,1,2\n0.5,1.5,2.5\n")
+    assert later("1.5,2,7,0\n", "0,1,2\n").X.tolist() == [[0, 1, 2]]
+    with pytest.raises(ValueError, match="pass --header"):
         later("red,big,a\nred,small,b\n", "colour,size\nred,big\n")
 
 
@@ -213,7 +217,9 @@ def test_a_missing_label_is_refused(read, tmp_path, word, classes):
 def test_labels_that_only_look_missing(read):
     for classes in (["+", "-"], ["+", "-", "o"], ["None", "mild", "severe"]):
         assert read(table_of(a=NOISE[:6], y=(classes * 3)[:6])).y.tolist() == (classes * 3)[:6]
-    assert read("a,y\n1,NA\n2,EU\n", text=["y"]).y.tolist() == ["NA", "EU"]
+    assert read("a,y\n1,NA\n2,EU\n", keep=["y"]).y.tolist() == ["NA", "EU"]
+    with pytest.raises(ValueError, match="stands for no label"):
+        read("a,y\n1,NaN\n2,0\n", text=["y"])
 
 
 @pytest.mark.parametrize("word", ["-", "--", ".", "None", "—"])

@@ -22,6 +22,8 @@ BINARY_FORMATS = {b"PAR1": binary.open_parquet, b"PK\x03\x04": binary.open_npz}
 HEAD_LINES, HEAD_CHARACTERS = 20, 2**15
 MOST_HEAD_LINES = 100_000
 AS_SHOWN = Dialect()
+# What a model knows of a table, if it learnt from none.
+NO_COLUMNS = Columns([], False, "", [], False)
 
 
 def _head(path: Path) -> list[str]:
@@ -70,7 +72,7 @@ def open_data(
             if start in BINARY_FORMATS:
                 source = BINARY_FORMATS[start](plain)
             else:
-                learnt = expected if isinstance(expected, Columns) else None
+                learnt = expected if isinstance(expected, Columns) else expected and NO_COLUMNS
                 source = open_delimited(plain, head, dialect, learnt)
             yield source._replace(dialect=dialect)
 

@@ -1,7 +1,6 @@
 """Know a column that only numbers the rows. In a file sorted by label it gives the label away."""
 
 import re
-from typing import Any
 
 import numpy as np
 
@@ -16,13 +15,16 @@ SAMPLE_ROWS = 4096
 NUMBERED = re.compile(r"(\D*)\d+(\D*)")
 
 
-def label_changes(y: Any) -> np.ndarray | None:
+def label_changes(y: np.ndarray) -> np.ndarray | None:
     """Which rows have another label than the next, or None unless the rows are sorted by label."""
-    y = y.codes if isinstance(y, Text) else y
     changes = y[1:] != y[:-1]
-    classes = np.unique(y).size
-    in_blocks = changes.sum() + 1 == classes and 2 * classes <= y.size
-    return changes if in_blocks or (y[1:] >= y[:-1]).all() or (y[1:] <= y[:-1]).all() else None
+    if y.dtype.kind != "U" and ((y[1:] >= y[:-1]).all() or (y[1:] <= y[:-1]).all()):
+        return changes
+    blocks = changes.sum() + 1
+    if 4 * blocks > y.size:
+        return None
+    # Two sorted files, one after the other, give each class two blocks.
+    return changes if blocks <= 2 * np.unique(np.append(y[0], y[1:][changes])).size else None
 
 
 def _are_compact_dates(numbers: np.ndarray) -> bool:
@@ -39,12 +41,14 @@ def is_counter(column: Column, changes: np.ndarray | None = None) -> bool:
         forms = {found and found.groups() for found in map(NUMBERED.fullmatch, column.values)}
         return len(forms) == 1 and None not in forms
     sample = column[:SAMPLE_ROWS]
-    if (sample != np.rint(sample))[np.isfinite(sample)].any():
+    sample = sample[np.isfinite(sample)]
+    if (sample != np.rint(sample)).any():
         return False
-    if np.unique(sample).size < max(LEAST_ROWS, sample.size / LEAST_ROWS):
+    distinct = np.unique(sample).size
+    if distinct < max(LEAST_ROWS, sample.size / (1 if changes is None else LEAST_ROWS)):
         return False
     numbers = column[known := np.isfinite(column)].astype(np.float64)
-    if numbers.size < LEAST_ROWS or (numbers % 1).any() or _are_compact_dates(numbers):
+    if (numbers % 1).any() or _are_compact_dates(numbers):
         return False
     gaps = np.diff(np.sort(numbers))
     dense = gaps.min() == 1 and numbers.size**2 > 2 * TELLING_REPEATS * gaps.sum()

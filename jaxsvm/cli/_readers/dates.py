@@ -30,8 +30,8 @@ DATE_LIKE = re.compile(
     rf"(?i){YEAR}([-/.]\d\d?[-/.]\d|-?[qw]\d|\d{{4}}t\d)|\d\d?[-/.]\d\d?[-/.]{YEAR}\b"
     rf"|(\w+,? )?\d\d?\.? (de )?[^\W\d]{{3,9}}\.? (de )?{YEAR}\b|q[1-4][- ]{YEAR}"
 )
-# A decimal number, or a version such as 3.9.12.
-NO_DATE = re.compile(r"(?!\d\d\.\d\d\.\d\d$)(\d+[.,]\d+|\d\d?\.\d\d?\.\d\d?)")
+# A decimal number, one with its thousands marked, or a version such as 3.9.12.
+NO_DATE = re.compile(r"-?\d+[.,]\d+|.*\b\d{3}\b.*|(?!\d\d\.\d\d\.)\d\d?\.\d\d?\.\d\d?")
 SPREADSHEET_MONTH = re.compile(r"[a-z]{3}-\d\d")
 EPOCH, SECONDS_PER_DAY = date(1970, 1, 1).toordinal(), 86_400
 # As in POSIX, 68 is 2068 and 69 is 1969.

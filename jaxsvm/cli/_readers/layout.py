@@ -143,13 +143,16 @@ def _has_header(rows: Sequence[Row], width: int, learnt: Columns | None) -> bool
     recurs = any(cell in column for cell, column in words)
     run = [int(cell) for cell in numbers if cell.isdecimal() and len(cell) < 9]
     steps = {b - a for a, b in pairwise(run)} if len(run) == len(numbers) > 2 else set()
-    if steps == {1} and (run[0] < 2 or run[0] in YEARS):
-        if learnt or any(above):
-            return any(above) or bool(learnt and learnt.named)
-    elif numbers or not words:
-        # Even steps, such as wavelengths, may be names if a word beside them heads categories.
+    counts_up = steps == {1} and (run[0] < 2 or run[0] in YEARS)
+    named_before = learnt is not None and learnt.named
+    if counts_up and (any(above) or named_before):
+        return True
+    if numbers or not words:
+        # Even steps, such as wavelengths, may be names: above fractions, or beside a new word.
+        even = len(steps) == 1 and 0 not in steps and not recurs and not named_before
+        fractions = (any(_is_number(c) and "." in c for c in column) for _, column in first)
         heads = any(column and min(column.values()) > 1 for _, column in words)
-        if learnt or recurs or not (heads and len(steps) == 1 and 0 not in steps):
+        if not ((counts_up and not learnt) or (even and (heads or 2 * sum(fractions) > width))):
             return False
     elif recurs or learnt is None or learnt.named:
         return not recurs
@@ -197,7 +200,7 @@ def find_layout(lines: list[str], dialect: Dialect, learnt: Columns | None) -> L
         named = _has_header([first, *body], width, learnt)
     columns = _columns(body if named else [first, *body], width)
     names = [first[0].removeprefix("# "), *first[1:width]] if named else [""] * width
-    least = len(learnt.names) - 1 if learnt and not named else 1
+    least = max(len(learnt.names) - 1, 1) if learnt and not named else 1
     while len(names) > least and not names[-1] and not any(columns[-1]):
         del names[-1], columns[-1]
     names = distinct_names(names)

@@ -87,7 +87,7 @@ def to_labels(name: str, column: Column, classes: Any = None) -> np.ndarray:
     known = [] if classes is None else classes.tolist()
     places = find_spellings(column.values, known)
     missing = np.array(missing_labels(column)) & (np.array(places) < 0)
-    remedy = f"every row needs one, and if it is a class, train with --text {name}"
+    remedy = f"every row needs one, and if it is a class, train with --keep {name}"
     column.refuse(name, missing, f"which stands for no label: {remedy}")
     values = [v if at < 0 else known[at] for v, at in zip(column.values, places, strict=True)]
     longest = max(values, key=len)
@@ -163,14 +163,12 @@ def _require_categories(name: str, column: Text, asked: bool) -> None:
 
 
 def learn_labels(
-    name: str, column: Column, decimal: str | None, spellings: str | None, asked: bool = False
+    name: str, column: Column, decimal: str | None, spellings: str | None, keep: bool = False
 ) -> np.ndarray:
-    """A column as y, where no classes are known. If it is `asked` for as text, NA is a class."""
-    if not asked and not holds_dates(column):
-        column = interpret(name, column, decimal)
+    """A column as y, where no classes are known. To `keep` it makes a class even of NA."""
     if isinstance(column, Text) and len(column.values) <= MOST_FITTED_CLASSES:
         column = settle_spellings(name, column, spellings, decimal)
-    words = np.array(column.values, object) if asked and isinstance(column, Text) else None
+    words = np.array(column.values, object) if keep and isinstance(column, Text) else None
     return to_labels(name, column, words)
 
 
@@ -198,7 +196,9 @@ def learn_table(source: Source, roles: Roles) -> Table:
             columns[name], orders[name] = as_days(name, column, source.dialect.dates)
         elif name not in as_text:
             columns[name] = interpret(name, column, decimal)
-    y = learn_labels(label, labels, decimal, roles.spellings, label in as_text)
+    if label not in as_text and not holds_dates(labels):
+        labels = interpret(label, labels, decimal)
+    y = learn_labels(label, labels, decimal, roles.spellings, label in kept)
     changes, wanted = label_changes(y), wanted | orders.keys()
     others = {n: c for n, c in columns.items() if n in wanted or not is_counter(c, changes)}
     # A sole feature that counts is the x of a curve.
