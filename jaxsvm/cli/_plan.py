@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from jaxsvm._fit.job import DEFAULT_EPSILON, FitOptions, Job, prepare
 from jaxsvm._inputs.labels import FEW_CLASSES
 from jaxsvm._problem.problem import LOSSES
 from jaxsvm._selection.search import DEFAULT_C
-from jaxsvm.metrics._registry import BY_NAME
+from jaxsvm.metrics import mae
+from jaxsvm.metrics._registry import BY_NAME, Metric
 
 # Around the default gamma, which is seldom off by more.
 GAMMA_FACTORS = (0.25, 1.0, 4.0)
@@ -23,6 +25,10 @@ NORMAL_DEVIATIONS = 1.4826
 INFLATED = 3
 # An outlier lies this many times the width of the targets' middle 90% beyond it.
 FENCE, MIDDLE = 3, (0.05, 0.95)
+# A long tail may be no error, and fitting it takes a C up to this many times as large.
+TAIL_ROOM = 10
+# An error of this many spreads is past what any candidate could have mended.
+CAP = 100
 
 
 def is_regression(options: argparse.Namespace) -> bool:
@@ -45,29 +51,36 @@ def check_model_options(options: argparse.Namespace) -> None:
 
 
 def _spreads(y: np.ndarray) -> tuple[float, float]:
-    """The standard deviation of y as its nearer half shows it, and without its far outliers.
+    """The targets' standard deviation as their nearer half shows it, and as all but outliers do.
 
-    Each is the plain one, unless that is inflated.
+    Both are the plain one, unless outliers inflate it.
     """
-    distances, values = np.abs(y - np.median(y)), np.unique(y)
+    distances, values, plain = np.abs(y - np.median(y)), np.unique(y), y.std()
     if values.size == 1:
         return 1.0, 1.0
+    # Most targets may be equal, as amounts that are often zero are.
+    near = NORMAL_DEVIATIONS * np.median(distances[distances > 0])
     low, high = np.quantile(y, MIDDLE, method="nearest")
     if values.size > FEW_CLASSES:
         # A code for "unknown", such as 99999, is one value however many rows have it.
         low, high = np.quantile(values, MIDDLE, method="nearest").clip(low, high)
-    # Most targets may be equal, as amounts that are often zero are.
-    half = NORMAL_DEVIATIONS * np.median(distances[distances > 0])
-    bulk = y[(low - FENCE * (high - low) <= y) & (y <= high + FENCE * (high - low))].std() or half
-    half, bulk = (spread if INFLATED * spread < y.std() else y.std() for spread in (half, bulk))
-    return min(half, bulk), bulk
+    bulk = y[(low - FENCE * (high - low) <= y) & (y <= high + FENCE * (high - low))].std() or near
+    return near if INFLATED * near < plain else plain, min(TAIL_ROOM * bulk, plain)
 
 
-def choosing_metric(options: argparse.Namespace, y: np.ndarray) -> str | None:
-    """The user's metric, or MAE where outliers would rule R², or None for the library's default."""
+def capped_mae(y: Any, predicted: Any, sample_weight: Any = None, *, cap: float) -> Any:
+    """MAE with no error above `cap`, as far larger ones would round the others away."""
+    errors = abs(y - predicted).clip(max=cap)
+    return mae(errors, 0 * errors, sample_weight)
+
+
+def choosing_metric(options: argparse.Namespace, y: np.ndarray) -> str | Metric | None:
+    """The user's metric, a robust one where outliers would rule R², or None for the default."""
     if options.metric or not is_regression(options):
         return options.metric
-    return "mae" if _spreads(y)[0] < y.std() else None
+    near, wide = _spreads(y)
+    robust = Metric(partial(capped_mae, cap=float(CAP * wide)), "values", lower_is_better=True)
+    return robust if near < y.std() else None
 
 
 def _scale(chosen: str | None, X: Any, table: bool) -> str | None:
@@ -87,8 +100,8 @@ def _fit_options(
         given = {name: getattr(options, name) for name in KERNEL_OPTIONS}
         kernel = kernel.with_parameters({name: given[name] for name in given if given[name]})
     # Targets in thousands need an epsilon, and with a linear loss a C, a thousand times as large.
-    unit, bulk_unit = 10 ** np.floor(np.log10(_spreads(y))) if regression else (1.0, 1.0)
-    C_unit = bulk_unit ** (2 - LOSSES[options.loss].power)
+    unit, wide_unit = 10 ** np.floor(np.log10(_spreads(y))) if regression else (1.0, 1.0)
+    C_unit = wide_unit ** (2 - LOSSES[options.loss].power)
     calibrated = options.metric is not None and BY_NAME[options.metric].takes == "probabilities"
     return options.C or C_unit * np.array(DEFAULT_C if options.folds else [1.0]), FitOptions(
         kernel=kernel or "linear",

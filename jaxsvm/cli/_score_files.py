@@ -150,10 +150,8 @@ def _read(source: Source, options: argparse.Namespace) -> ScoreFile:
             raise ValueError(f"regression takes one column of predictions, not {list_names(used)}")
         found = Predictions(None, numbers(used[0]))
         return ScoreFile(form, label, used, numbers(label), found)
-    y, guesses = (
-        learn_labels(label, interpret(label, columns[label], decimal), decimal, "keep"),
-        None,
-    )
+    truth = interpret(label, columns[label], decimal)
+    y, guesses = learn_labels(label, truth, decimal, "keep"), None
     if predicted and y.dtype.kind == "U":
         column = columns[predicted]
         guesses = to_labels(
