@@ -181,6 +181,8 @@ def test_a_later_file_has_a_row_of_x_for_each_of_its_rows(read, write, later):
     spectra = read("400,410,420,430\n1,2,3,0\n", dialect=Dialect(header=True)).encoding
     for text in ("400,410,420\n7,8,9\n", "420,400.0,410,430\n9,7,8,1\n", "7,8,9\n"):
         assert read_like(write(text), spectra, Wanted()).X.tolist() == [[7, 8, 9]]
+    with pytest.raises(ValueError, match="pass --header"):
+        read_like(write("500,510,520\n0.5,1.5,2.5\n"), spectra, Wanted())
     first = "a,b,c,y\n1,2,3,0\n"
     for text in (",,\n7,8,9\n\n,,\n", "a,b,c\n,,\n7,8,9\n,,", "Title\na;b;c\n;;\r\n7;8;9\n; ;\n"):
         table = later(first, text, impute=True)

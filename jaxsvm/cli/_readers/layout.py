@@ -144,12 +144,11 @@ def _has_header(rows: Sequence[Row], width: int, learnt: Columns | None) -> bool
     run = [int(cell) for cell in numbers if cell.isdecimal() and len(cell) < 9]
     steps = {b - a for a, b in pairwise(run)} if len(run) == len(numbers) > 2 else set()
     counts_up = steps == {1} and (run[0] < 2 or run[0] in YEARS)
-    named_before = learnt is not None and learnt.named
-    if counts_up and (any(above) or named_before):
+    if counts_up and (any(above) or (learnt and learnt.named)):
         return True
     if numbers or not words:
         # Even steps, such as wavelengths, may be names: above fractions, or beside a new word.
-        even = len(steps) == 1 and 0 not in steps and not recurs and not named_before
+        even = len(steps) == 1 and 0 not in steps and not recurs
         fractions = (any(_is_number(c) and "." in c for c in column) for _, column in first)
         heads = any(column and min(column.values()) > 1 for _, column in words)
         if not ((counts_up and not learnt) or (even and (heads or 2 * sum(fractions) > width))):
