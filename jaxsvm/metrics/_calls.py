@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Hashable
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -55,9 +55,19 @@ def follows_input(metric: Callable[P, T]) -> Callable[P, T]:
     return follows_arrays(call)
 
 
+def specialise(template: Callable[Concatenate[Any, P], T], formula: Any) -> Callable[P, T]:
+    """One of the metrics that share a signature. It is named and described by its formula."""
+    metric = follows_input(partial(template, formula))
+    metric.__name__ = metric.__qualname__ = formula.__name__.lstrip("_")
+    metric.__doc__ = "\n\n".join(inspect.getdoc(part) or "" for part in (formula, template))
+    metric.__module__ = template.__module__
+    return metric
+
+
 def evaluate(function: Callable[..., T], *arrays: Any, **static: Hashable) -> T:
     """Run sums over the rows. On the host, compiling would not make them quicker."""
-    return run(NUMPY if on_host(*arrays) else compiled_backend(), function, *arrays, **static)
+    backend = NUMPY if on_host(*jax.tree.leaves(arrays)) else compiled_backend()
+    return run(backend, function, *arrays, **static)
 
 
 def sweep_backend(program: Hashable, arrays: Any, repeats: int = 1) -> Backend:

@@ -1,7 +1,7 @@
 """Metrics of predicted labels."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -10,14 +10,9 @@ from jaxsvm._backend.arrays import ArrayLike, float_dtype
 from jaxsvm._backend.choice import ops
 from jaxsvm._inputs.checks import Validity, as_scalar, choose, is_numeric, require
 from jaxsvm.metrics import _counts as counts
-from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
+from jaxsvm.metrics._calls import evaluate, finish, follows_input, specialise, sweep
 from jaxsvm.metrics._inputs import check_labels, class_indices, positive_masks, resolve_classes
 from jaxsvm.metrics._sums import bin_sums, mean
-
-
-class _Table(NamedTuple):
-    matrix: Array
-    valid: Validity
 
 
 def tabulate(truth: Any, predicted: Any, weight: Any, size: int) -> Any:
@@ -47,9 +42,8 @@ def _table(
     sample_weight: ArrayLike,
     classes: ArrayLike = None,
     pos_label: Any = None,
-    *,
     binary: bool = False,
-) -> _Table:
+) -> tuple[Any, Validity]:
     arrays, weights = check_labels(sample_weight, y=y, predicted=predicted)
     check_one_naming(classes, pos_label)
     if classes is not None:
@@ -65,7 +59,7 @@ def _table(
     size = 2 if classes is None else classes.size
     if binary:
         check_two_classes(size)
-    return _Table(evaluate(tabulate, *indices, weights.values, size=size), weights.valid & valid)
+    return evaluate(tabulate, *indices, weights.values, size=size), weights.valid & valid
 
 
 @follows_input
@@ -101,77 +95,45 @@ def accuracy(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None
     return finish(weights.valid, evaluate(_share, y == predicted, weights.values))
 
 
-@follows_input
-def balanced_accuracy(
+def _of_matrix(
+    formula: Callable[[Array], Array],
     y: ArrayLike,
     predicted: ArrayLike,
     sample_weight: ArrayLike = None,
     *,
     classes: ArrayLike = None,
 ) -> Array:
-    """The mean recall of the classes in y."""
+    """`classes` is as for `confusion_matrix`."""
     matrix, valid = _table(y, predicted, sample_weight, classes)
-    return finish(valid, sweep(counts.balanced_accuracy, matrix))
+    return finish(valid, sweep(formula, matrix))
 
 
-@follows_input
-def mcc(
+def _rate(
+    formula: Callable[[counts.Counts], Array],
     y: ArrayLike,
     predicted: ArrayLike,
     sample_weight: ArrayLike = None,
     *,
+    average: str | None = "binary",
     classes: ArrayLike = None,
+    pos_label: Any = None,
 ) -> Array:
-    """Matthews' correlation coefficient. It is NaN if y or the prediction has one class."""
-    matrix, valid = _table(y, predicted, sample_weight, classes)
-    return finish(valid, sweep(counts.mcc, matrix))
-
-
-class Rate(Protocol):
-    """The signature of a rate.
+    """It is NaN where its denominator is zero.
 
     `average` is "binary" for the positive class, None for each class, "macro" for their mean,
     "weighted" for their mean by weight in y, or "micro" to pool the counts.
     """
-
-    def __call__(
-        self,
-        y: ArrayLike,
-        predicted: ArrayLike,
-        sample_weight: ArrayLike = None,
-        *,
-        average: str | None = "binary",
-        classes: ArrayLike = None,
-        pos_label: Any = None,
-    ) -> Array:
-        """The rate, or NaN where its denominator is zero."""
+    choose("average", average, counts.AVERAGES)
+    matrix, valid = _table(y, predicted, sample_weight, classes, pos_label, average == "binary")
+    return finish(valid, sweep(counts.averaged, matrix, formula=formula, average=average))
 
 
-def _rate(formula: Callable[[counts.Counts], Array]) -> Rate:
-    @follows_input
-    def rate(
-        y: ArrayLike,
-        predicted: ArrayLike,
-        sample_weight: ArrayLike = None,
-        *,
-        average: str | None = "binary",
-        classes: ArrayLike = None,
-        pos_label: Any = None,
-    ) -> Array:
-        choose("average", average, counts.AVERAGES)
-        table = _table(y, predicted, sample_weight, classes, pos_label, binary=average == "binary")
-        value = sweep(counts.averaged, table.matrix, formula=formula, average=average)
-        return finish(table.valid, value)
-
-    rate.__name__ = rate.__qualname__ = formula.__name__
-    rate.__doc__ = f"{formula.__doc__} See `Rate` for the arguments."
-    return rate
-
-
-precision = _rate(counts.precision)
-recall = true_positive_rate = sensitivity = _rate(counts.recall)
-false_positive_rate = _rate(counts.false_positive_rate)
-specificity = _rate(counts.specificity)
+balanced_accuracy = specialise(_of_matrix, counts.balanced_accuracy)
+mcc = specialise(_of_matrix, counts.mcc)
+precision = specialise(_rate, counts.precision)
+recall = true_positive_rate = sensitivity = specialise(_rate, counts.recall)
+false_positive_rate = specialise(_rate, counts.false_positive_rate)
+specificity = specialise(_rate, counts.specificity)
 
 
 def check_beta(beta: ArrayLike) -> tuple[Any, Validity]:
@@ -191,9 +153,9 @@ def f_score(
     classes: ArrayLike = None,
     pos_label: Any = None,
 ) -> Array:
-    """(1 + beta²) TP / ((1 + beta²) TP + beta² FN + FP). See `Rate` for the other arguments."""
+    """(1 + beta²) TP / ((1 + beta²) TP + beta² FN + FP). See `recall` for the other arguments."""
     choose("average", average, counts.AVERAGES)
-    beta, valid = check_beta(beta)
-    table = _table(y, predicted, sample_weight, classes, pos_label, binary=average == "binary")
-    value = sweep(counts.averaged, table.matrix, beta, formula=counts.f_score, average=average)
-    return finish(table.valid & valid, value)
+    beta, usable = check_beta(beta)
+    matrix, valid = _table(y, predicted, sample_weight, classes, pos_label, average == "binary")
+    value = sweep(counts.averaged, matrix, beta, formula=counts.f_score, average=average)
+    return finish(valid & usable, value)

@@ -100,7 +100,7 @@ def balanced_accuracy(matrix: Array) -> Array:
 
 
 def mcc(matrix: Array) -> Array:
-    """The correlation of the true and the predicted class."""
+    """Matthews' (1975) correlation of the true and the predicted class, or NaN if one is fixed."""
     tp, fp, fn, tn = Counts.of(matrix)
     true_spread = ((tp + fn) * (tn + fp)).sum(axis=-1)
     predicted_spread = ((tp + fp) * (tn + fn)).sum(axis=-1)

@@ -88,12 +88,6 @@ def check_rows(sample_weight: ArrayLike, **shapes: tuple[int, ...]) -> Weights:
     return Weights(weight.astype(dtype), None if everywhere else present, valid, every)
 
 
-def check_beside(labels: Any, name: str, values: Any, weights: Weights) -> None:
-    """Require a prediction's shape to suit labels and weights that have been checked."""
-    shapes = {} if weights.values is None else {"sample_weight": weights.values.shape}
-    check_shapes(y=labels.shape, **{name: values.shape}, **shapes)
-
-
 def check_not_negative(name: str, value: ArrayLike) -> tuple[Any, Validity]:
     """One finite number, such as a cost or a margin, in the working precision."""
     value = as_scalar(name, value)
@@ -128,6 +122,12 @@ def _joint_range(arrays: list[Any], weights: Weights) -> tuple[Any, Any]:
         return jnp.stack(ends).min(), jnp.stack(ends).max()
     distinct = distinct_labels(*(_present_values(array, weights) for array in arrays))
     return distinct[0], distinct[-1]
+
+
+def _adjacent(arrays: list[Any], low: Any, high: Any) -> bool:
+    """Whether labels are known to leave no room for a third between their ends."""
+    whole = all(array.dtype.kind in "biu" for array in arrays)
+    return whole and not is_traced(low) and int(high) - int(low) <= 1
 
 
 def check_labels(sample_weight: ArrayLike, **arguments: ArrayLike) -> tuple[list[Any], Weights]:
@@ -172,7 +172,7 @@ def positive_masks(
         return arrays, True
     low, high = _joint_range(arrays, weights)
     valid: Validity = True
-    for array in arrays:
+    for array in [] if _adjacent(arrays, low, high) else arrays:
         valid &= require(
             weights.holds((array == low) | (array == high)),
             lambda: (
@@ -211,6 +211,25 @@ def class_indices(arrays: list[Any], weights: Weights, classes: Any) -> tuple[li
             lambda: f"The labels {list_values(distinct_labels(*arrays))} are not all in classes",
         )
     return [index for index, _ in found], valid
+
+
+def check_two_class_scores(
+    y: ArrayLike,
+    name: str,
+    scores: Any,
+    sample_weight: ArrayLike,
+    pos_label: Any,
+    classes: Any = None,
+) -> tuple[Any, Weights]:
+    """Check labels (..., n) against one score a row. Returns which rows are positive."""
+    (labels,), weights = check_labels(sample_weight, y=y)
+    shapes = {} if weights.values is None else {"sample_weight": weights.values.shape}
+    check_shapes(y=labels.shape, **{name: scores.shape}, **shapes)
+    if classes is None:
+        (positive,), valid = positive_masks([labels], weights, pos_label)
+    else:
+        (positive,), valid = class_indices([labels], weights, classes)
+    return positive, weights._replace(valid=weights.valid & valid)
 
 
 def has_class_axis(y: Any, name: str, values: Any) -> bool:

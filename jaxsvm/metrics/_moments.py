@@ -35,20 +35,15 @@ def explain_if_not_finite(result: Any, y: Any, predicted: Any, weights: Weights)
         require(weights.holds(np.isfinite(values)), f"{name} has NaN or infinite values")
 
 
-def _narrow_difference(a: Any, b: Any, dtype: np.dtype) -> np.ndarray:
-    """a - b for arrays on the host, subtracted at their own precision and then narrowed."""
-    wide = np.float64 if loses_digits(a, dtype) or loses_digits(b, dtype) else dtype
-    difference = np.empty(np.broadcast(a, b).shape, dtype)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.subtract(a, b, out=difference, dtype=wide, casting="unsafe")
-
-
 def residual(y: Any, predicted: Any) -> Any:
-    """y - predicted in the working precision."""
+    """y - predicted, subtracted at their own precision and then narrowed to the working one."""
     dtype = float_dtype(y, predicted)
-    if on_host(y, predicted):
-        return _narrow_difference(y, predicted, dtype)
-    return subtract_on_device(y, predicted, dtype)
+    if not on_host(y, predicted):
+        return subtract_on_device(y, predicted, dtype)
+    wide = np.float64 if loses_digits(y, dtype) or loses_digits(predicted, dtype) else dtype
+    difference = np.empty(np.broadcast(y, predicted).shape, dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.subtract(y, predicted, out=difference, dtype=wide, casting="unsafe")
 
 
 def _origin(values: np.ndarray, weights: Weights) -> np.ndarray:
@@ -57,7 +52,7 @@ def _origin(values: np.ndarray, weights: Weights) -> np.ndarray:
         sample = values[..., :: max(values.shape[-1] // 31, 1)]
         # The median of an odd number, so that opposite values get opposite origins.
         half = (sample.shape[-1] - 1) // 2
-        return np.sort(sample[..., : 2 * half + 1])[..., half, None]
+        return np.sort(sample[..., -2 * half - 1 :])[..., half, None]
     values, weight = np.broadcast_arrays(values, np.asarray(weights.values))
     return np.take_along_axis(values, weight.argmax(axis=-1)[..., None], -1)
 
@@ -71,7 +66,7 @@ def shifted(values: Any, weights: Weights) -> tuple[Any, np.ndarray]:
     if not (loses_digits(values, dtype) or on_host(values, weights.values)):
         return values.astype(dtype), np.zeros(1, dtype)
     origin = _origin(values, weights)
-    return _narrow_difference(values, origin, dtype), origin
+    return residual(values, origin), origin
 
 
 def in_range(weights: Weights, first: Any, *rest: Any) -> list[Any]:

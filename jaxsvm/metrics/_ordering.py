@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsvm._backend.arrays import namespace, on_host
-from jaxsvm._backend.choice import compiled_backend, ops, xp
+from jaxsvm._backend.choice import compiled_backend, ops
 from jaxsvm._backend.compiling import run
 from jaxsvm._backend.host import NUMPY
 from jaxsvm.metrics._sums import as_floats, to_unit_scale
@@ -124,8 +124,8 @@ def order_by(score: Any) -> Order:
     if namespace(score) is jnp:
         return run(compiled_backend(), _order_on_device, score)
     score = np.asarray(score)
-    as_floats = score.dtype.kind == "f" and (score.dtype.itemsize == 8 or score.size <= FEW_SCORES)
-    return _order_keys(-score if as_floats else _keys(score))
+    negate = score.dtype.kind == "f" and (score.dtype.itemsize == 8 or score.size <= FEW_SCORES)
+    return _order_keys(-score if negate else _keys(score))
 
 
 def _pack_labels(positive: Any, score: Any) -> tuple[Any, Any]:
@@ -185,7 +185,8 @@ def tie_ends(ends_tie: Array) -> Array:
 
 def tie_starts(ends_tie: Array) -> Array:
     """For each rank (..., n), the first rank that ties with it."""
-    return (ends_tie.shape[-1] - 1 - tie_ends(xp.roll(ends_tie[..., ::-1], -1, -1)))[..., ::-1]
+    starts_tie = ~ops.after_zero(~ends_tie[..., :-1])
+    return (ends_tie.shape[-1] - 1 - tie_ends(starts_tie[..., ::-1]))[..., ::-1]
 
 
 def mid_ranks(order: Order, weight: Any) -> Array:

@@ -14,15 +14,13 @@ from jaxsvm._backend.arrays import (
     take_along_last,
 )
 from jaxsvm._backend.choice import ops, xp
-from jaxsvm._inputs.checks import as_labels, as_numbers, require
-from jaxsvm.metrics._calls import evaluate, finish, follows_input
+from jaxsvm._inputs.checks import Validity, as_labels, as_numbers, require
+from jaxsvm.metrics._calls import evaluate, finish, specialise
 from jaxsvm.metrics._inputs import (
     Weights,
-    check_beside,
     check_class_scores,
-    check_labels,
+    check_two_class_scores,
     has_class_axis,
-    positive_masks,
 )
 from jaxsvm.metrics._sums import mean, mean_product
 
@@ -40,32 +38,33 @@ def _check(
     """Returns the truth as a mask or as class indices, and whether each class has a column."""
     y, probability = as_labels("y", y), as_numbers("probability", probability)
     by_class = classes is not None or has_class_axis(y, "probability", probability)
+    valid: Validity = True
     if by_class:
         truth, weights = check_class_scores(y, "probability", probability, sample_weight, classes)
         total = probability @ np.ones(probability.shape[-1], float_dtype(probability))
-        valid = require(
+        valid &= require(
             weights.holds(abs(total - 1) <= SUM_TOLERANCE),
             "probability has rows that do not sum to 1",
         )
         in_range = (probability >= 0).all(axis=-1)
     else:
-        (y,), weights = check_labels(sample_weight, y=y)
-        check_beside(y, "probability", probability, weights)
-        (truth,), valid = positive_masks([y], weights, pos_label)
+        truth, weights = check_two_class_scores(
+            y, "probability", probability, sample_weight, pos_label
+        )
         in_range = (probability >= 0) & (probability <= 1)
     valid &= require(weights.holds(in_range), "probability must lie between 0 and 1")
     return truth, probability, weights._replace(valid=weights.valid & valid), by_class
 
 
-def surprise(truth: Any, probability: Any, by_class: bool) -> Any:
-    """For each row, -log of the probability given to its true class."""
+def _log_loss(truth: Any, probability: Any, by_class: bool) -> Any:
+    """-log P(true class). Nothing is clipped, so a certain mistake gives infinity."""
     if not by_class:
         return -xp.log(xp.abs(~truth - probability))
     return -xp.log(take_along_last(probability, truth[..., None])[..., 0])
 
 
-def squared_error(truth: Any, probability: Any, by_class: bool) -> Any:
-    """For each row, its term of the Brier score."""
+def _brier_score(truth: Any, probability: Any, by_class: bool) -> Any:
+    """The squared error of the positive class's probability, or summed over three or more."""
     if not by_class:
         return (probability - truth) ** 2
     columns = probability.shape[-1]
@@ -82,7 +81,7 @@ def _each_row(truth: Any, probability: Any, weight: Any, loss: Any, by_class: bo
     if weight is not None and ops.compiled:
         # Whatever a row without weight holds could turn a gradient into NaN.
         probability = xp.where((weight[..., None] if by_class else weight) > 0, probability, 0.5)
-    return loss(truth, probability, by_class).astype(dtype)
+    return xp.asarray(loss(truth, probability, by_class), dtype)
 
 
 def row_losses(loss: Callable[..., Any], *arguments: Any) -> tuple[Any, Weights]:
@@ -92,8 +91,8 @@ def row_losses(loss: Callable[..., Any], *arguments: Any) -> tuple[Any, Weights]
     return evaluate(_each_row, truth, probability, weight, loss=loss, by_class=by_class), weights
 
 
-@follows_input
-def log_loss(
+def _mean_loss(
+    loss: Callable[..., Any],
     y: ArrayLike,
     probability: ArrayLike,
     sample_weight: ArrayLike = None,
@@ -101,20 +100,10 @@ def log_loss(
     classes: ArrayLike = None,
     pos_label: Any = None,
 ) -> Array:
-    """The mean of -log P(true class). Nothing is clipped, so a certain mistake gives infinity."""
-    losses, weights = row_losses(surprise, y, probability, sample_weight, classes, pos_label)
+    """The metric is its mean over the rows."""
+    losses, weights = row_losses(loss, y, probability, sample_weight, classes, pos_label)
     return finish(weights.valid, evaluate(mean, losses, weights.values))
 
 
-@follows_input
-def brier_score(
-    y: ArrayLike,
-    probability: ArrayLike,
-    sample_weight: ArrayLike = None,
-    *,
-    classes: ArrayLike = None,
-    pos_label: Any = None,
-) -> Array:
-    """The mean squared error of the positive class's probability, or summed over three or more."""
-    losses, weights = row_losses(squared_error, y, probability, sample_weight, classes, pos_label)
-    return finish(weights.valid, evaluate(mean, losses, weights.values))
+log_loss, brier_score = specialise(_mean_loss, _log_loss), specialise(_mean_loss, _brier_score)
+ROW_LOSSES: dict[Any, Any] = {log_loss: _log_loss, brier_score: _brier_score}

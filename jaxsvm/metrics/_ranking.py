@@ -39,22 +39,14 @@ def pr_area(totals: Sweep) -> Array:
     return _average_over(totals.true_positives, precision_of(*totals))
 
 
-def _roc_auc(ranked: Ranked) -> Array:
-    return roc_area(Sweep.of(ranked))
-
-
-def _pr_auc(ranked: Ranked) -> Array:
-    return pr_area(Sweep.of(ranked))
-
-
 def standardized(area: Array, max_fpr: Array) -> Array:
     """A partial ROC area on the scale where chance is 0.5 and a perfect ranking 1."""
     chance = max_fpr**2 / 2
     return 1 - (max_fpr - area) / (max_fpr - chance) / 2
 
 
-def _partial_auc(ranked: Ranked, max_fpr: Array, standardize: Array) -> Array:
-    tpr, fpr = map(shares, Sweep.of(ranked))
+def _partial_area(totals: Sweep, max_fpr: Array, standardize: Array) -> Array:
+    tpr, fpr = map(shares, totals)
     width, within = fpr - previous(fpr), xp.minimum(fpr, max_fpr)
     # The cut may keep only a part of one segment.
     rise = (tpr - previous(tpr)) * (within - previous(within)) / (width + (width == 0))
@@ -62,16 +54,14 @@ def _partial_auc(ranked: Ranked, max_fpr: Array, standardize: Array) -> Array:
     return xp.where(standardize, standardized(area, max_fpr), area)
 
 
-def _area(
-    summary: Callable[..., Array],
-    y: ArrayLike,
-    score: ArrayLike,
-    sample_weight: ArrayLike,
-    pos_label: Any,
-    *settings: Any,
-) -> Array:
-    positive, score, weights = check_scores(y, score, sample_weight, pos_label)
-    return finish(weights.valid, sweep(summary, rank(positive, score, weights.values), *settings))
+def _swept(ranked: Ranked, *settings: Any, area: Callable[..., Array]) -> Array:
+    return area(Sweep.of(ranked), *settings)
+
+
+def _area(area: Callable[..., Array], arguments: tuple[Any, ...], *settings: Any) -> Array:
+    positive, score, weights = check_scores(*arguments)
+    ranked = rank(positive, score, weights.values)
+    return finish(weights.valid, sweep(_swept, ranked, *settings, area=area))
 
 
 @follows_input
@@ -86,7 +76,7 @@ def roc_auc(
         >>> float(roc_auc([0, 1, 0, 1], [40.0, 45.0, 50.0, 55.0]))
         0.75
     """
-    return _area(_roc_auc, y, score, sample_weight, pos_label)
+    return _area(roc_area, (y, score, sample_weight, pos_label))
 
 
 @follows_input
@@ -94,7 +84,7 @@ def pr_auc(
     y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
 ) -> Array:
     """Average precision: Σ (rise in recall) x precision. It is NaN without a positive row."""
-    return _area(_pr_auc, y, score, sample_weight, pos_label)
+    return _area(pr_area, (y, score, sample_weight, pos_label))
 
 
 @follows_input
@@ -112,7 +102,7 @@ def partial_auc(
     `standardize` maps it, after McClish (1989), so that chance is 0.5 and a perfect ranking 1.
     """
     max_fpr, valid = check_fraction("max_fpr", max_fpr, "(0, 1]")
-    area = _area(_partial_auc, y, score, sample_weight, pos_label, max_fpr, standardize)
+    area = _area(_partial_area, (y, score, sample_weight, pos_label), max_fpr, standardize)
     return blank_unless(valid, area)
 
 
@@ -132,7 +122,7 @@ def one_vs_rest_auc(
     """
 
     def area(positive: Any, score: Any, weight: Any, valid: Validity) -> Array:
-        return finish(valid, sweep(_roc_auc, rank(positive, score, weight)))
+        return finish(valid, sweep(_swept, rank(positive, score, weight), area=roc_area))
 
     return against_the_rest(area, y, scores, sample_weight, average, classes)
 

@@ -47,6 +47,56 @@ def _rmse(error: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
     return root(square) * unit, is_safe(square)
 
 
+class _Spread(NamedTuple):
+    """Values in some unit, their mean and variance, and whether those were computed safely."""
+
+    scaled: Any
+    unit: Any
+    centre: Any
+    variance: Any
+    safe: Any
+
+    def in_unit(self, error: Any) -> Any:
+        return error if self.unit is None else error / self.unit[..., None]
+
+
+def _spread(values: Any, weight: Any, careful: bool) -> _Spread:
+    """Unless `careful`, trust the values to be roughly centred, and of an ordinary size."""
+    if careful:
+        _, _, scaled, unit = Deviation.of(values, weight)
+        return _Spread(scaled, unit, xp.zeros_like(unit), _mse(scaled, weight), True)
+    centre, square = mean(values, weight), _mse(values, weight)
+    safe = (2 * centre**2 < square) & is_safe(square)
+    return _Spread(values, None, centre, square - centre**2, safe)
+
+
+def _rae(error: Any, y: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
+    spread = _spread(y, weight, careful)
+    baseline = _mae(spread.scaled - spread.centre[..., None], weight)
+    return ratio(_mae(spread.in_unit(error), weight), baseline), spread.safe
+
+
+def explained(squared_error: Any, variance: Any) -> Any:
+    """R², from two sums or means of squares in one unit."""
+    return 1 - ratio(squared_error, variance)
+
+
+def _r2(error: Any, y: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
+    spread = _spread(y, weight, careful)
+    return explained(_mse(spread.in_unit(error), weight), spread.variance), spread.safe
+
+
+def _pearson(y: Any, predicted: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
+    a, b = _spread(y, weight, careful), _spread(predicted, weight, careful)
+    covariance = mean_product(a.scaled, b.scaled, weight) - a.centre * b.centre
+    return correlation(covariance, a.variance, b.variance), a.safe & b.safe
+
+
+def correlate(a: Array, b: Array, weight: Array | None) -> Array:
+    """Pearson's correlation of checked arrays."""
+    return _pearson(a, b, weight, careful=True)[0]
+
+
 def prepare(name: str, y: Any, predicted: Any, weights: Weights) -> list[Any]:
     """The differences that a metric needs, taken at the input's own precision and then narrowed."""
     if name == "pearson":
@@ -97,45 +147,6 @@ def rmse(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) ->
     return _metric("rmse", y, predicted, sample_weight)
 
 
-class _Spread(NamedTuple):
-    """Values in some unit, their mean and variance, and whether those were computed safely."""
-
-    scaled: Any
-    unit: Any
-    centre: Any
-    variance: Any
-    safe: Any
-
-    def in_unit(self, error: Any) -> Any:
-        return error if self.unit is None else error / self.unit[..., None]
-
-
-def _spread(values: Any, weight: Any, careful: bool) -> _Spread:
-    """Unless `careful`, trust the values to be roughly centred, and of an ordinary size."""
-    if careful:
-        _, _, scaled, unit = Deviation.of(values, weight)
-        return _Spread(scaled, unit, xp.zeros_like(unit), _mse(scaled, weight), True)
-    centre, square = mean(values, weight), _mse(values, weight)
-    safe = (2 * centre**2 < square) & is_safe(square)
-    return _Spread(values, None, centre, square - centre**2, safe)
-
-
-def _rae(error: Any, y: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
-    spread = _spread(y, weight, careful)
-    baseline = _mae(spread.scaled - spread.centre[..., None], weight)
-    return ratio(_mae(spread.in_unit(error), weight), baseline), spread.safe
-
-
-def explained(squared_error: Any, variance: Any) -> Any:
-    """R², from two sums or means of squares in one unit."""
-    return 1 - ratio(squared_error, variance)
-
-
-def _r2(error: Any, y: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
-    spread = _spread(y, weight, careful)
-    return explained(_mse(spread.in_unit(error), weight), spread.variance), spread.safe
-
-
 @follows_input
 def rae(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """The relative absolute error, Σ |y - predicted| / Σ |y - mean y|."""
@@ -147,22 +158,11 @@ def r2(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> A
     """1 - Σ (y - predicted)² / Σ (y - mean y)². For a constant y: NaN if exact, else -inf.
 
     Example:
-        >>> y = 1e6 + np.float32([0, 1, 2, 3])
-        >>> round(float(r2(y, y + np.float32([0.5, -0.5, 0.5, -0.5]))), 6)
+        >>> y = [1e9, 1e9 + 1, 1e9 + 2, 1e9 + 3]
+        >>> round(float(r2(y, [value + 0.5 for value in y])), 6)
         0.8
     """
     return _metric("r2", y, predicted, sample_weight)
-
-
-def _pearson(y: Any, predicted: Any, weight: Any, careful: bool) -> tuple[Any, Any]:
-    a, b = _spread(y, weight, careful), _spread(predicted, weight, careful)
-    covariance = mean_product(a.scaled, b.scaled, weight) - a.centre * b.centre
-    return correlation(covariance, a.variance, b.variance), a.safe & b.safe
-
-
-def correlate(a: Array, b: Array, weight: Array | None) -> Array:
-    """Pearson's correlation of checked arrays."""
-    return _pearson(a, b, weight, careful=True)[0]
 
 
 @follows_input
@@ -171,8 +171,8 @@ def pearson(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None)
     return _metric("pearson", y, predicted, sample_weight)
 
 
-def _spearman(weight: Any, *orders: Any) -> Any:
-    a, b = mid_ranks(Order(*orders[:2]), weight), mid_ranks(Order(*orders[2:]), weight)
+def _spearman(y: Order, predicted: Order, weight: Any) -> Any:
+    a, b = mid_ranks(y, weight), mid_ranks(predicted, weight)
     # Without weights the ranks are centred already.
     return _pearson(a, b, weight, careful=weight is not None)[0]
 
@@ -188,5 +188,4 @@ def spearman(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None
         if not isinstance(values, Order):
             valid &= check_not_nan(name, values, weights)
             sides[name] = order_by(values)
-    result = evaluate(_spearman, weights.values, *sides["y"], *sides["predicted"])
-    return finish(valid, result)
+    return finish(valid, evaluate(_spearman, *sides.values(), weights.values))

@@ -21,8 +21,7 @@ from jaxsvm._backend.compiling import run
 from jaxsvm._backend.threads import count_workers, spread
 from jaxsvm._inputs.checks import as_labels, blank_unless, check_fraction, whole_number
 from jaxsvm._inputs.keys import Key, as_key, key_words
-from jaxsvm._inputs.labels import distinct_labels, positions, to_strata
-from jaxsvm.metrics import _probability as probability
+from jaxsvm._inputs.labels import as_classes, distinct_labels, positions, to_strata
 from jaxsvm.metrics import _ranking as ranking
 from jaxsvm.metrics import _regression as regression
 from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep_backend
@@ -30,16 +29,13 @@ from jaxsvm.metrics._draws import Strata, has_numpy_twin, random_bits
 from jaxsvm.metrics._inputs import Weights, check_rows
 from jaxsvm.metrics._moments import Deviation, check_values
 from jaxsvm.metrics._ordering import mid_ranks, order_by
+from jaxsvm.metrics._probability import ROW_LOSSES, row_losses
 from jaxsvm.metrics._registry import Metric, MetricLike, built_in, resolve
 from jaxsvm.metrics._sums import mean
 
 # From this many weights in all, each core takes a share of the draws.
 THREADED_WEIGHTS = 2**20
 RANKING_METRICS = (ranking.roc_auc, ranking.pr_auc, ranking.partial_auc)
-ROW_LOSSES = {
-    probability.log_loss: probability.surprise,
-    probability.brier_score: probability.squared_error,
-}
 
 
 class Bootstrap(NamedTuple):
@@ -65,8 +61,8 @@ def _resample(
 ) -> Array:
     """The metric in `draws` draws, from number `first` on, as (draws, ...)."""
     metric, rows = partial(measure, **dict(fixed), **numbers), strata.rows.size
-    largest = max(jax.tree.leaves(arguments), key=np.size)
-    batch = min(max(ops.resampled_weights // largest.size, 1), draws)
+    largest = max(leaf.size for leaf in jax.tree.leaves(arguments))
+    batch = min(max(ops.resampled_weights // largest, 1), draws)
     numbered = first + xp.arange(-(-draws // batch) * batch, dtype=np.int32)
 
     def of_draw(draw: Array) -> Array:
@@ -82,10 +78,9 @@ def _resample(
         # NumPy has no vmap, but the built-in metrics broadcast.
         drawn = ops.map(partial(strata.draw_weights, weight=weight), random_bits(key, draws, rows))  # type: ignore[arg-type]
         models = max(len(values.shape) for values in arguments) - 1
-        values = metric(*arguments, sample_weight=drawn.reshape(batch, *(1,) * models, rows))
-        return np.asarray(values)
+        return metric(*arguments, sample_weight=drawn.reshape(batch, *(1,) * models, rows))
 
-    return np.concatenate([*map(of_batch, numbered.reshape(-1, batch))])[:draws]  # type: ignore[return-value]
+    return np.concatenate(ops.map(of_batch, numbered.reshape(-1, batch)))[:draws]  # type: ignore[return-value]
 
 
 def _summarise(estimate: Array, values: Array, level: Array) -> Bootstrap:
@@ -117,13 +112,10 @@ def _encode_labels(
     if is_traced(arrays):
         return y, prediction
     given = keywords.get("classes")
-    if given is None:
-        classes = distinct_labels(*arrays)
-    else:
-        classes = np.arange(given) if np.ndim(given) == 0 else as_labels("classes", given)
+    classes = distinct_labels(*arrays) if given is None else to_host(as_classes(given))
     if classes.size < 2:
         return y, prediction
-    encoded = [positions(to_host(classes), to_host(array))[0] for array in arrays]
+    encoded = [positions(classes, to_host(array))[0] for array in arrays]
     if keywords.get("pos_label") is not None:
         keywords["pos_label"] = classes.tolist().index(keywords["pos_label"])
     elif classes.size == 2:
@@ -150,19 +142,13 @@ def _prepare(
         return function, (y, prediction), keywords
     if function in ROW_LOSSES:
         naming = keywords.get("classes"), keywords.get("pos_label")
-        loss = ROW_LOSSES[function]
-        return (
-            _mean_loss,
-            probability.row_losses(loss, y, prediction, weights.values, *naming)[:1],
-            {},
-        )
+        losses, _ = row_losses(ROW_LOSSES[function], y, prediction, weights.values, *naming)
+        return _mean_loss, (losses,), {}
     if metric.takes != "values":
         y, prediction = _encode_labels(metric, y, prediction, keywords)
         if function in RANKING_METRICS:
             prediction = order_by(prediction)
-        elif function is ranking.one_vs_rest_auc and loses_digits(
-            prediction, float_dtype(prediction)
-        ):
+        elif function is ranking.one_vs_rest_auc and loses_digits(prediction, float_dtype()):
             # Ranks among all of a model's scores keep their order in 32 bits.
             flat = order_by(prediction.reshape(*prediction.shape[:-2], -1))
             prediction = -evaluate(mid_ranks, flat, None).reshape(prediction.shape)

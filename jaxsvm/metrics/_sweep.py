@@ -10,10 +10,8 @@ from jaxsvm._backend.choice import ops
 from jaxsvm.metrics._inputs import (
     Weights,
     as_values,
-    check_beside,
-    check_labels,
     check_not_nan,
-    positive_masks,
+    check_two_class_scores,
 )
 from jaxsvm.metrics._ordering import Order, order_by, sort_labels, tie_ends
 from jaxsvm.metrics._sums import ratio, to_unit_scale
@@ -71,12 +69,9 @@ def check_scores(
     y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike, pos_label: Any
 ) -> tuple[Any, Any, Weights]:
     """Check the arguments of a ranking metric. Returns which rows are positive, and the scores."""
-    (labels,), weights = check_labels(sample_weight, y=y)
     score = score if isinstance(score, Order) else as_values("score", score)
-    check_beside(labels, "score", score, weights)
-    (positive,), valid = positive_masks([labels], weights, pos_label)
-    if not isinstance(score, Order):
-        valid &= check_not_nan("score", score, weights)
+    positive, weights = check_two_class_scores(y, "score", score, sample_weight, pos_label)
+    valid = isinstance(score, Order) or check_not_nan("score", score, weights)
     return positive, score, weights._replace(valid=weights.valid & valid)
 
 

@@ -3,15 +3,12 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxsvm import metrics
-from jaxsvm._backend.arrays import ArrayLike
+from jaxsvm import CrossValidation, Search, metrics
+from jaxsvm._backend.arrays import ArrayLike, to_host
 from jaxsvm._inputs.checks import as_labels, check_per_row, require
 from jaxsvm._inputs.labels import MOST_FITTED_CLASSES, as_classes, distinct_labels
-from jaxsvm._models.model import to_class_index
-from jaxsvm._selection.cross_validation import CrossValidation
-from jaxsvm._selection.search import Search
 from jaxsvm.plot._canvas import MOST_WRITTEN_CELLS, axes_or_new, draw_cells, name_axes
-from jaxsvm.plot._predictions import held_out_scores, on_host, per_row
+from jaxsvm.plot._predictions import held_out_scores, per_row
 
 
 def _held_out_labels(
@@ -22,7 +19,8 @@ def _held_out_labels(
     columns = score.shape[2] if score.ndim == 3 else 2
     require(classes.size == columns, f"y has {classes.size} classes, but the results {columns}")
     repeat, row = np.nonzero(~np.isnan(score).reshape(len(score), y.size, -1).any(axis=-1))
-    predicted = classes[to_class_index(score[repeat, row], score.ndim == 3)]
+    score = score[repeat, row]
+    predicted = classes[score.argmax(axis=-1) if score.ndim == 2 else (score > 0).astype(int)]
     return y[row], predicted, None if weight is None else weight[row]
 
 
@@ -49,13 +47,13 @@ def confusion_matrix(
     y, weight = per_row(y, sample_weight)
     if isinstance(predicted, CrossValidation | Search):
         y, predicted, weight = _held_out_labels(y, predicted, weight)
-    predicted = check_per_row("predicted", on_host(as_labels("predicted", predicted)), y.size)
-    classes = distinct_labels(y, predicted) if classes is None else on_host(as_classes(classes))
+    predicted = check_per_row("predicted", to_host(as_labels("predicted", predicted)), y.size)
+    classes = distinct_labels(y, predicted) if classes is None else to_host(as_classes(classes))
     require(
         classes.size <= MOST_FITTED_CLASSES,
         f"There are {classes.size:,} labels, and at most {MOST_FITTED_CLASSES:,} can be drawn",
     )
-    matrix = on_host(metrics.confusion_matrix(y, predicted, weight, classes=classes)).astype(float)
+    matrix = to_host(metrics.confusion_matrix(y, predicted, weight, classes=classes)).astype(float)
     style = ",.0f" if (matrix == matrix.round()).all() else ".3g"
     if normalize:
         with np.errstate(invalid="ignore"):

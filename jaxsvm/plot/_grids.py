@@ -7,10 +7,10 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from jaxsvm._inputs.checks import choose
+from jaxsvm import CrossValidation, Search
+from jaxsvm._backend.arrays import to_host
+from jaxsvm._inputs.checks import choose, require
 from jaxsvm._models.tables import HEADINGS, format_number, format_params
-from jaxsvm._selection.cross_validation import CrossValidation
-from jaxsvm._selection.search import Search, best_candidate
 from jaxsvm.metrics._registry import BY_NAME
 from jaxsvm.plot._canvas import (
     BAND_OPACITY,
@@ -22,7 +22,6 @@ from jaxsvm.plot._canvas import (
     draw_cells,
     name_axes,
 )
-from jaxsvm.plot._predictions import on_host
 
 # Values that span more than this ratio go on a logarithmic axis.
 WIDE_RANGE = 20
@@ -64,13 +63,13 @@ def _points(result: CrossValidation | Search, metric: str | None) -> _Points:
     if metric is None:
         metric = result.metric if isinstance(result, Search) else next(iter(cv.scores))
     choose("metric", metric, cv.scores)
-    mean, std = on_host(cv.mean(metric)), on_host(cv.std(metric))
-    params = {name: on_host(values) for name, values in cv.params.items()}
+    mean, std = to_host(cv.mean(metric)), to_host(cv.std(metric))
+    params = {name: to_host(values) for name, values in cv.params.items()}
     params = {name: v.reshape(mean.size, *v.shape[mean.ndim :]) for name, v in params.items()}
     lower = metric in BY_NAME and BY_NAME[metric].lower_is_better
-    best = (
-        result.best_index if isinstance(result, Search) else best_candidate(mean, metric, lower)[0]
-    )
+    require(~np.isnan(mean).all(), f"{metric} is undefined at every point of the grid")
+    best: Any = np.nanargmin(mean) if lower else np.nanargmax(mean)
+    best = result.best_index if isinstance(result, Search) else best
     if np.ndim(best):
         raise ValueError("These are the results of several searches: pick one with jax.tree.map")
     heading = HEADINGS.get(metric, metric)

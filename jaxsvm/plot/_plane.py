@@ -7,15 +7,13 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from jaxsvm._backend.arrays import ArrayLike
+from jaxsvm import Model, Search, functional_margins, support_vectors
+from jaxsvm._backend.arrays import ArrayLike, to_host
 from jaxsvm._data.dataset import as_dense_matrix
 from jaxsvm._inputs.checks import check_per_row
-from jaxsvm._models.margins import functional_margins, support_vectors
-from jaxsvm._models.model import Model
-from jaxsvm._selection.search import Search
 from jaxsvm.kernels import Precomputed
 from jaxsvm.plot._canvas import add_to_legend, axes_or_new, caption, name_axes
-from jaxsvm.plot._predictions import on_host, per_row
+from jaxsvm.plot._predictions import per_row
 
 # The model is scored on a square of this side, which extends past the rows by this share.
 SIDE, BORDER = 256, 0.1
@@ -73,15 +71,15 @@ def boundary(
     model = model.model if isinstance(model, Search) else model
     _check_model(model)
     names = list(getattr(X, "columns", ("feature 1", "feature 2")))
-    X, (y, weight) = on_host(as_dense_matrix(X)), per_row(y, sample_weight)
+    X, (y, weight) = to_host(as_dense_matrix(X)), per_row(y, sample_weight)
     check_per_row("y", y, len(X))
     if weight is not None:
         X, y = X[weight > 0], y[weight > 0]
-    support, classes = on_host(support_vectors(model, X, y).mask), on_host(model.classes)
+    support, classes = to_host(support_vectors(model, X, y).mask), to_host(model.classes)
 
     plane = np.meshgrid(_span(X[:, 0]), _span(X[:, 1]))
     mesh = np.column_stack([side.ravel() for side in plane])
-    scores = on_host(model.decision_function(mesh)).reshape(SIDE, SIDE, -1)
+    scores = to_host(model.decision_function(mesh)).reshape(SIDE, SIDE, -1)
     scores = scores if model.multiclass else np.concatenate([-scores, scores], axis=-1)
 
     ax, area = axes_or_new(ax), MARKER_AREA * min(FEW_ROWS / len(X), 1) ** 0.5
@@ -91,7 +89,7 @@ def boundary(
         if lead.max() > 0:
             ax.contourf(*plane, lead, [0, np.inf], colors=[colour], alpha=0.15)
         _trace(ax, plane, lead, BOUNDARY)
-        margins = on_host(functional_margins(model, mesh, np.full(len(mesh), label)))
+        margins = to_host(functional_margins(model, mesh, np.full(len(mesh), label)))
         _trace(ax, plane, margins.reshape(SIDE, SIDE) - 1, MARGIN)
         dots = ax.scatter(
             X[y == label, 0], X[y == label, 1], area, color=colour, linewidths=0, zorder=3

@@ -5,8 +5,7 @@ The formulas are the exact metrics' own, applied to a smooth confusion matrix.
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,17 +18,14 @@ from jaxsvm._backend.compiling import run
 from jaxsvm._inputs.checks import Validity, as_labels, blank_unless, choose
 from jaxsvm._inputs.labels import as_classes
 from jaxsvm.metrics import _counts as counts
-from jaxsvm.metrics._calls import follows_input
+from jaxsvm.metrics._calls import follows_input, specialise
 from jaxsvm.metrics._classification import check_beta, check_one_naming, check_two_classes, tabulate
 from jaxsvm.metrics._inputs import (
     as_values,
-    check_beside,
     check_class_scores,
-    check_labels,
     check_not_nan,
-    class_indices,
+    check_two_class_scores,
     has_class_axis,
-    positive_masks,
 )
 from jaxsvm.soft._derivatives import with_slope_of
 from jaxsvm.soft._inputs import DEFAULT_TEMPERATURE, check_temperature, in_temperatures, make_finite
@@ -37,14 +33,6 @@ from jaxsvm.soft._inputs import DEFAULT_TEMPERATURE, check_temperature, in_tempe
 # A tie goes to the first class, so as the temperature falls the others have to lose it. They trail
 # by a hundredth of an SVM's margin, which at ordinary temperatures is nearly an even split.
 TIE_DEFICIT = 0.01
-
-
-class _Table(NamedTuple):
-    """Confusion matrices (..., k, k) of the shared rows, and of the predicted labels."""
-
-    smooth: Array
-    exact: Array
-    valid: Validity
 
 
 def _of_two(
@@ -74,14 +62,15 @@ def _of_many(
     return smooth, tabulate(truth, chosen, weight, size)
 
 
-def _table(
+def _tables(
     y: ArrayLike,
     predicted: ArrayLike,
     sample_weight: ArrayLike,
     temperature: ArrayLike,
     classes: ArrayLike,
     pos_label: Any,
-) -> _Table:
+) -> tuple[tuple[Array, Array], Validity]:
+    """The confusion matrices (..., k, k) of the shared rows, and of the predicted labels."""
     check_one_naming(classes, pos_label)
     y, score = as_labels("y", y), as_values("predicted", predicted)
     dtype = float_dtype(score)
@@ -101,141 +90,85 @@ def _table(
         if loses_digits(score, dtype):
             score = score - np.where(np.isfinite(highest), highest, 0.0)[..., None]
     else:
-        (y,), weights = check_labels(sample_weight, y=y)
-        check_beside(y, "predicted", score, weights)
-        if classes is None:
-            (truth,), known = positive_masks([y], weights, pos_label)
-        else:
-            (truth,), known = class_indices([y], weights, classes)
-        valid, chosen = valid & known & check_not_nan("predicted", score, weights), score > 0
+        truth, weights = check_two_class_scores(
+            y, "predicted", score, sample_weight, pos_label, classes
+        )
+        valid, chosen = valid & check_not_nan("predicted", score, weights), score > 0
 
     with np.errstate(over="ignore"):
         score = score.astype(dtype)
     arrays = truth, chosen, score, weights.values, temperature
-    smooth, exact = run(compiled_backend(), _of_many if by_class else _of_two, *arrays)
-    return _Table(smooth, exact, weights.valid & valid)
+    tables = run(compiled_backend(), _of_many if by_class else _of_two, *arrays)
+    return tables, weights.valid & valid
 
 
-def _summarise(summary: Callable[[Array], Array], table: _Table, straight_through: bool) -> Array:
-    value = summary(table.smooth)
-    value = with_slope_of(value, summary(table.exact)) if straight_through else value
-    return blank_unless(table.valid, value)
+def _whole(smooth: Array, exact: Array, formula: Any, straight_through: bool) -> Array:
+    return with_slope_of(formula(smooth), formula(exact)) if straight_through else formula(smooth)
 
 
-class OfMatrix(Protocol):
-    """The signature of a smooth metric of the whole confusion matrix."""
+def _averaged(
+    smooth: Array, exact: Array, *args: Array, formula: Any, average: Any, straight_through: bool
+) -> Array:
+    choose("average", average, counts.AVERAGES)
+    if average == "binary":
+        check_two_classes(exact.shape[-1])
 
-    def __call__(
-        self,
-        y: ArrayLike,
-        predicted: ArrayLike,
-        sample_weight: ArrayLike = None,
-        *,
-        temperature: ArrayLike = DEFAULT_TEMPERATURE,
-        straight_through: bool = False,
-        classes: ArrayLike = None,
-        pos_label: Any = None,
-    ) -> Array:
-        """The metric, of decision scores (..., n) or (..., n, k)."""
+    def rate(matrix: Array) -> Array:
+        # Every class gets some share of each row, so the labels say which classes occur.
+        occurs = counts.occurring(exact)
+        return counts.averaged(matrix, *args, formula=formula, average=average, occurs=occurs)
+
+    return _whole(smooth, exact, rate, straight_through)
 
 
-def _of_matrix(formula: Callable[[Array], Array]) -> OfMatrix:
-    @follows_input
-    def metric(
-        y: ArrayLike,
-        predicted: ArrayLike,
-        sample_weight: ArrayLike = None,
-        *,
-        temperature: ArrayLike = DEFAULT_TEMPERATURE,
-        straight_through: bool = False,
-        classes: ArrayLike = None,
-        pos_label: Any = None,
-    ) -> Array:
-        table = _table(y, predicted, sample_weight, temperature, classes, pos_label)
-        return _summarise(
-            lambda matrix: run(compiled_backend(), formula, matrix), table, straight_through
-        )
-
-    metric.__name__ = metric.__qualname__ = formula.__name__
-    metric.__doc__ = f"{formula.__doc__} `predicted` holds decision scores."
-    return metric
+def _of_matrix(
+    formula: Callable[[Array], Array],
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    temperature: ArrayLike = DEFAULT_TEMPERATURE,
+    straight_through: bool = False,
+    classes: ArrayLike = None,
+    pos_label: Any = None,
+) -> Array:
+    """`predicted` holds decision scores, (..., n) or (..., n, k)."""
+    tables, valid = _tables(y, predicted, sample_weight, temperature, classes, pos_label)
+    how: Any = {"formula": formula, "straight_through": bool(straight_through)}
+    return blank_unless(valid, run(compiled_backend(), _whole, *tables, **how))
 
 
-@_of_matrix
-def confusion_matrix(matrix: Array) -> Array:
+def _rate(
+    formula: Callable[[counts.Counts], Array],
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    average: str | None = "binary",
+    temperature: ArrayLike = DEFAULT_TEMPERATURE,
+    straight_through: bool = False,
+    classes: ArrayLike = None,
+    pos_label: Any = None,
+) -> Array:
+    """`predicted` holds decision scores, and `average` is as for the exact rate."""
+    tables, valid = _tables(y, predicted, sample_weight, temperature, classes, pos_label)
+    how: Any = {"formula": formula, "average": average, "straight_through": bool(straight_through)}
+    return blank_unless(valid, run(compiled_backend(), _averaged, *tables, **how))
+
+
+def _confusion_matrix(matrix: Array) -> Array:
     """Each true class's weight (row), shared by the softmax of scores / temperature (column)."""
     return matrix
 
 
-accuracy = _of_matrix(counts.accuracy)
-balanced_accuracy = _of_matrix(counts.balanced_accuracy)
-mcc = _of_matrix(counts.mcc)
-
-
-def _averaged(exact: Array, args: tuple[Array, ...], matrix: Array, **how: Any) -> Array:
-    # Every class gets some share of each row, so the labels say which classes occur.
-    return counts.averaged(matrix, *args, occurs=counts.occurring(exact), **how)
-
-
-def _average(
-    formula: Callable[..., Array],
-    average: str | None,
-    table: _Table,
-    straight_through: bool,
-    *args: Any,
-) -> Array:
-    choose("average", average, counts.AVERAGES)
-    if average == "binary":
-        check_two_classes(table.exact.shape[-1])
-    summary = partial(
-        run, compiled_backend(), _averaged, table.exact, args, formula=formula, average=average
-    )
-    return _summarise(summary, table, straight_through)
-
-
-class Rate(Protocol):
-    """The signature of a smooth rate. `average` is as for the exact one."""
-
-    def __call__(
-        self,
-        y: ArrayLike,
-        predicted: ArrayLike,
-        sample_weight: ArrayLike = None,
-        *,
-        average: str | None = "binary",
-        temperature: ArrayLike = DEFAULT_TEMPERATURE,
-        straight_through: bool = False,
-        classes: ArrayLike = None,
-        pos_label: Any = None,
-    ) -> Array:
-        """The rate, of decision scores (..., n) or (..., n, k)."""
-
-
-def _rate(formula: Callable[[counts.Counts], Array]) -> Rate:
-    @follows_input
-    def rate(
-        y: ArrayLike,
-        predicted: ArrayLike,
-        sample_weight: ArrayLike = None,
-        *,
-        average: str | None = "binary",
-        temperature: ArrayLike = DEFAULT_TEMPERATURE,
-        straight_through: bool = False,
-        classes: ArrayLike = None,
-        pos_label: Any = None,
-    ) -> Array:
-        table = _table(y, predicted, sample_weight, temperature, classes, pos_label)
-        return _average(formula, average, table, straight_through)
-
-    rate.__name__ = rate.__qualname__ = formula.__name__
-    rate.__doc__ = f"{formula.__doc__} `predicted` holds decision scores."
-    return rate
-
-
-precision = _rate(counts.precision)
-recall = true_positive_rate = sensitivity = _rate(counts.recall)
-false_positive_rate = _rate(counts.false_positive_rate)
-specificity = _rate(counts.specificity)
+confusion_matrix = specialise(_of_matrix, _confusion_matrix)
+accuracy = specialise(_of_matrix, counts.accuracy)
+balanced_accuracy = specialise(_of_matrix, counts.balanced_accuracy)
+mcc = specialise(_of_matrix, counts.mcc)
+precision = specialise(_rate, counts.precision)
+recall = true_positive_rate = sensitivity = specialise(_rate, counts.recall)
+false_positive_rate = specialise(_rate, counts.false_positive_rate)
+specificity = specialise(_rate, counts.specificity)
 
 
 @follows_input
@@ -252,6 +185,8 @@ def f_score(
     pos_label: Any = None,
 ) -> Array:
     """(1 + beta²) TP / ((1 + beta²) TP + beta² FN + FP). `predicted` holds decision scores."""
-    beta, valid = check_beta(beta)
-    table = _table(y, predicted, sample_weight, temperature, classes, pos_label)
-    return blank_unless(valid, _average(counts.f_score, average, table, straight_through, beta))
+    beta, usable = check_beta(beta)
+    tables, valid = _tables(y, predicted, sample_weight, temperature, classes, pos_label)
+    how: Any = {"average": average, "straight_through": bool(straight_through)}
+    value = run(compiled_backend(), _averaged, *tables, beta, formula=counts.f_score, **how)
+    return blank_unless(valid & usable, value)

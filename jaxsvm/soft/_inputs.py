@@ -6,7 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import ArrayLike, float_dtype, loses_digits, namespace, on_host
+from jaxsvm._backend.arrays import (
+    ArrayLike,
+    float_dtype,
+    is_traced,
+    loses_digits,
+    namespace,
+    to_host,
+)
 from jaxsvm._inputs.checks import Validity, as_scalar, require
 from jaxsvm.metrics._sums import ratio
 
@@ -42,9 +49,7 @@ def narrow_scores(score: Any, weight: Any) -> Any:
     dtype = float_dtype(score)
     if not loses_digits(score, dtype):
         return score.astype(dtype)
-    counted = np.isfinite(score)
-    if weight is not None and on_host(weight):
-        counted = counted & (np.asarray(weight) > 0)
+    counted = np.isfinite(score) & (weight is None or is_traced(weight) or to_host(weight) > 0)
     with np.errstate(over="ignore"):
         return (score - nearest_to_zero(score, counted)).astype(dtype)
 

@@ -84,16 +84,8 @@ def _area_under_min(rates: bool, positive: Array, score: Array, weight: Array) -
     return jnp.where(at > 0, area, jnp.nan)
 
 
-def _loss(
-    summary: Callable[..., Array],
-    option: Any,
-    y: ArrayLike,
-    score: ArrayLike,
-    sample_weight: ArrayLike,
-    pos_label: Any,
-    *settings: Any,
-) -> Array:
-    positive, score, weights = check_scores(y, score, sample_weight, pos_label)
+def _loss(summary: Callable[..., Array], option: Any, arguments: Any, *settings: Any) -> Array:
+    positive, score, weights = check_scores(*arguments)
     finite = weights.holds(namespace(score).isfinite(score))
     valid = weights.valid & require(finite, "score has infinite values")
     score = narrow_scores(score, weights.values)
@@ -120,7 +112,7 @@ def pairwise_hinge(
         0.5
     """
     margin, valid = check_not_negative("margin", margin)
-    return blank_unless(valid, _loss(_hinge, 1, y, score, sample_weight, pos_label, margin))
+    return blank_unless(valid, _loss(_hinge, 1, (y, score, sample_weight, pos_label), margin))
 
 
 @follows_input
@@ -134,7 +126,7 @@ def pairwise_squared_hinge(
 ) -> Array:
     """`pairwise_hinge` with each pair's loss squared."""
     margin, valid = check_not_negative("margin", margin)
-    return blank_unless(valid, _loss(_hinge, 2, y, score, sample_weight, pos_label, margin))
+    return blank_unless(valid, _loss(_hinge, 2, (y, score, sample_weight, pos_label), margin))
 
 
 @follows_input
@@ -151,4 +143,4 @@ def area_under_min(
     FP and FN are shares of their classes, or with `rates=False` total weights. It is zero when no
     negative outscores a positive, and it grows in proportion to the scores' scale.
     """
-    return _loss(_area_under_min, bool(rates), y, score, sample_weight, pos_label)
+    return _loss(_area_under_min, bool(rates), (y, score, sample_weight, pos_label))

@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import ArrayLike, invert, map_leading
+from jaxsvm._backend.arrays import ArrayLike, map_leading
 from jaxsvm._backend.choice import compiled_backend, ops
 from jaxsvm._backend.compiling import run
 from jaxsvm._inputs.checks import Validity, blank_unless, check_fraction, choose
 from jaxsvm.metrics import _ranking as ranking
 from jaxsvm.metrics import _regression as regression
-from jaxsvm.metrics._calls import follows_input
+from jaxsvm.metrics._calls import follows_input, specialise
 from jaxsvm.metrics._inputs import check_not_nan
 from jaxsvm.metrics._moments import check_values
 from jaxsvm.metrics._ordering import Order, find_ties, mid_ranks, order_by, tie_ends, tie_starts
@@ -60,11 +60,16 @@ def _ordered_pairs(step: str, rows: Rows, temperature: Array) -> Array:
 
 
 def _roc_auc(step: str, positive: Array, score: Array, weight: Array, temperature: Array) -> Array:
+    """The mean of step((positive's score - negative's score) / temperature) over all such pairs."""
     score, positives, negatives = Rows.of(positive, score, weight)
     return _ordered_pairs(step, Rows(score, shares(positives), shares(negatives)), temperature)
 
 
 def _pr_auc(step: str, positive: Array, score: Array, weight: Array, temperature: Array) -> Array:
+    """The mean precision at each positive's score, counting the rows above it through the step.
+
+    Rows with that very score count in full, as they do in the exact metric.
+    """
     score, positives, negatives = Rows.of(positive, score, to_unit_scale(weight)[0])
     by_class, ties = jnp.stack([positives, negatives]), find_ties(score)
     # A threshold takes in all of the rows at it, of which a step counts only half.
@@ -121,7 +126,7 @@ def _spearman(
     score = make_finite(score)
     rows = order_by(score).rows
     above = _weight_above(step, permute(score, rows), permute(shares(weight), rows), temperature)
-    return regression.correlate(true_ranks, permute(above, invert(rows)), weight)
+    return regression.correlate(true_ranks, ops.put_along(above, rows, rows.size), weight)
 
 
 def _smooth(
@@ -144,8 +149,8 @@ def _smooth(
     return blank_unless(valid & usable, value)
 
 
-@follows_input
-def roc_auc(
+def _area(
+    summary: Callable[..., Array],
     y: ArrayLike,
     score: ArrayLike,
     sample_weight: ArrayLike = None,
@@ -155,40 +160,16 @@ def roc_auc(
     straight_through: bool = False,
     pos_label: Any = None,
 ) -> Array:
-    """The mean of step((positive's score - negative's score) / temperature) over all such pairs.
-
-    Example:
-        >>> y, score = [0, 1, 0, 1], [0.0, 1.0, 2.0, 3.0]
-        >>> [round(float(roc_auc(y, score, temperature=t)), 3) for t in (1.0, 0.1)]
-        [0.685, 0.75]
-    """
+    """`step` is "polynomial", in O(n log n) time, or "logistic", in O(n²)."""
     positive, score, weights = check_scores(y, score, sample_weight, pos_label)
-    area = _smooth(_roc_auc, step, temperature, positive, score, weights.values, weights.valid)
+    area = _smooth(summary, step, temperature, positive, score, weights.values, weights.valid)
     if straight_through:
-        return with_slope_of(area, ranking.roc_auc(positive, score, weights.values))
+        exact = ranking.roc_auc if summary is _roc_auc else ranking.pr_auc
+        return with_slope_of(area, exact(positive, score, weights.values))
     return area
 
 
-@follows_input
-def pr_auc(
-    y: ArrayLike,
-    score: ArrayLike,
-    sample_weight: ArrayLike = None,
-    *,
-    temperature: ArrayLike = DEFAULT_TEMPERATURE,
-    step: str = "polynomial",
-    straight_through: bool = False,
-    pos_label: Any = None,
-) -> Array:
-    """The mean precision at each positive's score, counting the rows above it through the step.
-
-    Rows with that very score count in full, as they do in the exact metric.
-    """
-    positive, score, weights = check_scores(y, score, sample_weight, pos_label)
-    area = _smooth(_pr_auc, step, temperature, positive, score, weights.values, weights.valid)
-    if straight_through:
-        return with_slope_of(area, ranking.pr_auc(positive, score, weights.values))
-    return area
+roc_auc, pr_auc = specialise(_area, _roc_auc), specialise(_area, _pr_auc)
 
 
 @follows_input

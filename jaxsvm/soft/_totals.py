@@ -23,16 +23,12 @@ class RunningTotal(NamedTuple):
     @classmethod
     def of(cls, values: Array) -> "RunningTotal":
         """Sum the blocks twice: their totals, and what each step of that sum missed of them."""
-
-        def before(totals: Array) -> Array:
-            return jnp.pad(jnp.cumsum(totals, axis=-1), ((0, 0), (1, 0)))
-
         blocks = in_blocks(jnp.pad(values, ((0, 0), (0, 1))), PREFIX_BLOCK)
         earlier = jnp.triu(jnp.ones((PREFIX_BLOCK, PREFIX_BLOCK), values.dtype), 1)
         within = ops.einsum("kbi,ij->kbj", blocks, earlier)
         totals = (within[..., -1] + blocks[..., -1])[:, :-1]
-        coarse = before(totals)
-        fine = within + before(totals - jnp.diff(coarse))[..., None]
+        coarse = ops.after_zero(totals.cumsum(axis=-1))
+        fine = within + ops.after_zero((totals - jnp.diff(coarse)).cumsum(axis=-1))[..., None]
         return cls(coarse, fine.reshape(len(values), -1))
 
     def between(self, start: Array | int, stop: Array | int) -> Array:

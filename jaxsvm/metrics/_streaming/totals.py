@@ -1,6 +1,6 @@
 """Running totals that do not drift, and merging any kind of state."""
 
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,19 +13,11 @@ from jaxsvm._backend.float_pairs import Pair, add_pairs
 from jaxsvm._inputs.checks import require
 from jaxsvm.metrics._calls import finish, sweep
 
-
-class State(Protocol):
-    """What every streaming state can do."""
-
-    def merge(self, other: Self) -> Self:
-        """The state of both states' rows."""
+S = TypeVar("S")
 
 
-S = TypeVar("S", bound=State)
-
-
-def _merge_all(stacked: S) -> S:
-    def merge(index: Array, merged: S) -> S:
+def _merge_all(stacked: Any) -> Any:
+    def merge(index: Array, merged: Any) -> Any:
         return merged.merge(pick(stacked, index))
 
     return ops.fori_loop(1, len(jax.tree.leaves(stacked)[0]), merge, pick(stacked, 0))
