@@ -66,7 +66,7 @@ def _spread(values: Any, weight: Any, careful: bool) -> _Spread:
         _, _, scaled, unit = Deviation.of(values, weight)
         return _Spread(scaled, unit, xp.zeros_like(unit), _mse(scaled, weight), True)
     centre, square = mean(values, weight), _mse(values, weight)
-    safe = (2 * centre**2 < square) & is_safe(square)
+    safe = (3 * centre**2 < square) & is_safe(square)
     return _Spread(values, None, centre, square - centre**2, safe)
 
 
