@@ -44,7 +44,7 @@ def _linear(rows: int) -> Iterator[Verdict]:
 
     # A step cannot be quicker than its two products with X, at this device's measured speed.
     lanes = result.info.gap.size
-    products = jax.jit(lambda X, w: ops.einsum("ln,nd->ld", einsum("ld,nd->ln", w, X), X))
+    products = jax.jit(lambda X, w: ops.einsum("ln,nd->ld", ops.einsum("ld,nd->ln", w, X), X))
     weights = jnp.ones((lanes, 256))
     least = _warm(lambda: products(X, weights))[0] * int(result.info.steps.sum()) / lanes
     yield Verdict(

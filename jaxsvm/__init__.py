@@ -6,7 +6,7 @@ from jaxsvm._backend import startup as _startup  # noqa: F401
 from jaxsvm import kernels, metrics, soft
 from jaxsvm._data.splits import holdout, kfold, leave_one_out
 from jaxsvm._fit.feature_maps import FeatureMap, fourier_features, nystroem
-from jaxsvm._fit.fitting import fit
+from jaxsvm._fit.fitting import default_gamma, fit
 from jaxsvm._fit.out_of_core.fitting import fit_batches
 from jaxsvm._fit.out_of_core.source import Batches
 from jaxsvm._models.margins import (
@@ -21,13 +21,16 @@ from jaxsvm._models.margins import (
 )
 from jaxsvm._models.model import Model
 from jaxsvm._models.storage import load, save
+from jaxsvm._old_pickles import register_old_modules as _register_old_modules
 from jaxsvm._problem.status import ConvergenceWarning, FitInfo, Status
 from jaxsvm._selection.cross_validation import CrossValidation, cross_validate
 from jaxsvm._selection.nested import NestedCrossValidation, nested_cross_validate
 from jaxsvm._selection.own_model import cross_validate_model
-from jaxsvm._selection.scoring import UndefinedMetricWarning
+from jaxsvm._selection.scoring import Fold, UndefinedMetricWarning
 from jaxsvm._selection.search import Search, grid_search
 from jaxsvm._selection.tuning import Tuning, tune
+
+_register_old_modules()
 
 __version__ = "0.1.0"
 
@@ -37,6 +40,7 @@ __all__ = [
     "CrossValidation",
     "FeatureMap",
     "FitInfo",
+    "Fold",
     "Model",
     "NestedCrossValidation",
     "Search",
@@ -47,6 +51,7 @@ __all__ = [
     "canonical",
     "cross_validate",
     "cross_validate_model",
+    "default_gamma",
     "fit",
     "fit_batches",
     "fourier_features",

@@ -33,6 +33,13 @@ def x64():
 
 
 @pytest.fixture
+def compiled(monkeypatch):
+    """Compile even small jobs, unless a compiled backend is forced already."""
+    if os.environ.get("JAXSVM_BACKEND") != "accelerator":
+        monkeypatch.setenv("JAXSVM_BACKEND", "cpu")
+
+
+@pytest.fixture
 def compilations():
     """A list that gains an entry whenever XLA compiles a program."""
     events = []

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxsvm._backend.choice import forced_backend, xp
+from jaxsvm._backend.choice import forced_backend, ops
 from jaxsvm._backend.xla import ACCELERATOR
 
 T = TypeVar("T")
@@ -172,15 +172,6 @@ def pick(tree: T, index: Any) -> T:
     return jax.tree.map(lambda leaf: (jnp.asarray(leaf) if traced else leaf)[index], tree)
 
 
-def select_lanes(take: Array, chosen: T, other: T) -> T:
-    """Choose between two pytrees, lane by lane. Every leaf leads with the lane axis."""
-
-    def select(a: Array, b: Array) -> Array:
-        return xp.where(take.reshape(take.shape + (1,) * (a.ndim - take.ndim)), a, b)
-
-    return jax.tree.map(select, chosen, other)
-
-
 def zero_unless(keep: Array, tree: T) -> T:
     """A pytree with zeros in all but some lanes."""
-    return select_lanes(keep, tree, jax.tree.map(lambda _: 0, tree))
+    return ops.select(keep, tree, jax.tree.map(lambda _: 0, tree))

@@ -20,13 +20,17 @@ CPU_OPTIONS = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
 # A program is compiled once NumPy has lost this share of the time that compiling takes.
 PATIENCE = 0.5
 MOST_REMEMBERED_PROGRAMS = 10_000
+# A program without a solver: what it saves on each number that it reads, and takes to compile.
+SAVING_PER_CELL, SMALL_COMPILATION = 1e-9, 0.3
 
 # For each program, the seconds that compiling it would have saved so far. They are counted from
 # the sizes of the calls, and never read off a clock, so that a script gives the same bits each run.
 _lost_seconds: Counter[Hashable] = Counter()
 
 
-def choose_backend(arrays: Any, program: Hashable, saving: float, compiling: float) -> Backend:
+def choose_backend(
+    arrays: Any, program: Hashable, saving: float, compiling: float, *, portable: bool = True
+) -> Backend:
     """The backend for one call of a program.
 
     Args:
@@ -34,9 +38,10 @@ def choose_backend(arrays: Any, program: Hashable, saving: float, compiling: flo
         program: What tells it apart from other compiled programs, such as its padded shapes.
         saving: About how many seconds sooner this call would end if it were compiled already.
         compiling: About how many seconds it takes to compile.
+        portable: False if this call needs something that only JAX has.
     """
     forced, compiled = forced_backend(), compiled_backend()
-    if is_traced(arrays):
+    if not portable or is_traced(arrays):
         return compiled
     if forced or compiled.wide:
         return forced or compiled
@@ -69,3 +74,13 @@ def run(backend: Backend, function: Callable[..., T], *arrays: Any, **static: Ha
         return _jitted(function, tuple(static), backend, outermost)(*arrays, **static)
     with using(backend), np.errstate(all="ignore"):
         return function(*jax.tree.map(to_host, arrays), **static)
+
+
+def run_small(
+    function: Callable[..., T], *arrays: Any, cells: float, portable: bool = True, **static: Any
+) -> T:
+    """`run` a few passes over this many `cells` in all, on the backend that suits them."""
+    shapes = tuple(map(np.shape, jax.tree.leaves(arrays)))
+    program, saving = (function, shapes, *static.values()), SAVING_PER_CELL * cells
+    backend = choose_backend(arrays, program, saving, SMALL_COMPILATION, portable=portable)
+    return run(backend, function, *arrays, **static)

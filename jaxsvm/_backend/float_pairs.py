@@ -8,8 +8,6 @@ from jax import Array
 
 from jaxsvm._backend.arrays import loses_digits
 
-Pair = tuple[Array, Array]
-
 
 def to_pair(values: Any, dtype: np.dtype) -> tuple[Any, Any]:
     """Values of any precision as a head in `dtype`, and the tail that it cannot hold."""
@@ -24,11 +22,3 @@ def subtract_on_device(a: Any, b: Any, dtype: np.dtype) -> Array:
         to_pair(x, dtype) if loses_digits(x, dtype) else (x.astype(dtype), 0) for x in (a, b)
     )
     return jnp.subtract(a, b) + (a_tail - b_tail)
-
-
-def add_pairs(a: Pair, b: Pair) -> Pair:
-    """Add two pairs, keeping the rounding error by Knuth's two-sum."""
-    total = a[0] + b[0]
-    taken = total - a[0]
-    error = (a[0] - (total - taken)) + (b[0] - taken)
-    return total, error + a[1] + b[1]

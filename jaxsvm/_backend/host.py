@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, ClassVar, TypeVar
 
 import jax
@@ -12,6 +13,9 @@ import numpy as np
 from jaxsvm._backend.xla import Backend
 
 T = TypeVar("T")
+
+# The entries of X that are widened at a time, which then stay in cache.
+WIDENED_CELLS = 2**16
 
 
 def _same(value: T) -> T:
@@ -56,11 +60,53 @@ def _lapack(name: str, dtype: np.dtype) -> Callable[..., Any]:
     return get_lapack_funcs(name, dtype=dtype)
 
 
+class _RowCache:
+    """A matrix whose rows are computed when they are first read. Most of K never is."""
+
+    def __init__(self, rows_of: Callable[[Any], Any], side: int) -> None:
+        self.rows_of, self.place, self.count = rows_of, np.full(side, -1), 0
+        self.rows: Any = None
+
+    def __getitem__(self, index: tuple[Any, ...]) -> Any:
+        rows = index[0].ravel()
+        missing = rows[self.place[rows] < 0]
+        if missing.size or self.rows is None:
+            found = self.rows_of(missing)
+            if self.rows is None:
+                # Memory that is never written is never taken.
+                self.rows = np.empty((self.place.size,) * 2, found.dtype)
+            start, self.count = self.count, self.count + missing.size
+            self.rows[start : self.count], self.place[missing] = found, range(start, self.count)
+        taken = self.rows.take(self.place[rows], 0)
+        return taken.take(index[1], 1) if index[1:] else taken
+
+
+def _where(condition: Any, a: Any, b: Any) -> Any:
+    if type(a) in (int, float) and type(b) in (int, float):
+        # In 64 bits, two plain numbers would widen every float32 that they met.
+        small = type(a) is type(b) is int and max(abs(a), abs(b)) < 2**15
+        a = (np.int16 if small else np.float32)(a)
+    return np.where(condition, a, b)
+
+
+def _clip(values: Any, least: Any, most: Any) -> Any:
+    return np.minimum(np.maximum(values, least), most)
+
+
+def _nan_to_num(values: Any, posinf: float | None = None) -> Any:
+    return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=posinf)
+
+
+# NumPy, with JAX's types where they differ, and without the Python around some of its functions.
+_QUICKER = {"where": _where, "clip": _clip, "nan_to_num": _nan_to_num}
+_NAMESPACE = SimpleNamespace(**vars(np) | _QUICKER)
+
+
 @dataclass(frozen=True)
 class NumPyBackend(Backend):
     """Each method means what it does in `Backend`."""
 
-    xp: ClassVar[Any] = np
+    xp: ClassVar[Any] = _NAMESPACE
     compiled: ClassVar[bool] = False
 
     padded_rows = constant = barrier = recomputed = batch_max = staticmethod(_same)  # type: ignore[assignment]
@@ -94,8 +140,16 @@ class NumPyBackend(Backend):
         results: list[Any] = [*map(function, *arrays)]
         return np.array(results) if type(results[0]) is np.ndarray else _stack(results)  # type: ignore[return-value]
 
+    vectorize = map_lanes
+
     def cond(self, taken: Any, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
         return then() if taken else otherwise()
+
+    def unless_idle(self, lanes: Any, work: Callable[[], T], idle: T) -> T:
+        return work() if lanes.any() else idle
+
+    def select(self, lanes: Any, chosen: T, other: T) -> T:
+        return chosen if lanes.all() else super().select(lanes, chosen, other)
 
     def set(self, array: Any, index: Any, value: Any) -> Any:
         array = array.copy()
@@ -137,8 +191,37 @@ class NumPyBackend(Backend):
             return values.cumsum(dtype=np.int32)
         return values.cumsum(dtype=np.float64).astype(values.dtype)
 
+    def class_sums(self, index: Any, weight: Any, classes: int) -> Any:
+        return np.bincount(index, weight, classes).astype(weight.dtype)
+
     def exp(self, x: Any, less_one: Any = False) -> Any:
         return (np.expm1 if less_one else np.exp)(x, out=x)
+
+    def exact_product(self, vectors: Any, X: Any, needed: Any) -> tuple[Any, Any, Any]:
+        # A product of two float32 is exact in float64.
+        wide = np.float64 if X.dtype == np.float32 else np.longdouble
+        total = np.zeros((len(vectors), X.shape[1]), wide)
+        reach = np.zeros(total.shape, X.dtype)
+        for lane in np.flatnonzero(needed):
+
+            def add(_: None, rows: Any, weight: Any, lane: int = lane) -> None:
+                x = X.take(rows, 0)
+                total[lane] += weight.astype(wide) @ x.astype(wide)
+                reach[lane] = np.maximum(reach[lane], abs(x).max(axis=0))
+
+            self.fold_rows(vectors[lane], max(WIDENED_CELLS // X.shape[1], 1), add, None)
+        value = total.astype(X.dtype)
+        return value, (total - value).astype(X.dtype), reach
+
+    def stored_matrix(self, rows_of: Callable[[Any], Any], side: int) -> Any:
+        return _RowCache(rows_of, side)
+
+    def add_rows(self, matrix: Any, rows: Any, weight: Any) -> Any:
+        return weight @ self.take(matrix, rows)
+
+    def square_system(self, block: Any, diagonal: Any, real: Any) -> Any:
+        np.einsum("ii->i", block)[:] += diagonal
+        return block
 
     def fold_rows(
         self,
@@ -208,6 +291,9 @@ class NumPyBackend(Backend):
         return (
             solve(factor.T, right.T, lower=True, trans=not transpose)[0].T if right.size else right
         )
+
+    def solve_symmetric(self, matrix: Any, right: Any) -> Any:
+        return np.linalg.solve(matrix, right[..., None])[..., 0]
 
     def qr(self, matrix: Any) -> tuple[Any, Any]:
         from scipy.linalg import qr

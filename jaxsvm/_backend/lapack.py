@@ -42,6 +42,16 @@ def solve_triangular(factor: Array, right: Array, transpose: bool) -> Array:
     )
 
 
+def solve_symmetric(matrix: Array, right: Array) -> Array:
+    """See `Backend.solve_symmetric`."""
+    return lax.custom_linear_solve(
+        lambda x: (matrix * x[..., None, :]).sum(axis=-1),
+        right,
+        lambda _, b: _one_at_a_time(jnp.linalg.solve, lax.stop_gradient(matrix), b),
+        symmetric=True,
+    )
+
+
 def qr(matrix: Array) -> tuple[Array, Array]:
     """The reduced QR factorisation."""
     return _one_at_a_time(lambda one: tuple(jnp.linalg.qr(one)), matrix)

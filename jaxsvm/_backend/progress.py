@@ -1,13 +1,11 @@
 """Tell whoever asked how many of a call's fits are done, without passing them down every layer."""
 
 import contextlib
-import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -15,8 +13,7 @@ T = TypeVar("T")
 Report = Callable[[int, int], object]
 Progress = bool | Report
 
-BAR_WIDTH = 24
-# One piece of work can take minutes, so the bar's clock runs by itself.
+# One task can take minutes, so the bar's clock runs by itself.
 REDRAW_SECONDS = 0.5
 
 
@@ -32,38 +29,28 @@ _tally: ContextVar[_Tally | None] = ContextVar("tally", default=None)
 
 @contextlib.contextmanager
 def bar(unit: str) -> Iterator[Report]:
-    """A bar on stderr, which is drawn from the first report on, and wiped at the end."""
-    start, finished, drawing = time.monotonic(), threading.Event(), threading.Lock()
-    counts, line = (0, 0), ""
+    """A bar on stderr, which is wiped at the end."""
+    from tqdm import tqdm
 
-    def draw() -> None:
-        nonlocal line
-        with drawing:
-            done, total = counts
-            if total:
-                filled = "#" * (BAR_WIDTH * done // total)
-                seconds = time.monotonic() - start
-                line = f"[{filled:{BAR_WIDTH}}] {done:,} of {total:,} {unit}, {seconds:.0f} s"
-                print(f"\r{line}", end="", file=sys.stderr, flush=True)
+    finished, line = threading.Event(), "[{bar:24}] {n:,} of {total:,} {unit}, {elapsed_s:.0f} s"
+    # With a delay, nothing is drawn before the first report.
+    timing: dict[str, Any] = {"mininterval": 0, "miniters": 0, "delay": 1e-6, "leave": False}
+    with tqdm(total=1, unit=unit, bar_format=line, ascii=" #", **timing) as shown:
 
-    def report(done: int, total: int) -> None:
-        nonlocal counts
-        counts = done, total
-        draw()
+        def report(done: int, total: int) -> None:
+            shown.total = total
+            shown.update(done - shown.n)
 
-    def keep_time() -> None:
-        while not finished.wait(REDRAW_SECONDS):
-            draw()
+        def keep_time() -> None:
+            while not finished.wait(REDRAW_SECONDS):
+                if shown.total > 1:
+                    shown.update(0)
 
-    clock = threading.Thread(target=keep_time, daemon=True)
-    clock.start()
-    try:
-        yield report
-    finally:
-        finished.set()
-        clock.join()
-        if line:
-            print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+        threading.Thread(target=keep_time, daemon=True).start()
+        try:
+            yield report
+        finally:
+            finished.set()
 
 
 @contextlib.contextmanager
@@ -77,8 +64,8 @@ def tracking(progress: Progress, total: int) -> Iterator[None]:
         yield
 
 
-def watch_pieces(fits: int, pieces: int, traced: bool) -> Callable[[T], T]:
-    """A function that passes on the result of each piece of some fits, and reports it as done."""
+def watch_tasks(fits: int, tasks: int, traced: bool) -> Callable[[T], T]:
+    """A function that passes on the result of each task of some fits, and reports it as done."""
     tally, finished = _tally.get(), 0
     if tally is None or traced:
         return lambda result: result
@@ -90,7 +77,7 @@ def watch_pieces(fits: int, pieces: int, traced: bool) -> Callable[[T], T]:
         nonlocal finished
         jax.block_until_ready(result)
         finished += 1
-        tally.done = before + fits * finished // pieces
+        tally.done = before + fits * finished // tasks
         tally.report(tally.done, tally.total)
         return result
 

@@ -74,24 +74,30 @@ def spread(
     *,
     traced: bool,
     watch: Callable[[T], T] = lambda result: result,
+    fetch: Callable[[Any], Any] = as_array,
 ) -> T:
-    """Stack `run(0)` to `run(count - 1)`. Each result passes through `watch`, in this thread."""
+    """Stack `run(0)` to `run(count - 1)`.
+
+    Each result passes through `watch`, in this thread, and each of its arrays through `fetch`.
+    """
     if traced and count > 1:
         # Outside `jit`, as under a plain `grad` or `vmap`, a loop would compile at every call.
         if is_staged():
             return lax.map(run, jnp.arange(count))
         return stack_trees([*map(run, range(count))])
     if count == 1:
-        return jax.tree.map(lambda leaf: as_array(leaf)[None], watch(run(0)))
+        return jax.tree.map(lambda leaf: fetch(leaf)[None], watch(run(0)))
+    if workers == 1:
+        return stack_trees([jax.tree.map(fetch, watch(run(index))) for index in range(count)])
     # These settings belong to the calling thread.
     x64, device = jax.enable_x64.value, jax.default_device.value
 
     def finish(index: int) -> T:
         with jax.enable_x64(x64), jax.default_device(device):
-            return jax.tree.map(as_array, run(index))
+            return jax.tree.map(fetch, run(index))
 
     # One thread more evens out a few tasks that do not divide among the cores.
-    uneven = workers > 1 and count < 4 * workers and count % workers > 0
+    uneven = count < 4 * workers and count % workers > 0
     pool = ThreadPoolExecutor(workers + uneven)
     try:
         return stack_trees(list(map(watch, pool.map(finish, range(count)))))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, ClassVar, TypeVar
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsvm._backend import lapack
+from jaxsvm._backend.compensated import compensated_product
 from jaxsvm._backend.devices import default_device, has_bfloat16_units
 
 T = TypeVar("T")
@@ -106,9 +107,25 @@ class Backend:
             return jax.vmap(function)(*arrays)
         return self.map(lambda lane: function(*lane), arrays)
 
+    def vectorize(self, function: Callable[..., T], *arrays: Any) -> T:
+        """Apply a function along the first axis of arrays, whose entries all take the same work."""
+        return jax.vmap(function)(*arrays)
+
     def cond(self, taken: Any, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
         """Run one branch. Under vmap `then` runs for all if any takes it, so it must suit all."""
         return lax.cond(batch_max(jnp.asarray(taken)), then, otherwise)
+
+    def unless_idle(self, lanes: Array, work: Callable[[], T], idle: T) -> T:
+        """`work()`, which gives `idle` if none of the `lanes` is set. NumPy then skips it."""
+        return work()
+
+    def select(self, lanes: Array, chosen: T, other: T) -> T:
+        """Choose between two pytrees, lane by lane. Every leaf leads with the lane axis."""
+
+        def select_leaf(a: Array, b: Array) -> Array:
+            return self.xp.where(lanes.reshape(lanes.shape + (1,) * (a.ndim - lanes.ndim)), a, b)
+
+        return jax.tree.map(select_leaf, chosen, other)
 
     def set(self, array: Any, index: Any, value: Any) -> Array:
         """A copy with `array[index] = value`."""
@@ -166,6 +183,11 @@ class Backend:
         before = jnp.pad(jnp.cumsum(within[:-1, -1]), (1, 0))
         return (within + before[:, None]).ravel()[: values.size]
 
+    def class_sums(self, index: Array, weight: Array, classes: int) -> Array:
+        """The total weight (n,) of each class, given each row's `index`."""
+        members = (index[:, None] == jnp.arange(classes)).astype(weight.dtype)
+        return self.einsum("n,nk->k", weight, members)
+
     def exp(self, x: Array, less_one: Any = False) -> Array:
         """exp(x), or exp(x) - 1 with all its digits, for x ≤ 0. It may overwrite x."""
         if less_one is False or x.dtype != jnp.float32:
@@ -173,6 +195,30 @@ class Backend:
         # XLA's expm1 would double the time of a product, and this series is as accurate.
         series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
         return jnp.where(less_one & (x > -SERIES_REACH), series, jnp.exp(x) - less_one)
+
+    def exact_product(self, vectors: Array, X: Array, needed: Array) -> tuple[Array, Array, Array]:
+        """`vectors @ X` in twice the working precision, in the lanes that are `needed`.
+
+        Returns its value and rounding error, and each column's largest magnitude over the rows
+        that enter it.
+        """
+        return compensated_product(vectors, X, needed.any())
+
+    def stored_matrix(self, rows_of: Callable[[Any], Array], side: int) -> Any:
+        """A symmetric matrix, from a function that gives its listed rows. `take` reads it."""
+        return rows_of(slice(None))
+
+    def add_rows(self, matrix: Any, rows: Array, weight: Array) -> Array:
+        """`weight @ matrix[rows]`. A CPU adds a few rows in one fused loop, with no copy."""
+        if weight.ndim > 1:
+            return self.einsum("lc,cn->ln", weight, self.take(matrix, rows))
+        row = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+        return reduce(jnp.add, (weight[k] * row(matrix, rows[k]) for k in range(rows.size)))
+
+    def square_system(self, block: Array, diagonal: Array, real: Array) -> Array:
+        """`block + diag(diagonal)` for `on_rows`, with the identity on the padding."""
+        block = jnp.where(real[:, None] & real, block, 0)
+        return block + jnp.where(jnp.eye(real.size, dtype=bool), jnp.where(real, diagonal, 1), 0)
 
     def list_rows(self, chosen: Array) -> tuple[Array, Array]:
         """The indices at which a mask (n,) is set, followed by zeros, and their number."""
@@ -293,6 +339,10 @@ class Backend:
     def solve_triangular(self, factor: Array, right: Array, *, transpose: bool) -> Array:
         """U⁻¹ or U⁻ᵀ times each row of `right` (..., k, n), for U from `cholesky` (..., n, n)."""
         return lapack.solve_triangular(factor, right, transpose)
+
+    def solve_symmetric(self, matrix: Array, right: Array) -> Array:
+        """Solve systems (..., n, n) for vectors (..., n). It can be differentiated."""
+        return lapack.solve_symmetric(matrix, right)
 
     def qr(self, matrix: Array) -> tuple[Array, Array]:
         """The reduced QR factorisation."""

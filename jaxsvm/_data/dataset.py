@@ -14,32 +14,47 @@ from jaxsvm._backend.arrays import (
     as_array,
     as_constant,
     is_traced,
+    loses_digits,
     namespace,
     on_host,
+    pick,
+    to_host,
 )
-from jaxsvm._backend.float_pairs import subtract_on_device, to_pair
+from jaxsvm._backend.compiling import run_small
+from jaxsvm._backend.float_pairs import to_pair
 from jaxsvm._backend.memory import require_room
 from jaxsvm._backend.shards import WHOLE, RowShards, Whole, row_axes
 from jaxsvm._backend.xla import padded_rows
+from jaxsvm._data.scaling import to_unit_range
+from jaxsvm._data.sparse import SparseRows
 from jaxsvm._data.sparse_input import as_sparse, is_sparse, to_dense, to_sparse_rows
-from jaxsvm._inputs.checks import Validity, as_numbers, is_numeric, require
+from jaxsvm._inputs.checks import OutOfRangeError, Validity, as_numbers, is_numeric, require
 
 # Rows that place the origin and estimate each column's size. Odd, so that a median is a value of
 # the data, and subtracting it leaves integers exact and a column that is mostly zero unchanged.
 SAMPLE_ROWS, MEDIAN_ROWS = 127, 3**4
+# Fills up a list of rows.
+NO_ROW = np.iinfo(np.int32).max
+# A weight towers over the others from this multiple of the largest tenth's least.
+TOWERING = 100
+# Predictions are kept in float64 once the targets' centre is this many times their spread, or this
+# many times 1,000, where float32's spacing nears the default epsilon.
+FAR_TARGETS = 1000
 
 
 class Dataset(NamedTuple):
     """Rows past the user's have no weight.
 
     Attributes:
-        X: (rows, d + 1), relative to the origin, and then a column of ones. It is an array,
-            which may be spread over devices with padding on each, or `SparseRows`.
+        X: (rows, d + 1), relative to the origin and over `unit`, and then a column of ones. It is
+            an array, which may be spread over devices with padding on each, or `SparseRows`.
         y: (rows,), each row's class as an index, or its centred target over `y_unit`.
         weight: (rows,).
         sample: The indices of a few rows that have weight.
         size: The number of the user's rows.
         y_unit: A power of two.
+        unit: (d + 1,), powers of two, if X is to be scaled, or else None.
+        weight_cap: The weight above which a row towers over the others, or None if none does.
     """
 
     X: Any
@@ -48,6 +63,17 @@ class Dataset(NamedTuple):
     sample: Array
     size: Any
     y_unit: Any
+    unit: Any = None
+    weight_cap: Any = None
+
+    def is_portable(self, shards: Whole) -> bool:
+        """Whether NumPy can work on X."""
+        return shards is WHOLE and not isinstance(self.X, SparseRows)
+
+    def centred_rows(self, count: int) -> Any:
+        """The first rows of a dense X, relative to the origin."""
+        rows = as_array(self.X)[:count, :-1]
+        return rows if self.unit is None else rows * self.unit[:-1]
 
 
 def as_matrix(X: ArrayLike) -> Any:
@@ -83,7 +109,8 @@ def require_finite(X: Any, dtype: np.dtype, where: str = "") -> None:
         )
         value = X[row, column]
         cause = f"too large for {dtype}" if np.isfinite(value) else "not finite"
-        raise ValueError(f"{where}X[{row}, {column}] is {value}, which is {cause}")
+        fault = OutOfRangeError if np.isfinite(value) else ValueError
+        raise fault(f"{where}X[{row}, {column}] is {value}, which is {cause}")
 
 
 @jax.custom_batching.custom_vmap
@@ -134,6 +161,13 @@ def _find_origin(sample: Any, dtype: np.dtype) -> Any:
     return xp.stack(to_pair(values[0], dtype))
 
 
+@partial(jax.jit, static_argnames="total")
+def _centre_on_device(head: Array, tail: Any, origin: Array, total: int) -> Array:
+    centred = (head.astype(origin.dtype) - origin[0]) + (tail - origin[1])
+    centred = jnp.pad(centred, ((0, total - len(head)), (0, 0)))
+    return jnp.pad(centred, ((0, 0), (0, 1)), constant_values=1)
+
+
 def centre(X: Any, origin: Any, total: int | None = None) -> Any:
     """[X - origin, 1] in the origin's precision, with more rows up to `total`, or to its bucket.
 
@@ -141,11 +175,11 @@ def centre(X: Any, origin: Any, total: int | None = None) -> Any:
     """
     rows, features = X.shape
     total = total or padded_rows(rows)
+    origin = to_host(origin)
     if namespace(X, origin) is jnp:
-        centred = subtract_on_device(X, origin[0], origin.dtype) - origin[1]
-        centred = jnp.pad(centred, ((0, total - rows), (0, 0)))
-        return jnp.pad(centred, ((0, 0), (0, 1)), constant_values=1)
-    head, tail = np.asarray(origin)
+        wide = loses_digits(X, origin.dtype)
+        return _centre_on_device(*(to_pair(X, origin.dtype) if wide else (X, 0)), origin, total)
+    head, tail = origin
     centred = aligned_zeros((total, features + 1), head.dtype)
     centred[:, -1] = 1
     with np.errstate(over="ignore", invalid="ignore"):
@@ -167,20 +201,52 @@ def pad_rows(values: Any, dtype: np.dtype) -> Any:
     return xp.concatenate([values.astype(dtype), padding])
 
 
-def centre_targets(y: Any, weight: Any, dtype: np.dtype) -> tuple[Any, Any, Any, Validity]:
-    """Targets as (y - origin) / unit, of a size near 1. Also returns the origin and the unit."""
+def centre_targets(
+    y: Any, weight: Any, dtype: np.dtype, *, robust: bool
+) -> tuple[Any, Any, Any, Validity]:
+    """Targets as (y - origin) / unit, of a size near 1. Also returns the origin and the unit.
+
+    A `robust` unit takes no notice of outliers, as suits a loss that takes little.
+    """
     y = y.astype(np.float64) if on_host(y) else y.astype(dtype)
     largest = float(np.finfo(dtype).max) ** 0.5
-    valid = require(abs(y).max() < largest, f"y must be finite, and smaller than {largest:.0e}")
+    if on_host(y) and largest <= abs(y).max() < np.inf:
+        raise OutOfRangeError(f"y must be finite, and smaller than {largest:.0e} in {dtype}")
+    valid = require(abs(y).max() < largest, "y must be finite")
     constant = as_constant(y)
     sample = constant[_readable(sample_rows(y, weight), y)]
     xp = namespace(y)
     origin = xp.sort(sample)[SAMPLE_ROWS // 2]
-    spread = xp.abs(sample - origin).mean()
+    deviations = xp.sort(xp.abs(sample - origin))
+    # The median of those that are not zero, but not so small that the largest would overflow.
+    middle = deviations[((deviations == 0).sum() + SAMPLE_ROWS - 1) // 2]
+    least = xp.abs(constant - origin).max() / largest
+    spread = xp.where(middle > 0, xp.maximum(middle, least), 0) if robust else deviations.mean()
     # A sample of one value says nothing of the few rows that differ from it.
     spread = xp.where(spread > 0, spread, xp.abs(constant - origin).mean())
     unit = xp.ldexp(xp.ones_like(spread), xp.frexp(spread)[1])
     return (y - origin) / unit, origin, unit.astype(dtype), valid
+
+
+def is_far(y: Any, origin: Any, unit: Any) -> bool:
+    """Whether predictions of concrete targets would lose digits in the precision of their unit."""
+    narrowed = loses_digits(y, unit.dtype) and not is_traced(origin)
+    return narrowed and bool(abs(origin) > FAR_TARGETS * min(unit, FAR_TARGETS))
+
+
+def _weight_cap(weight: Any, sample: Any) -> Any:
+    if weight is None:
+        return None
+    sampled = pick(as_constant(weight), sample)
+    cap = TOWERING * namespace(sampled).sort(sampled)[-SAMPLE_ROWS // 10]
+    return cap if is_traced(cap) or weight.max() > cap else None
+
+
+def _in_unit_range(X: Any, weight: Array, shards: Whole) -> tuple[Any, Array]:
+    divide = partial(to_unit_range, shards=shards)
+    if isinstance(shards, RowShards):
+        return shards.run(divide, X, weight, by_rows=True)
+    return divide(X, weight)
 
 
 @partial(jax.jit, static_argnames=("shards", "dtype"))
@@ -202,12 +268,12 @@ def _centre_dense(X: Any, sample: Any, dtype: np.dtype, centred: bool, shards: W
     )
     if isinstance(shards, RowShards) and (is_traced(X) or row_axes(X)):
         held, origin = _centre_shards(X, sample, shards, dtype)
-        return held, as_array(origin)
+        return held, to_host(origin)
     origin = np.zeros((2, features), dtype)
     if isinstance(shards, RowShards):
         X = np.asarray(X)
     if centred:
-        origin = _find_origin(X[_readable(sample, X)], dtype)
+        origin = _find_origin(to_host(X[_readable(sample, X)]), dtype)
     if isinstance(shards, RowShards):
         return shards.place(centre(X, origin, shards.count * shards.rows)), origin
     return centre(X, origin), origin
@@ -221,6 +287,7 @@ def make_dataset(
     dtype: np.dtype,
     *,
     centred: bool,
+    scaled: bool = False,
     shards: Whole = WHOLE,
 ) -> tuple[Dataset, Any]:
     """Checked arrays as a data set, and the origin that was subtracted from X."""
@@ -229,5 +296,12 @@ def make_dataset(
         held, origin = to_sparse_rows(X, _readable(sample, X), padded_rows(rows), dtype)
     else:
         held, origin = _centre_dense(X, sample, dtype, centred, shards)
+    weight = None if weight is None else weight.astype(dtype)
+    cap = _weight_cap(weight, sample)
     weight = pad_rows(np.ones(rows, dtype) if weight is None else weight, dtype)
-    return Dataset(held, pad_rows(y, dtype), weight, sample, np.int32(rows), y_unit), origin
+    data = Dataset(held, pad_rows(y, dtype), weight, sample, np.int32(rows), y_unit, None, cap)
+    if scaled:
+        terms = {"cells": 6 * held.size, "portable": data.is_portable(shards), "shards": shards}
+        held, unit = run_small(_in_unit_range, held, weight, **terms)  # type: ignore[arg-type]
+        data = data._replace(X=held, unit=to_host(unit))
+    return data, origin

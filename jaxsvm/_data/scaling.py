@@ -6,11 +6,9 @@ linear models on folds with different scales still share X.
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.choice import ops, xp
 from jaxsvm._backend.shards import WHOLE, Whole
 from jaxsvm._data.sparse import SparseRows
 
@@ -33,17 +31,17 @@ def _extremes(X: Any, weight: Array, shards: Whole) -> tuple[Array, Array]:
     if isinstance(X, SparseRows):
         return X.extremes(weight)
     present = shards.own(weight, len(X))[:, None] > 0
-    least, most = (shards.max(jnp.where(present, side, -jnp.inf).max(axis=0)) for side in (-X, X))
+    least, most = (shards.max(xp.where(present, side, -xp.inf).max(axis=0)) for side in (-X, X))
     return -least, most
 
 
 def to_unit_range(X: Any, weight: Array, shards: Whole = WHOLE) -> tuple[Any, Array]:
     """Divide each column exactly, by a power of two, so that no variance under- or overflows."""
-    least, most = _extremes(*jax.lax.stop_gradient((X, weight)), shards)
-    unit = jnp.ldexp(jnp.ones_like(most), jnp.frexp(jnp.maximum(-least, most))[1] - 1)
+    least, most = _extremes(*ops.constant((X, weight)), shards)
+    unit = xp.ldexp(xp.ones_like(most), xp.frexp(xp.maximum(-least, most))[1] - 1)
     if isinstance(X, SparseRows):
         return X.divided(unit, MOST_UNITS), unit
-    return jnp.where(jnp.isfinite(X), jnp.clip(X / unit, -MOST_UNITS, MOST_UNITS), X), unit
+    return xp.where(xp.isfinite(X), xp.clip(X / unit, -MOST_UNITS, MOST_UNITS), X), unit
 
 
 def _moments(X: Any, weight: Array, shards: Whole = WHOLE) -> tuple[Array, Array]:
@@ -59,7 +57,7 @@ def _moments(X: Any, weight: Array, shards: Whole = WHOLE) -> tuple[Array, Array
     mean_square = average(deviation * deviation)
     variance = mean_square - average(deviation) ** 2
     # In a constant column the deviation is nothing but the first mean's rounding error.
-    return mean, jnp.where(variance > 1e-2 * mean_square, variance, 0)
+    return mean, xp.where(variance > 1e-2 * mean_square, variance, 0)
 
 
 def learn_scaling(scale: str, X: Any, unit: Array, weight: Array, shards: Whole = WHOLE) -> Scaling:
@@ -69,10 +67,10 @@ def learn_scaling(scale: str, X: Any, unit: Array, weight: Array, shards: Whole 
     else:
         least, most = _extremes(X, weight, shards)
         centre, square = (most + least) / 2, ((most - least) / 2) ** 2
-    return Scaling(centre, jnp.where(square > 0, square, FROZEN), unit)
+    return Scaling(centre, xp.where(square > 0, square, FROZEN), unit)
 
 
-def default_gamma(X: Array, weight: Array, origin: Array, scale: str | None) -> Array:
+def usual_gamma(X: Array, weight: Array, origin: Array, scale: str | None) -> Array:
     """1 / (features × the variance of all scaled entries), from [X - origin, 1]."""
     X, unit = to_unit_range(X[:, :-1], weight)
     mean, variance = _moments(X, weight)
@@ -80,6 +78,6 @@ def default_gamma(X: Array, weight: Array, origin: Array, scale: str | None) -> 
         mean, variance = mean * unit + (origin[0] - origin[0, 0]), variance * unit**2
     else:
         centre, square, _ = learn_scaling(scale, X, unit, weight)
-        mean, variance = (mean - centre) / jnp.sqrt(square), variance / square
+        mean, variance = (mean - centre) / xp.sqrt(square), variance / square
     total = (variance + (mean - mean.mean()) ** 2).sum()
-    return jnp.where(total == 0, 1, 1 / total)
+    return xp.where(total == 0, 1, 1 / total)

@@ -131,11 +131,20 @@ class SparseFeatures(NamedTuple):
         """Sparse rows are never spread."""
         return WHOLE
 
+    @property
+    def has_gram(self) -> bool:
+        """Newton's systems are left to conjugate gradients."""
+        return False
+
+    def lanes(self, index: Array) -> "SparseFeatures":
+        """The features of the listed lanes, which are the same."""
+        return self
+
     @classmethod
     def of(cls, X: SparseRows, present: Array) -> "SparseFeatures":
         """Measure the columns' sizes on the rows that are `present`."""
         squares = jnp.where(X.at_entries(present), lax.stop_gradient(X.value), 0) ** 2
-        mean_square = (X.column_sums(squares) / X.shape[0]).at[-1].set(1)
+        mean_square = (X.column_sums(squares) / X.shape[0]).at[-1].set(1)[None]
         return cls(X, mean_square, mean_square)
 
     def scores(self, params: Array) -> Array:
@@ -155,10 +164,10 @@ class SparseFeatures(NamedTuple):
 
         def accumulate() -> tuple[Array, Array]:
             reach = jnp.maximum(self.X.column_maxima(jnp.abs(self.X.value)), 0).at[-1].set(1)
-            return self._pull(dual, self.X.exact_column_sums), reach
+            return self._pull(dual, self.X.exact_column_sums), reach[None]
 
         skipped = jnp.zeros((len(dual), self.X.shape[1]), dual.dtype)
-        return lax.cond(needed, accumulate, lambda: (skipped, skipped[0]))
+        return lax.cond(needed.any(), accumulate, lambda: (skipped, skipped[:1]))
 
     def gram_operator(self, weight: Array) -> Callable[[Array], Array]:
         """The product with Σ weight·xxᵀ. A CPU reads only the rows that have weight."""

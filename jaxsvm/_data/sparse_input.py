@@ -5,9 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsvm._backend.arrays import aligned_zeros, invert, is_traced, on_host
+from jaxsvm._backend.arrays import aligned_zeros, invert, is_traced, to_host
 from jaxsvm._backend.float_pairs import to_pair
 from jaxsvm._backend.memory import require_room
+from jaxsvm._backend.xla import padded_rows
 from jaxsvm._data.sparse import CHUNK_ENTRIES, SparseRows, shuffled_rows
 
 # A factored Hessian beats conjugate gradients up to this many features, or above this density.
@@ -68,12 +69,6 @@ def _centred(X: Any, origin: np.ndarray) -> Any:
     return X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(whole) if whole.any() else X
 
 
-def _room(chunks: int) -> int:
-    """A count rounded up by at most a sixteenth, so that similar matrices share a program."""
-    step = 1 << max(chunks.bit_length() - 5, 4)
-    return (chunks // step + 1) * step
-
-
 def _scatter(entries: Any, place: Any, room: int, filling: int, dtype: Any) -> Any:
     """Entries at their places in this many chunks."""
     if is_traced(entries, place):
@@ -102,7 +97,7 @@ def _in_chunks(X: Any, rows: int, dtype: np.dtype) -> SparseRows:
         place = xp.where(row < n, offset[row] + xp.arange(X.nse), room * CHUNK_ENTRIES)
         owner = xp.repeat(stored, chunks[stored], total_repeat_length=room)
     else:
-        room, column, place = _room(int(last.max())), X.indices, xp.repeat(offset, counts)
+        room, column, place = padded_rows(int(last.max()) + 1), X.indices, xp.repeat(offset, counts)
         place += xp.arange(place.size)
         owner = xp.pad(xp.repeat(stored, chunks[stored]), (0, room - last.max()))
     return SparseRows(
@@ -130,12 +125,15 @@ def to_sparse_rows(X: Any, sample: Any, rows: int, dtype: np.dtype) -> tuple[Spa
 
 def sparse_scores(X: Any, origin: Any, coef: Any) -> Any:
     """(x - origin)·w for `coef` (..., d), as (..., n)."""
-    flat = coef.reshape(-1, coef.shape[-1]).T
-    if not is_traced(X) and on_host(origin, coef):
-        scores = (_centred(X, np.asarray(origin)) @ np.asarray(flat)).astype(coef.dtype)
+    origin, flat = to_host(origin), to_host(coef).reshape(-1, coef.shape[-1]).T
+    if not is_traced(X, origin):
+        # Subtracting comes before narrowing, which keeps the digits of a column far from zero.
+        X, origin = _centred(X, origin), np.zeros_like(origin)
+    if not is_traced(X, origin, flat):
+        scores = (X @ flat).astype(coef.dtype)
     else:
         from jax.experimental.sparse import BCOO
 
-        X = X if is_traced(X) else BCOO.from_scipy_sparse(X.tocoo())
+        X = X if is_traced(X) else BCOO.from_scipy_sparse(X.astype(coef.dtype).tocoo())
         scores = X.astype(coef.dtype) @ flat - (origin[..., None] * flat).sum(axis=(0, 1))
     return scores.T.reshape(*coef.shape[:-1], X.shape[0])

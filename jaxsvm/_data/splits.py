@@ -1,24 +1,27 @@
 """Random splits of the rows, as fold numbers. They give the same folds inside and outside jit."""
 
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import ArrayLike, invert, is_traced, namespace, to_device
+from jaxsvm._backend.arrays import ArrayLike, invert, is_traced, namespace, pick, to_device, to_host
+from jaxsvm._backend.choice import follows_arrays, ops, xp
+from jaxsvm._backend.compiling import run_small
 from jaxsvm._inputs.checks import as_labels, require, whole_number
-from jaxsvm._inputs.keys import Key, scramble
+from jaxsvm._inputs.keys import Key, key_words, scramble
 from jaxsvm._inputs.labels import to_codes
 
 # Grouped folds balance this many classes separately. Further classes share those tallies.
 BALANCED_CLASSES = 32
+# Placing one group takes NumPy as long as reading this many numbers.
+GROUP_CELLS = 15_000
 
 
 def _vector(name: str, values: ArrayLike) -> Any:
-    values = as_labels(name, values)
+    values = to_host(as_labels(name, values))
     if values.ndim != 1:
         raise ValueError(f"{name} must have shape (rows,), not {values.shape}")
     if values.dtype.kind == "f":
@@ -28,31 +31,76 @@ def _vector(name: str, values: ArrayLike) -> Any:
 
 def deal(key: Key, y: Any, stratify: bool, stream: int = 0) -> Any:
     """Each row's position after a shuffle that keeps every class together."""
-    noise = scramble(key, y.size, stream)
-    xp = namespace(noise, y) if stratify else namespace(noise)
-    order = xp.argsort(noise)
+    words = key_words(key)
+    if is_traced(y) and stratify:
+        # Otherwise the compiler would shuffle and sort while the user waits.
+        words = lax.optimization_barrier(jnp.asarray(words))
+    noise = scramble(words, y.size, stream)
+    order = namespace(noise).argsort(noise)
     if stratify:
-        strata = y if is_traced(y) else to_codes(y)[0]
-        order = order[xp.argsort(xp.asarray(strata)[order], stable=True)]
+        strata = pick(y if is_traced(y) else to_codes(y)[0], order)
+        order = order[namespace(strata).argsort(strata, stable=True)]
     return invert(order)
 
 
-@partial(jax.jit, static_argnames=("folds", "classes"))
-def _assign_groups(group: Array, label: Array, noise: Array, folds: int, classes: int) -> Array:
+def first_of_group(codes: Any) -> Any:
+    """For each row, the first row that has the same number."""
+    library = namespace(codes)
+    order = library.argsort(codes, stable=True)
+    return order[library.searchsorted(codes[order], codes)].astype(np.int32)
+
+
+def inner_folds(present: Any, key: Key, y: Any, folds: int, groups: Any, stream: int) -> Any:
+    """Stratified folds of the rows that are present, whatever the classes of the others.
+
+    Rows with the same `first_of_group` stay together, unless there is only one such group.
+    """
+    own = xp.arange(y.size, dtype=xp.int32)
+    if groups is not None:
+        led = ops.add(xp.zeros_like(own), groups, present.astype(xp.int32)) > 0
+        several = led.sum() > 1
+        present, own = xp.where(several, led, present), xp.where(several, groups, own)
+    position = deal(key, xp.where(present, y, xp.inf), stratify=True, stream=stream)
+    return (position[own] % folds).astype(xp.int8)
+
+
+def _assign_groups(
+    group: Array, label: Array, weight: Any, noise: Array, folds: int, classes: int
+) -> Array:
     """Give each group, largest first, to the fold that has least of the classes that it brings."""
-    counts = jnp.zeros((noise.size, classes), jnp.float32).at[group, label].add(1)
-    order = jnp.lexsort((noise, -counts.sum(axis=1)))
-    totals = jnp.maximum(counts.sum(axis=0), 1)
+    counts = ops.add(
+        xp.zeros((noise.size, classes), xp.float32), (group, label), weight.astype(xp.float32)
+    )
+    order = xp.lexsort((noise, -counts.sum(axis=1)))
+    totals = xp.maximum(counts.sum(axis=0), 1)
 
     def assign(held: Array, brought: Array) -> tuple[Array, Array]:
         crowding = (held * (brought / totals)).sum(axis=1)
-        fold = jnp.argmin(jnp.where(crowding == crowding.min(), held.sum(axis=1), jnp.inf))
-        return held.at[fold].add(brought), fold.astype(jnp.int32)
+        fold = xp.argmin(xp.where(crowding == crowding.min(), held.sum(axis=1), xp.inf))
+        return ops.add(held, fold, brought), fold.astype(xp.int32)
 
-    fold = lax.scan(assign, jnp.zeros((folds, classes), jnp.float32), counts[order])[1]
+    fold = ops.scan(assign, xp.zeros((folds, classes), xp.float32), counts[order])[1]
     return fold[invert(order)][group]
 
 
+def grouped_folds(
+    key: Key, strata: Any, folds: int, groups: Any, present: Any, streams: Iterable[int]
+) -> list[Any]:
+    """Folds that keep groups whole, once for each stream. Only the rows `present` are balanced."""
+    (group, count), folds = to_codes(groups), whole_number("folds", folds, 2)
+    if group.shape != strata.shape:
+        raise ValueError(f"groups has {group.size} rows, but y has {strata.size}")
+    if count < folds:
+        raise ValueError(f"{folds} folds need at least as many groups, but there are {count}")
+    label, classes = to_codes(strata)
+    terms = group, label % BALANCED_CLASSES, np.float32(1) if present is None else present
+    sizes: Any = {"folds": folds, "classes": min(classes, BALANCED_CLASSES)}
+    noises = (scramble(key, count, stream) for stream in streams)
+    cells = GROUP_CELLS * count
+    return [to_host(run_small(_assign_groups, *terms, n, cells=cells, **sizes)) for n in noises]
+
+
+@follows_arrays
 def kfold(
     key: Key,
     y: ArrayLike,
@@ -84,15 +132,8 @@ def kfold(
     if groups is None:
         splits = [deal(key, y, stratify, stream) % folds for stream in streams]
     else:
-        group, count = to_codes(_vector("groups", groups))
-        if group.shape != y.shape:
-            raise ValueError(f"groups has {group.size} rows, but y has {y.size}")
-        if count < folds:
-            raise ValueError(f"{folds} folds need at least as many groups, but there are {count}")
-        label, classes = to_codes(y) if stratify else (np.zeros(y.size, np.int32), 1)
-        label, classes = label % BALANCED_CLASSES, min(classes, BALANCED_CLASSES)
-        noises = [scramble(key, count, stream) for stream in streams]
-        splits = [_assign_groups(group, label, noise, folds, classes) for noise in noises]
+        strata = y if stratify else np.zeros(y.size, np.int8)
+        splits = grouped_folds(key, strata, folds, _vector("groups", groups), None, streams)
     return to_device(splits[0] if repeats is None else namespace(*splits).stack(splits))
 
 

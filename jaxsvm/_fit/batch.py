@@ -1,289 +1,214 @@
-"""The compiled program: every C, for some parts and machines, at one kernel and one epsilon."""
+"""The program that solves one batch: some matrices, each with the same number of lanes."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
 from jaxsvm._backend.arrays import even_groups, pick
-from jaxsvm._backend.choice import compiled_backend, ops
-from jaxsvm._backend.compiling import run
-from jaxsvm._data.dataset import sample_rows
-from jaxsvm._data.scaling import Scaling, learn_scaling, to_unit_range
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._data.dataset import Dataset
 from jaxsvm._data.sparse import SparseRows
-from jaxsvm._fit.paths import Lanes, Path, Task, kernel_path, linear_path
-from jaxsvm._fit.terms import Fits, Inputs, Settings
-from jaxsvm._models.calibration import (
-    CALIBRATION_FOLDS,
-    CERTAIN_LOG_ODDS,
-    Sigmoids,
-    calibration_folds,
-    fit_sigmoids,
-)
-from jaxsvm._models.multiclass import REST, Machines
-from jaxsvm._problem.status import FitInfo, has_model
-from jaxsvm.kernels import Kernel
+from jaxsvm._data.stacked import Stacked
+from jaxsvm._fit.paths import Path, kernel_operator, linear_operators, walk_kernel, walk_linear
+from jaxsvm._fit.terms import Fits, Lanes, Matrix, Plan
+from jaxsvm._fit.training_sets import split_weight
+from jaxsvm._models.calibration import CALIBRATION_FOLDS, CERTAIN_LOG_ODDS, Sigmoids, fit_sigmoids
+from jaxsvm._models.multiclass import REST
+from jaxsvm._problem.status import has_model
+from jaxsvm._solvers.driver import Stopping
 
 # The score of a class without weight against the rest.
 ABSENT_SCORE = -1e9
-# Up to this size of X, it takes dozens of linear grids to repay the time spent on better code.
-QUICK_CELLS = 2**22
 
 
-class Piece(NamedTuple):
-    """Some of a job.
+def _flatten(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:]), tree)
 
-    Attributes:
-        C: Every value, ascending.
-        kernel: One point of the grid, or None for a linear model.
-        epsilon: One value, or None to classify.
-        held_out: (parts, h), the rows that each part leaves out, padded with any past the end.
-        real_parts: (parts,), False for those that only fill the piece up.
-        machines: Which classes to set against each other, or None if there is one problem.
-        valid: False if a check on the kernel or on epsilon failed.
-        trail: This piece's share of `Inputs.trail`, (machines, sets, ...).
+
+def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any) -> tuple[Any, ...]:
+    """On each lane's rows: y, the split's sample weights, the lane's, and the calibration folds.
+
+    `rows` is (lanes, size) or (1, size) with -1 as filling, or None for all.
     """
 
-    C: Array
-    kernel: Kernel | None
-    epsilon: Array | None
-    held_out: Array
-    real_parts: Array
-    machines: Machines | None
-    valid: Array
-    trail: Any
+    def own(values: Any) -> Any:
+        return values if rows is None else xp.take_along_axis(values, xp.maximum(rows, 0), axis=1)
+
+    training, y = lanes.training, own(data.y[None])
+    weight = own(ops.vectorize(partial(split_weight, data.weight), training.left_out))
+    if lanes.epsilon is not None:
+        return y, weight, weight, None
+    positive, negative = (1, REST) if lanes.classes is None else lanes.classes.T[..., None]
+    if rows is not None:
+        weight = weight * (rows >= 0)
+    elif lanes.classes is not None:
+        weight = weight * ((y == positive) | (y == negative) | (negative == REST))
+    factors = xp.take_along_axis(training.class_factors, y.astype(xp.int32), axis=1)
+    sign = 2 * (y == positive).astype(y.dtype) - 1
+    if training.folds is None:
+        return sign, weight, weight * factors, None
+    folds = own(training.folds)
+    return sign, weight, weight * factors * (folds != training.fold[:, None]), folds
 
 
-class Plan(NamedTuple):
-    """How to run a piece: the most lanes side by side, and the fields of `Fits` to keep."""
-
-    most_lanes: int
-    keep: tuple[str, ...]
-
-
-# The fits as (machines, C, parts, ...), and each part's scaling.
-Solved = tuple[Fits, Scaling | None]
-
-
-class _TrainingSets(NamedTuple):
-    """Each part, followed by its calibration folds if there are any.
-
-    Attributes:
-        weight: (sets, n), class weights included.
-        trainable: (sets,).
-        scaling: Each set's own, or None.
-        part_weight: (parts, n), sample weights alone.
-        folds: (parts, n), each row's calibration fold, or None.
-    """
-
-    weight: Array
-    trainable: Array
-    scaling: Scaling | None
-    part_weight: Array
-    folds: Array | None
-
-
-def _weigh_classes(inputs: Inputs, weight: Array, balanced: bool) -> tuple[Array, Array]:
-    """Apply class weights, and tell which sets have enough rows to train on."""
-    if inputs.class_factors is None:
-        return weight, ops.row_sum(weight) > 0
-    index = inputs.data.y.astype(jnp.int32)
-    members = index[:, None] == jnp.arange(inputs.class_factors.size)
-    totals = ops.einsum("sn,nk->sk", weight, members.astype(weight.dtype))
-    factors = inputs.class_factors[None]
-    if balanced:
-        mean = totals.sum(axis=-1, keepdims=True) / jnp.sign(totals).sum(axis=-1, keepdims=True)
-        factors = jnp.where(totals > 0, mean / jnp.where(totals > 0, totals, 1), 0)
-    return weight * factors[:, index], (totals * factors > 0).sum(axis=-1) >= 2
-
-
-def _training_sets(
-    inputs: Inputs, settings: Settings, piece: Piece, X: Any, unit: Array
-) -> _TrainingSets:
-    parts, folds, scaling, shards = piece.real_parts.size, None, None, settings.shards
-    weight = jnp.tile(inputs.data.weight, (parts, 1))
-    weight = part_weight = weight.at[jnp.arange(parts)[:, None], piece.held_out].set(0, mode="drop")
-    if inputs.calibration_key is not None:
-        folds = ops.map_lanes(
-            partial(calibration_folds, inputs.calibration_key, inputs.data.y), weight
-        )
-        left_in = folds[:, None] != jnp.arange(-1, CALIBRATION_FOLDS)[:, None]
-        weight = (weight[:, None] * left_in).reshape(-1, weight.shape[-1])
-    if settings.scale:
-        scaling = lax.map(partial(learn_scaling, settings.scale, X, unit, shards=shards), weight)
-    weight, trainable = _weigh_classes(inputs, weight, settings.balanced)
-    entries = X.value if isinstance(X, SparseRows) else X
-    probe = jnp.full(entries.shape[1], 1 / entries.size / shards.count, X.dtype)
-    valid = (
-        inputs.valid
-        & piece.valid
-        & jnp.isfinite(shards.sum(ops.row_sum(ops.einsum("nd,d->n", entries, probe))))
+def _solve_lanes(
+    operators: Any, data: Dataset, stopping: Stopping, rows: Any, lanes: Lanes, plan: Plan
+) -> tuple[Fits, Any]:
+    """Fits (lanes, steps, ...), and what calibration needs of the lanes, if they are calibrated."""
+    y, sample_weight, weight, folds = _labelled_rows(data, lanes, rows)
+    sides = [(weight * (side * y > 0)).any(axis=-1) for side in (1, -1)]
+    trainable = lanes.valid & lanes.training.trainable
+    two_sided = xp.ones_like(trainable) if lanes.classes is None else sides[0] & sides[1]
+    surplus = None
+    if data.weight_cap is not None:
+        surplus = ops.constant(weight * xp.fmax(1 - data.weight_cap / sample_weight, 0))
+    ordinary = weight if surplus is None else weight - surplus
+    unit = ops.constant(ops.row_sum(ordinary) / ops.row_sum(xp.sign(weight)))
+    usable = trainable & two_sided & xp.isfinite(unit)
+    unit = xp.where(usable, unit, 1)[:, None]
+    weight, surplus = jax.tree.map(
+        lambda values: xp.where(usable[:, None], values / unit, 0), (weight, surplus)
     )
-    trainable &= valid & jnp.repeat(piece.real_parts, trainable.size // parts)
-    return _TrainingSets(weight, trainable, scaling, part_weight, folds)
+    tube = () if lanes.epsilon is None else (lanes.epsilon[:, None] / data.y_unit,)
+    path = Path(
+        y,
+        weight,
+        surplus,
+        lanes.C * (unit * data.y_unit ** (plan.loss.degree - 2)),
+        plan.loss(*tube),
+        usable,
+        lanes.training.scaling,
+        lanes.training.scored if folds is None else None,
+        lanes.start,
+    )
+    walk = walk_linear if isinstance(operators, tuple) else walk_kernel
+    fits = walk(operators, path, plan.solver, stopping)
+
+    if lanes.classes is not None:
+        score = sides[0].astype(y.dtype) - sides[1]
+        score = xp.where(lanes.classes[:, 1] == REST, ABSENT_SCORE, score)
+        fits = _constant_where(trainable & ~two_sided, score, fits)
+    positive = xp.broadcast_to(y > 0, weight.shape)
+    return fits, None if folds is None else (positive, sample_weight, folds, two_sided)
 
 
-def _run_lanes(path: Path, task: Task, lanes: Lanes, most_lanes: int) -> Fits:
-    """Solve all of `task.C` (m,) for every lane, as (m, lanes, ...)."""
-    count, C = lanes.usable.size, task.C
-    groups, width = even_groups(count, most_lanes)
-    # An accelerator has lanes to spare, so it walks several stretches of the C values at once.
-    length, stretches = even_groups(C.size, 1 if not ops.wide else most_lanes // width)
-    steps = jnp.pad(C, (0, length * stretches - C.size), constant_values=jnp.nan)
-    task = task._replace(C=jnp.repeat(steps.reshape(stretches, length).T, width, axis=1))
-
-    def group(leaf: Array) -> Array:
-        leaf = jnp.pad(leaf, [(0, groups * width - count)] + [(0, 0)] * (leaf.ndim - 1))
-        return jnp.concatenate([leaf.reshape(groups, width, *leaf.shape[1:])] * stretches, axis=1)
-
-    def ungroup(leaf: Array) -> Array:
-        leaf = leaf.reshape(groups, length, stretches, width, *leaf.shape[3:])
-        leaf = jnp.moveaxis(leaf, (2, 1, 0), (0, 1, 2))
-        return leaf.reshape(stretches * length, groups * width, *leaf.shape[4:])[: C.size, :count]
-
-    return jax.tree.map(ungroup, lax.map(partial(path, task), jax.tree.map(group, lanes)))
+def _constant_where(one_sided: Array, score: Array, fits: Fits) -> Fits:
+    """A machine that has weight on one side only is solved by a constant `score` (lanes,)."""
+    zeros = jax.tree.map(xp.zeros_like, fits._replace(start=None))
+    constant = zeros._replace(
+        info=zeros.info._replace(converged=~zeros.info.converged),
+        bias=zeros.bias + score[:, None],
+        scores=zeros.scores + score[:, None, None],
+    )
+    return ops.select(one_sided, constant, fits._replace(start=None))._replace(start=fits.start)
 
 
-def _where_sets(take: Array, chosen: Any, other: Any) -> Any:
-    """Choose between two pytrees of (m, sets, ...), set by set."""
-
-    def select(a: Array, b: Array) -> Array:
-        return jnp.where(take.reshape(-1, *(1,) * (b.ndim - 2)), a, b).astype(b.dtype)
-
-    return jax.tree.map(select, chosen, other)
-
-
-def _constant_machines(fits: Fits, score: Array) -> Fits:
-    """The optimum of a machine that has weight on one side only, where `score` (sets,) points."""
-    zeros = jax.tree.map(jnp.zeros_like, fits)
-    info = FitInfo(*zeros.info)._replace(converged=jnp.asarray(True))
-    return zeros._replace(info=info, bias=score, scores=score[:, None])
+def _solve_in_rounds(operators: Any, *terms: Any, lanes: Lanes, plan: Plan) -> tuple[Fits, Any]:
+    """`_solve_lanes`, at most `plan.width` of them at a time."""
+    count = len(lanes.valid)
+    rounds, width = even_groups(count, plan.width)
+    places = np.arange(rounds * width).reshape(rounds, width)
+    lanes = pick(lanes, np.minimum(places, count - 1))
+    lanes = lanes._replace(valid=lanes.valid & (places < count))
+    solved = ops.map(lambda lanes: _solve_lanes(operators, *terms, lanes, plan), lanes)
+    return pick(_flatten(solved), slice(count))
 
 
-def _calibrate(fits: Fits, y: Array, weight: Array, folds: Array, two_sided: Array) -> Fits:
-    """Keep each part's own model, with a sigmoid for the scores that its folds gave."""
-    parts = weight.shape[0]
+def _calibrate(fits: Fits, positive: Array, weight: Array, folds: Array, two_sided: Array) -> Fits:
+    """Keep each split's own model, with a sigmoid for the scores of its calibration folds."""
     fits, usable = jax.tree.map(
-        lambda leaf: leaf.reshape(leaf.shape[0], parts, -1, *leaf.shape[2:]),
-        (fits, has_model(fits.info) & two_sided),
+        lambda leaf: leaf.reshape(-1, 1 + CALIBRATION_FOLDS, *leaf.shape[1:]),
+        (fits._replace(start=None), has_model(fits.info) & two_sided[:, None]),
     )
-    whole = jax.tree.map(lambda leaf: leaf[:, :, 0], fits)
-    # A fold that holds all of a class has no model, so its rows fall back on the part's own.
-    scores = jnp.where(usable[..., None], fits.scores, whole.scores[:, :, None])
-    scores = jnp.take_along_axis(scores, folds[None, :, None] + 1, axis=2)[:, :, 0]
-    # A part with no model or no weight must not send NaN back to what the others share.
-    sigmoids = fit_sigmoids(jnp.nan_to_num(scores), y > 0, weight + ~weight.any(-1, keepdims=True))
-    certain = Sigmoids(jnp.asarray(CERTAIN_LOG_ODDS), jnp.asarray(0.0))
-    sigmoids = _where_sets(two_sided.reshape(parts, -1)[:, 0], sigmoids, certain)
-    return whole._replace(sigmoids=sigmoids)
+    whole = jax.tree.map(lambda leaf: leaf[:, 0], fits)
+    positive, weight, folds, two_sided = pick(
+        (positive[:, None], weight[:, None], folds, two_sided),
+        slice(0, None, 1 + CALIBRATION_FOLDS),
+    )
+    # A fold that holds all of a class has no model, so its rows fall back on the split's own.
+    scores = xp.where(usable[..., None], fits.scores, whole.scores[:, None])
+    scores = xp.take_along_axis(scores, folds[:, None, None] + 1, axis=1)[:, 0]
+    # A split with no model or no weight must not send NaN back to what the others share.
+    weight = weight + ~weight.any(axis=-1, keepdims=True)
+    sigmoids = fit_sigmoids(xp.nan_to_num(scores), positive, weight)
+    certain = Sigmoids(xp.full_like(whole.bias, CERTAIN_LOG_ODDS), xp.zeros_like(whole.bias))
+    return whole._replace(sigmoids=ops.select(two_sided, sigmoids, certain))
 
 
-def _solve(X: Any, inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -> Solved:
+def _is_finite(X: Any, plan: Plan) -> Array:
+    entries = X.value if isinstance(X, SparseRows) else X
+    probe = xp.full(entries.shape[1], 1 / entries.size / plan.shards.count, X.dtype)
+    return xp.isfinite(plan.shards.sum(ops.row_sum(ops.einsum("nd,d->n", entries, probe))))
+
+
+def _solve(
+    X: Any, data: Dataset, stopping: Stopping, matrices: Any, lanes: Any, plan: Plan
+) -> Fits:
     # Data that a caller's jit closes over must not be folded at compile time, which is slow.
-    X, inputs, piece = jax.tree.map(lax.optimization_barrier, (X, inputs, piece))
-    data, kernel, parts = inputs.data, piece.kernel, piece.real_parts.size
-    unit = jnp.ones(X.shape[1], X.dtype)
-    if settings.scale:
-        X, unit = to_unit_range(X, data.weight, settings.shards)
-    sets = _training_sets(inputs, settings, piece, X, unit)
-    epsilon = None if piece.epsilon is None else piece.epsilon / data.y_unit
+    data, matrices, lanes = ops.barrier((data._replace(X=X), matrices, lanes))
+    lanes = lanes._replace(valid=lanes.valid & _is_finite(data.X, plan))
+    count, each = lanes.valid.shape
 
-    def make_path(rows: Array | None, present: Array, sample: Array) -> Path:
-        if kernel is None:
-            return linear_path(X if rows is None else X[rows], sample, present, settings)
-        if rows is None:
-            # The padding repeats a real row, because a user's kernel may be undefined at zero.
-            rows = jnp.where(jnp.arange(present.size) < data.size, jnp.arange(present.size), 0)
-        whole, sharing = X[:, :-1], piece.C.size * (1 if settings.scale else sets.trainable.size)
-        return kernel_path(
-            kernel,
-            whole[rows],
-            jnp.asarray(kernel.basis(whole))[rows],
-            sample,
-            present,
-            settings,
-            sharing,
+    def operators_of(matrix: Matrix) -> Any:
+        if matrix.kernel is None:
+            return linear_operators(data, matrix, plan.shards, plan.wide)
+        return kernel_operator(data, matrix, each * lanes.C.shape[-1])
+
+    def solve_matrix(own: tuple[Matrix, Lanes]) -> tuple[Fits, Any]:
+        terms = data, stopping, jax.tree.map(lambda rows: rows[None], own[0].rows)
+        return _solve_in_rounds(operators_of(own[0]), *terms, lanes=own[1], plan=plan)
+
+    if count > 1 and count * each <= plan.width and not ops.compiled:
+        owner = np.arange(count).repeat(each)
+        stacked = jax.tree.map(
+            lambda *operators: Stacked(operators, owner),
+            *(operators_of(pick(matrices, index)) for index in range(count)),
+            is_leaf=lambda node: hasattr(node, "lanes"),
         )
-
-    has_own_rows = piece.machines is not None and piece.machines.rows is not None
-    shared_path = None if has_own_rows else make_path(None, data.weight > 0, data.sample)
-
-    def solve_machine(machine: Machines | None, trail: Any) -> Fits:
-        rows, member = (None, True) if machine is None else machine.members(data.y)
-        y, weight, part_weight, folds, sample_weight = jax.tree.map(
-            lambda values: values if rows is None else values[..., rows],
-            (data.y, sets.weight, sets.part_weight, sets.folds, data.weight),
-        )
-        if epsilon is None:
-            y = jnp.where(y == (1 if machine is None else machine.positive), 1, -1).astype(y.dtype)
-        weight *= member
-        present = sample_weight * member > 0
-        path = shared_path or make_path(rows, present, sample_rows(X, present))
-
-        weight_unit = lax.stop_gradient(ops.row_sum(weight) / ops.row_sum(jnp.sign(weight)))
-        sides = [(weight * (side * y > 0)).any(axis=-1) for side in (1, -1)]
-        two_sided = jnp.ones_like(sets.trainable) if machine is None else sides[0] & sides[1]
-        usable = sets.trainable & two_sided & jnp.isfinite(weight_unit)
-        weight_unit = jnp.where(usable, weight_unit, 1)
-        lanes = Lanes(
-            jnp.where(usable[:, None], weight / weight_unit[:, None], 0),
-            weight_unit * data.y_unit ** (settings.power - 2),
-            usable if machine is None else usable & (machine.positive != machine.negative),
-            sets.scaling,
-            piece.held_out if folds is None else None,
-            trail,
-        )
-        fits = _run_lanes(path, Task(y, epsilon, piece.C, inputs.stopping), lanes, plan.most_lanes)
-        fits, trail = fits._replace(trail=None), pick(fits.trail, 0)
-
-        if machine is not None:
-            score = sides[0].astype(y.dtype) - sides[1]
-            score = jnp.where(machine.negative == REST, ABSENT_SCORE, score)
-            fits = _where_sets(sets.trainable & ~two_sided, _constant_machines(fits, score), fits)
-        if folds is not None:
-            fits = _calibrate(fits, y, part_weight * member, folds, two_sided)
-            scores = jnp.take_along_axis(fits.scores, piece.held_out[None], axis=2, mode="clip")
-            fits = fits._replace(scores=scores)
-        info = fits.info._replace(objective=fits.info.objective * data.y_unit * data.y_unit)
-        kept = {name: getattr(fits, name) for name in plan.keep}
-        kept = jax.tree.map(lambda leaf: leaf * data.y_unit, kept)
-        return Fits(info, sigmoids=fits.sigmoids, trail=trail, **kept)
-
-    if piece.machines is None:
-        fits = jax.tree.map(lambda leaf: leaf[None], solve_machine(None, pick(piece.trail, 0)))
+        rows = pick(matrices.rows, owner)
+        fits, calibration = _solve_lanes(stacked, data, stopping, rows, _flatten(lanes), plan)
     else:
-        fits = lax.map(lambda own: solve_machine(*own), (piece.machines, piece.trail))
-    return fits, jax.tree.map(lambda leaf: leaf[:: leaf.shape[0] // parts], sets.scaling)
+        fits, calibration = _flatten(ops.map(solve_matrix, (matrices, lanes)))
+
+    start = fits.start
+    if calibration is not None:
+        fits = _calibrate(fits, *calibration)
+        scored = _flatten(lanes.training.scored)[:: 1 + CALIBRATION_FOLDS, None]
+        scored = xp.minimum(scored, fits.scores.shape[-1] - 1)
+        fits = fits._replace(scores=xp.take_along_axis(fits.scores, scored, axis=2))
+    info = fits.info._replace(objective=fits.info.objective * data.y_unit * data.y_unit)
+    kept = jax.tree.map(lambda leaf: leaf * data.y_unit, {n: getattr(fits, n) for n in plan.keep})
+    return Fits(info, sigmoids=fits.sigmoids, start=start, **kept)
 
 
-def _solve_piece(inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -> Solved:
-    rest = inputs._replace(data=inputs.data._replace(X=None))
-    solve = partial(_solve, settings=settings, plan=plan)
-    return settings.shards.run(solve, inputs.data.X, rest, piece)
+def solve_batch(
+    data: Dataset, stopping: Stopping, matrices: Matrix, lanes: Lanes, plan: Plan
+) -> Fits:
+    """Solve lanes (matrices, each, ...), on every device that holds some of the rows.
+
+    Returns (lanes, steps, ...). Of calibrated lanes, only each split's own gives a result.
+    """
+    terms = data._replace(X=None), stopping, matrices, lanes
+    return plan.shards.run(partial(_solve, plan=plan), data.X, *terms)
 
 
-def solve_piece(inputs: Inputs, piece: Piece, settings: Settings, plan: Plan) -> Solved:
-    """Solve one piece, on every device that holds some of the rows."""
-    return run(compiled_backend(), _solve_piece, inputs, piece, settings=settings, plan=plan)
-
-
-@partial(jax.jit, static_argnames=("settings", "plan"))
-def solve_on_mesh(inputs: Inputs, pieces: Piece, settings: Settings, plan: Plan) -> Solved:
-    """Solve stacked pieces, of which each device of `settings.mesh` takes an equal share."""
-    mesh, everywhere = settings.mesh, PartitionSpec()
+def solve_on_mesh(data: Dataset, stopping: Stopping, batches: Any, plan: Plan, mesh: Any) -> Fits:
+    """Solve stacked batches, of which each device takes an equal share."""
 
     def own(leaf: Array) -> Array:
-        return leaf.reshape(mesh.size, len(leaf) // mesh.size, *leaf.shape[1:])[
-            lax.axis_index(mesh.axis_names)
-        ]
+        shares = leaf.reshape(mesh.size, len(leaf) // mesh.size, *leaf.shape[1:])
+        return shares[lax.axis_index(mesh.axis_names)]
 
-    def solve_share(inputs: Inputs, pieces: Piece) -> Solved:
-        solve = partial(solve_piece, inputs, settings=settings, plan=plan)
-        solved = lax.map(solve, jax.tree.map(own, pieces))
+    def solve_share(data: Dataset, stopping: Stopping, batches: Any) -> Fits:
+        solved = lax.map(
+            lambda batch: solve_batch(data, stopping, *batch, plan), jax.tree.map(own, batches)
+        )
         return lax.all_gather(solved, mesh.axis_names, tiled=True)
 
+    everywhere = PartitionSpec()
     specs: dict[str, Any] = {"in_specs": everywhere, "out_specs": everywhere, "check_vma": False}
-    return jax.shard_map(solve_share, mesh=mesh, **specs)(inputs, pieces)
+    return jax.shard_map(solve_share, mesh=mesh, **specs)(data, stopping, batches)

@@ -1,6 +1,6 @@
 """Features whose inner products approximate a kernel, so that a linear fit can stand in for it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -10,7 +10,6 @@ from jax import Array
 
 from jaxsvm._backend.arrays import (
     ArrayLike,
-    as_array,
     float_dtype,
     is_traced,
     namespace,
@@ -22,9 +21,10 @@ from jaxsvm._backend.memory import require_room
 from jaxsvm._backend.threads import count_workers, spread
 from jaxsvm._backend.xla import padded_rows
 from jaxsvm._data.dataset import as_dense_matrix, centre_in_blocks, make_dataset, require_finite
+from jaxsvm._fit.arguments import check_kernel, with_default_gamma
 from jaxsvm._fit.grid import Grid
-from jaxsvm._fit.job import KernelLike, check_kernel, with_default_gamma
-from jaxsvm._inputs.checks import whole_number
+from jaxsvm._fit.options import KernelLike
+from jaxsvm._inputs.checks import column_names, match_columns, whole_number
 from jaxsvm._inputs.keys import Key, as_key, scramble
 from jaxsvm.kernels import RBF, Kernel, Laplacian, Precomputed
 
@@ -43,14 +43,17 @@ class FeatureMap:
         origin: (2, d), what is first taken off each row.
         landmarks: (components, d) for Nyström's map, or None for Fourier features.
         weights: What the kernel's values at the landmarks, or else the row, are multiplied by.
+        feature_names: Those of the columns, if X was a DataFrame.
     """
 
     kernel: Kernel
     origin: Array
     landmarks: Array | None
     weights: Array
+    feature_names: tuple[str, ...] | None = field(default=None, metadata={"static": True})
 
     def __call__(self, X: ArrayLike) -> Array:
+        X = match_columns(X, self.feature_names, "the map")
         X, features = as_dense_matrix(X), self.origin.shape[1]
         if X.shape[1] != features:
             raise ValueError(f"X has {X.shape[1]} features, but the map {features}")
@@ -80,7 +83,7 @@ def _map_block(mapping: FeatureMap, X: Array) -> Array:
 
 def _prepare(X: ArrayLike, kernel: KernelLike) -> tuple[FeatureMap, Any]:
     """A map with only its kernel and origin, and the centred rows."""
-    X = as_dense_matrix(X)
+    names, X = column_names(X), as_dense_matrix(X)
     chosen, dtype = check_kernel(kernel, X.shape, None), float_dtype(X)
     if chosen is None or isinstance(chosen, Precomputed) or not len(X):
         raise ValueError("A feature map needs some rows, and a kernel that is a function of them")
@@ -90,7 +93,7 @@ def _prepare(X: ArrayLike, kernel: KernelLike) -> tuple[FeatureMap, Any]:
     if grid.shape:
         raise ValueError("A feature map takes one value of each parameter: make a map for each")
     kernel, origin = jax.tree.map(to_device, (grid.aligned().kernel, origin))
-    return FeatureMap(kernel, origin, None, origin), as_array(data.X)[: len(X), :-1]
+    return FeatureMap(kernel, origin, None, origin, names), data.centred_rows(len(X))
 
 
 @jax.jit

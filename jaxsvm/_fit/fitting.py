@@ -1,79 +1,24 @@
-"""`fit`: from a user's arguments to lanes, and back to a model."""
+"""`fit`: from a user's arguments to a model."""
 
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxsvm._backend.arrays import ArrayLike, as_array, namespace, pick, to_device
-from jaxsvm._backend.progress import Progress, tracking
-from jaxsvm._data.scaling import Scaling
-from jaxsvm._fit.job import DEFAULT_TOL, ClassWeight, Job, KernelLike, prepare
-from jaxsvm._fit.terms import Fits
-from jaxsvm._inputs.keys import Key
+from jaxsvm._backend.arrays import ArrayLike, float_dtype
+from jaxsvm._backend.choice import follows_arrays
+from jaxsvm._backend.progress import tracking
+from jaxsvm._data.dataset import as_dense_matrix, make_dataset
+from jaxsvm._data.scaling import SCALES
+from jaxsvm._fit.arguments import prepare, with_default_gamma
+from jaxsvm._fit.options import FitOptions, takes_fit_options
+from jaxsvm._inputs.checks import choose
 from jaxsvm._models.model import Model
-from jaxsvm._models.prediction import Expansion
 from jaxsvm._problem.status import warn_unless_converged
+from jaxsvm.kernels import RBF
 
 
-def model_of_part(job: Job, fits: Fits, scaling: Scaling | None, part: Any) -> Model:
-    """The models that one part's fits make up."""
-    axis, n, grid = len(job.grid.shape), job.y.size, job.grid.aligned()
-    fits = jax.tree.map(lambda leaf: pick(namespace(leaf).moveaxis(leaf, axis, 0), part), fits)
-    expansion = None
-    if grid.kernel is not None:
-        shift = factor = None
-        if scaling is not None:
-            centre, square, unit = (values[:-1] for values in pick(scaling, part))
-            shift, factor = centre * unit, square**-0.5 / unit
-        rows = grid.kernel.basis(as_array(job.inputs.data.X)[:n, :-1])
-        index = job.y if job.multiclass == "one_vs_one" else None
-        expansion = Expansion(grid.kernel, rows, index, shift, factor)
-    dual: Any = None if fits.dual is None else fits.dual[..., :n]
-    return Model(
-        fits.coef,
-        (fits.bias + job.y_origin).astype(grid.dtype),
-        dual,
-        fits.info,
-        job.origin,
-        job.labels,
-        expansion,
-        fits.norm,
-        fits.sigmoids,
-        grid.epsilon,
-        job.multiclass,
-    )
-
-
-def fit_job(job: Job) -> Model:
-    """Fit prepared data on all its rows."""
-    fits, scaling = job.solve(np.zeros((1, 0), np.int32), ("coef", "bias", "dual", "norm"))
-    return jax.tree.map(to_device, model_of_part(job, fits, scaling, 0))
-
-
-def fit(
-    X: ArrayLike,
-    y: ArrayLike,
-    C: ArrayLike = 1.0,
-    *,
-    kernel: KernelLike = "linear",
-    loss: str = "hinge",
-    epsilon: ArrayLike = None,
-    sample_weight: ArrayLike = None,
-    class_weight: ClassWeight = None,
-    scale: str | None = None,
-    multiclass: str = "one_vs_one",
-    classes: ArrayLike = None,
-    probability: bool = False,
-    key: Key = None,
-    solver: str = "auto",
-    optimizer: Any = None,
-    tol: ArrayLike = DEFAULT_TOL,
-    max_steps: ArrayLike = None,
-    mesh: Any = None,
-    shard: str = "lanes",
-    progress: Progress = False,
-) -> Model:
+@takes_fit_options
+def fit(X: ArrayLike, y: ArrayLike, C: ArrayLike = 1.0, **options: Any) -> Model:
     """Minimise ½‖w‖² + C Σ weight·slack, where slack = max(0, 1 - y f(x)) and b is free.
 
     Arrays of C, of the kernel's parameters and of epsilon fit every combination, and the results
@@ -96,6 +41,7 @@ def fit(
         classes: The labels, or a number k for 0 to k - 1. A traced y needs them if it has more
             than two.
         probability: Whether to calibrate the model, for `predict_proba`.
+        groups: (n,). Rows of one group are never parted by the calibration's folds.
         key: A JAX key or an integer seed, for drawing the calibration's folds.
         solver: "primal" for gradient descent through optax, "dual" for ascent on the dual,
             "newton", or "auto" for the fastest. Kernels are solved in the dual.
@@ -106,6 +52,7 @@ def fit(
         shard: "lanes" gives each of them some of the fits, and "rows" some rows of a linear X.
         progress: True for a bar on stderr, or a function of the fits done and their total. Nothing
             is reported under a transformation.
+        warn: False leaves out any `ConvergenceWarning`, for a caller that reads `info` itself.
 
     Returns:
         The model, with its proof in `model.info`.
@@ -120,8 +67,28 @@ def fit(
         >>> round(float(model.coef[0]), 3), round(float(model.intercept), 1)
         (1.0, -101.0)
     """
-    job = prepare(**{name: value for name, value in locals().items() if name != "progress"})
-    with tracking(progress, job.grid.size * job.machines):
-        model = fit_job(job)
-    warn_unless_converged(model.info)
+    given = FitOptions(**options)
+    job = prepare(X, y, C, given)
+    with tracking(given.progress, job.grid.size * job.machines):
+        model = job.fit()
+    if given.warn:
+        warn_unless_converged(model.info)
     return model
+
+
+@follows_arrays
+def default_gamma(X: ArrayLike, *, scale: str | None = None) -> float:
+    """The gamma that a kernel gets if it is left as None: 1 / (features × the variance of X).
+
+    Args:
+        X: (n, d).
+        scale: As for `fit`. The variance is that of the scaled rows.
+
+    Example:
+        >>> default_gamma([[0.0, 2.0], [2.0, 0.0]])
+        0.5
+    """
+    choose("scale", scale, SCALES)
+    X = as_dense_matrix(X)
+    data, origin = make_dataset(X, np.zeros(len(X)), 1, None, float_dtype(X), centred=True)
+    return float(with_default_gamma(RBF(), X, data, origin, scale).gamma)  # type: ignore[union-attr]

@@ -1,14 +1,14 @@
 """The values of C, of the kernel's parameters and of epsilon, whose every combination is fitted."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxsvm._backend.arrays import ArrayLike, is_traced, namespace
+from jaxsvm._backend.arrays import ArrayLike, pick, to_host
 from jaxsvm._inputs.checks import as_numbers, list_values, require
 from jaxsvm.kernels import DEGREE_BITS, Custom, Kernel
 
@@ -42,7 +42,7 @@ class Grid:
             raise ValueError("A kernel's parameter cannot be named C or epsilon")
         grid = cls(C, kernel, epsilon, dtype)
         grid = grid.with_values(
-            {name: as_numbers(name, value) for name, value in grid.values.items()}
+            {name: to_host(as_numbers(name, value)) for name, value in grid.values.items()}
         )
         for name, value in grid.values.items():
             if value.size == 0:
@@ -104,26 +104,34 @@ class Grid:
             before += len(axes)
         return self.with_values(values)
 
-    def _take(self, values: dict[str, Any], index: Any) -> dict[str, Any]:
-        taken, stride = {}, self.size
-        for name, axes in self.axes.items():
-            stride //= math.prod(axes)
-            flat = values[name].reshape(math.prod(axes), *values[name].shape[len(axes) :])
-            taken[name] = namespace(flat, index).asarray(flat)[index // stride % len(flat)]
+    def _take(self, names: Iterable[str], index: Any) -> dict[str, Any]:
+        """Some parameters' values at a flat index of their combinations."""
+        taken, stride = {}, 1
+        for name in reversed([*names]):
+            value, count = self.values[name], math.prod(self.axes[name])
+            flat = value.reshape(count, *value.shape[len(self.axes[name]) :])
+            taken[name], stride = pick(flat, index // stride % count), stride * count
         return taken
 
     def at(self, index: Any) -> "Grid":
         """The combination at a flat index."""
         return self.with_values(self._take(self.values, index))
 
-    def points(self) -> tuple[Kernel | None, Any, Any]:
-        """Every combination of the kernel and epsilon, on one axis, and which of them are valid."""
-        index = np.arange(self.size // self.C.size)
-        points = self.with_values(
-            self._take({name: self.narrowed(name) for name in self.values}, index)
-        )
+    def _points(self, names: Collection[str]) -> tuple["Grid", Any]:
+        """Every combination of some parameters, on one axis, and which of them are valid."""
+        index = np.arange(math.prod(math.prod(self.axes[name]) for name in names))
+        points = self.with_values(self.values | self._take(names, index))
         valid: Any = np.ones(index.size, bool)
-        for name, value in points.values.items():
-            if name != "C" and is_traced(value):
-                valid = valid & points._test(name)[1].reshape(index.size, -1).all(axis=1)
-        return points.kernel, points.epsilon, valid
+        for name in names:
+            valid = valid & points._test(name)[1].reshape(index.size, -1).all(axis=1)
+        return points.with_values({name: points.narrowed(name) for name in self.values}), valid
+
+    def kernels(self) -> tuple[Kernel | None, Any]:
+        """Every kernel of the grid, on one axis, and which of them are valid."""
+        points, valid = self._points(() if self.kernel is None else self.kernel.parameters())
+        return points.kernel, valid
+
+    def epsilons(self) -> tuple[Any, Any]:
+        """The same for epsilon."""
+        points, valid = self._points(() if self.epsilon is None else ("epsilon",))
+        return points.epsilon, valid

@@ -1,209 +1,182 @@
-"""Walk a batch of lanes up the C values, on linear features or on a kernel matrix."""
+"""Walk lanes up their values of C, each fit starting from the last, on X or on K."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.arrays import select_lanes
-from jaxsvm._backend.choice import ops
-from jaxsvm._backend.shards import WHOLE
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._backend.shards import Whole
+from jaxsvm._data.dataset import Dataset, sample_rows
 from jaxsvm._data.dense import DenseFeatures
 from jaxsvm._data.kernel_matrix import KernelMatrix
+from jaxsvm._data.row_space import RowSpace
 from jaxsvm._data.scaling import Scaling
 from jaxsvm._data.sparse import SparseFeatures, SparseRows
-from jaxsvm._fit.terms import Fits, Settings
+from jaxsvm._fit.terms import Fits, Matrix
 from jaxsvm._problem.bounds import Anchor
-from jaxsvm._problem.problem import LinearProblem, Problem
-from jaxsvm._problem.status import FitInfo, Status, has_model
-from jaxsvm._solvers.derivative.implicit import Ending, Optimum, with_derivative
-from jaxsvm._solvers.driver import Solution, Stopping, Trail, cold_trail, recertify, solve
-from jaxsvm.kernels import Kernel
+from jaxsvm._problem.kernel import KernelProblem
+from jaxsvm._problem.linear import LinearProblem, with_bias
+from jaxsvm._problem.losses import Loss
+from jaxsvm._problem.penalties import L2
+from jaxsvm._problem.problem import Problem
+from jaxsvm._problem.status import Status
+from jaxsvm._solvers.derivative.implicit import differentiable
+from jaxsvm._solvers.driver import Solution, Stopping, WarmStart, recertify
+from jaxsvm._solvers.far_targets import cold_start, drawn_in, solve_near
+from jaxsvm._solvers.interface import Solver
 
 
-class Lanes(NamedTuple):
-    """What sets the lanes of a batch apart.
+class Path(NamedTuple):
+    """Lanes in the solvers' units, in which a typical weight and target are about 1.
 
     Attributes:
-        weight: (lanes, n), of mean 1.
-        C_unit: (lanes,), what C is multiplied by to make up for that, and for the unit of y.
+        y: (lanes, n), or (1, n) if they share it.
+        weight: (lanes, n).
+        surplus: See `Problem`.
+        C: (lanes, steps).
+        loss: The loss.
         usable: (lanes,).
         scaling: Each lane's own, or None.
-        watched: (lanes, h), the rows whose scores to keep, or None for all.
-        trail: As `Piece.trail`.
+        scored: (lanes, h), the rows whose scores to keep, or None for all.
+        start: Where to start, () to start cold but hand back where they end, or None.
     """
 
+    y: Array
     weight: Array
-    C_unit: Array
+    surplus: Any
+    C: Array
+    loss: Loss
     usable: Array
     scaling: Scaling | None
-    watched: Array | None
-    trail: Any
+    scored: Any
+    start: Any
 
 
-class Task(NamedTuple):
-    """What the lanes share, apart from X. `C` is (length, lanes), ascending."""
-
-    y: Array
-    epsilon: Array | None
-    C: Array
-    stopping: Stopping
+# Turns the solution of a problem into results.
+Finish = Callable[[Problem, Solution, WarmStart], Fits]
 
 
-# Gives results as (length, lanes, ...).
-Path = Callable[[Task, Lanes], Fits]
-
-
-def is_wide(X: Any, rows: int, settings: Settings) -> bool:
-    """Whether this many rows of [X, 1] are better solved in the space that they span."""
-    return X.shape[1] - 1 > rows and settings.shards is WHOLE and not isinstance(X, SparseRows)
-
-
-def _walk(
-    problem: Problem,
-    settings: Settings,
-    task: Task,
-    lanes: Lanes,
-    finish: Callable[[Solution, Trail, Array], Fits],
-) -> Fits:
+def _walk(problem: Problem, path: Path, solver: Solver, stopping: Stopping, finish: Finish) -> Fits:
+    """Results as (lanes, steps, ...)."""
     # The steps have no derivative. `finish` gives their result one.
-    problem, stopping = lax.stop_gradient((problem, task.stopping))
+    constant, stopping = ops.constant((problem, stopping))
 
-    def solve_next(trail: Trail, C: Array) -> tuple[Trail, Fits]:
-        valid = lanes.usable & (C > 0)
-        C = jnp.where(valid, C * lanes.C_unit, 1)
-        rung = replace(problem, C=lax.stop_gradient(C))
-        solution, trail = solve(rung, settings.solver, stopping, valid, trail)
-        fits = finish(solution, trail, C)
-        if lanes.watched is not None:
-            scores = jnp.take_along_axis(fits.scores, lanes.watched, axis=1, mode="clip")
-            fits = fits._replace(scores=scores)
-        return trail, fits if lanes.trail is None else fits._replace(trail=trail)
+    def solve_next(start: WarmStart, C: Array) -> tuple[WarmStart, Fits]:
+        valid = path.usable & (C > 0)
+        C = xp.where(valid, C, 1)
+        at_C = replace(constant, C=ops.constant(C))
+        solution, start = solve_near(at_C, solver, stopping, valid, start)
+        near, left_out = drawn_in(replace(problem, C=C), start)
+        fits = finish(near, solution, start)
+        fits = fits._replace(info=fits.info._replace(objective=fits.info.objective + left_out))
+        if path.scored is not None:
+            scored = xp.minimum(path.scored, fits.scores.shape[1] - 1)
+            fits = fits._replace(scores=xp.take_along_axis(fits.scores, scored, axis=1))
+        return start, fits
 
-    first = lanes.trail or cold_trail(problem, settings.solver)
-    if lanes.trail and not isinstance(problem, LinearProblem):
+    start, fits = ops.scan(solve_next, path.start or cold_start(constant, solver), path.C.T)
+    fits = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), fits)
+    return fits if path.start is None else fits._replace(start=start)
+
+
+def _own_rows(data: Dataset, matrix: Matrix) -> tuple[Any, Array, Array]:
+    """The rows of a matrix, or None for all; which of them have weight; and a sample of those."""
+    if matrix.rows is None:
+        return None, data.weight > 0, data.sample
+    rows = xp.where(matrix.rows >= 0, matrix.rows, matrix.rows[0])
+    present = (matrix.rows >= 0) & (data.weight[rows] > 0)
+    return rows, present, sample_rows(present, present)
+
+
+def linear_operators(data: Dataset, matrix: Matrix, shards: Whole, wide: bool) -> tuple[Any, Any]:
+    """X, and its `RowSpace` if it is wide."""
+    rows, present, sample = _own_rows(data, matrix)
+    if isinstance(data.X, SparseRows):
+        return SparseFeatures.of(data.X, present), None
+    X, reduced = data.X if rows is None else data.X[rows], None
+    if wide:
+        penalty = xp.ones_like(X[0]) if matrix.scaling is None else matrix.scaling.square
+        reduced = RowSpace.spanning(X, sample, penalty)
+    return DenseFeatures.of(X, sample, shards), reduced
+
+
+def walk_linear(operators: Any, path: Path, solver: Solver, stopping: Stopping) -> Fits:
+    """Lanes share X whatever their scaling, which is a penalty."""
+    (features, reduced), lanes = operators, len(path.weight)
+
+    def problem_on(features: Any, scaling: Scaling | None) -> LinearProblem:
+        ones = xp.ones((lanes, features.mean_square.shape[1]), path.weight.dtype)
+        penalty = L2(with_bias(ones if scaling is None else scaling.square, 0))
+        terms = path.y, path.weight, path.C[:, 0], path.loss, penalty
+        return LinearProblem(features, *terms, surplus=path.surplus)
+
+    original = problem_on(features, path.scaling)
+
+    def finish(problem: Problem, solution: Solution, end: WarmStart) -> Fits:
+        problem = replace(original, y=problem.y, C=problem.C)
+        constant = ops.constant(problem)
+        if reduced is not None:
+            solution = recertify(constant, reduced.lift(solution.model.params), solution, stopping)
+        params = solution.model.params
+        scores = constant.features.scores(params)
+        if reduced is not None:
+            iterate = end.iterate._replace(params=params, residual=constant.y - scores, memory=None)
+            anchor = Anchor(solution.dual, constant.features.pull(solution.dual))
+            end = end._replace(iterate=iterate, anchor=anchor)
+        found, info = differentiable(problem, solution, params, scores, end)
+        coef = found.params if path.scaling is None else found.params / path.scaling.unit
+        return Fits(info, coef[:, :-1], found.params[:, -1], found.dual, scores=found.scores)
+
+    solved = original if reduced is None else problem_on(reduced, None)
+    return _walk(solved, path, solver, stopping, finish)
+
+
+def kernel_operator(data: Dataset, matrix: Matrix, fits: int) -> KernelMatrix:
+    """K, which this many fits will read."""
+    assert matrix.kernel is not None
+    rows, present, sample = _own_rows(data, matrix)
+    if rows is None:
+        # The padding repeats a real row, because a user's kernel may be undefined at zero.
+        rows = xp.where(xp.arange(present.size) < data.size, xp.arange(present.size), 0)
+    X = data.X[rows, :-1]
+    if matrix.scaling is None:
+        basis = xp.asarray(matrix.kernel.basis(data.X[:, :-1]))[rows]
+    else:
+        X = basis = (X - matrix.scaling.centre[:-1]) / xp.sqrt(matrix.scaling.square[:-1])
+    return KernelMatrix.of(matrix.kernel, X, basis, sample, present, fits)
+
+
+def walk_kernel(K: Any, path: Path, solver: Solver, stopping: Stopping) -> Fits:
+    """The solver sees K over its unit, and so C times it."""
+    overflows = K.overflows & path.usable
+    path = path._replace(C=path.C * K.unit[:, None], usable=path.usable & ~overflows)
+    if path.start:
         # The kernel may have changed since these products were taken.
-        first = first._replace(anchor=jax.tree.map(jnp.zeros_like, first.anchor))
-    return lax.scan(solve_next, first, task.C)[1]
+        anchor = jax.tree.map(xp.zeros_like, path.start.anchor)
+        path = path._replace(start=path.start._replace(anchor=anchor))
 
-
-def _differentiable(
-    problem: Problem, solution: Solution, params: Array, scores: Any, trail: Trail
-) -> tuple[Optimum, FitInfo]:
-    model, dual, info = solution
-    found = Optimum(params, dual, scores, model.squared_norm, info.objective)
-    found = with_derivative(problem, found, Ending(trail.iterate, trail.anchor, has_model(info)))
-    return found, info._replace(objective=found.objective)
-
-
-def _row_space(X: Array, penalty: Array, sample: Array) -> tuple[DenseFeatures, Array]:
-    """Wide data as n features with the same Gram matrix, and the basis that maps w back."""
-    X, unit = lax.stop_gradient((X, jnp.sqrt(penalty[:-1])))
-    basis, triangle = ops.qr((X[:, :-1] / unit).T)
-    return DenseFeatures.of(jnp.column_stack([triangle.T, X[:, -1]]), sample), basis / unit[:, None]
-
-
-def linear_path(X: Any, sample: Array, present: Array, settings: Settings) -> Path:
-    """Lanes share X whatever their scaling, unless it is wide: then scaled lanes come singly."""
-    sparse, wide = isinstance(X, SparseRows), is_wide(X, X.shape[0], settings)
-    features = (
-        SparseFeatures.of(X, present) if sparse else DenseFeatures.of(X, sample, settings.shards)
-    )
-    unit_penalty = jnp.ones(X.shape[1], X.dtype).at[-1].set(0)
-    shared_space = _row_space(X, unit_penalty, sample) if wide and not settings.scale else None
-
-    def path(task: Task, lanes: Lanes) -> Fits:
-        count = lanes.usable.size
-        penalty = jnp.tile(unit_penalty, (count, 1))
-        if lanes.scaling is not None:
-            penalty = lanes.scaling.square.at[:, -1].set(0)
-        terms = task.y, lanes.weight, lanes.C_unit, task.epsilon, settings.power
-        problem = original = LinearProblem(features, *terms, penalty)
-        if wide:
-            reduced, basis = shared_space or _row_space(X, penalty[0], sample)
-            ones = jnp.ones((count, X.shape[0] + 1), X.dtype)
-            problem = LinearProblem(reduced, *terms, ones.at[:, -1].set(0))
-
-        def finish(solution: Solution, trail: Trail, C: Array) -> Fits:
-            solved = replace(original, C=C)
-            constant, params = lax.stop_gradient(solved), solution.model.params
-            if wide:
-                params = jnp.column_stack(
-                    [ops.einsum("dr,lr->ld", basis, params[:, :-1]), params[:, -1]]
-                )
-                solution = recertify(constant, params, solution, task.stopping.tol)
-                params = solution.model.params
-            scores = constant.features.scores(params)
-            if wide:
-                iterate = trail.iterate._replace(
-                    params=params, residual=task.y - scores, memory=None
-                )
-                anchor = Anchor(solution.dual, constant.features.pull(solution.dual))
-                trail = trail._replace(iterate=iterate, anchor=anchor)
-            found, info = _differentiable(solved, solution, params, scores, trail)
-            coef = found.params if lanes.scaling is None else found.params / lanes.scaling.unit
-            return Fits(info, coef[:, :-1], found.params[:, -1], found.dual, scores=found.scores)
-
-        return _walk(problem, settings, task, lanes, finish)
-
-    return path
-
-
-def kernel_path(
-    kernel: Kernel,
-    X: Array,
-    basis: Array,
-    sample: Array,
-    present: Array,
-    settings: Settings,
-    sharing: int,
-) -> Path:
-    """All lanes share K, unless they are scaled and so come singly. `sharing` use each one."""
-
-    def build(X: Array, basis: Array) -> tuple[KernelMatrix, Array]:
-        K = KernelMatrix.of(kernel, X, basis, sample, sharing)
-        return K, lax.stop_gradient(K).is_semidefinite(present)
-
-    shared = None if settings.scale else build(X, basis)
-
-    def path(task: Task, lanes: Lanes) -> Fits:
-        if shared is None:
-            assert lanes.scaling is not None
-            centre, square, _ = (values[0, :-1] for values in lanes.scaling)
-            scaled = (X - centre) / jnp.sqrt(square)
-        K, semidefinite = shared or build(scaled, scaled)
-        problem = Problem(K, task.y, lanes.weight, lanes.C_unit, task.epsilon, settings.power)
-
-        def finish(solution: Solution, trail: Trail, C: Array) -> Fits:
-            model = solution.model
-            if lanes.trail is not None:
-                # A search that goes on from here needs only a good direction, and this gives one.
-                trail = trail._replace(iterate=None)  # type: ignore[arg-type]
-            terms = solution, model.params[:, -1:], model.scores, trail
-            found, info = _differentiable(replace(problem, C=C), *terms)
-            unproved = info._replace(
-                gap=info.gap * jnp.nan,
-                converged=jnp.zeros_like(info.converged),
-                status=jnp.full_like(info.status, Status.INDEFINITE_KERNEL),
-            )
-            info = select_lanes(
-                semidefinite | (info.status == Status.INVALID_INPUT), info, unproved
-            )
-            status = jnp.where(K.overflows & lanes.usable, Status.KERNEL_OVERFLOW, info.status)
-            info = info._replace(objective=info.objective / K.unit, status=status.astype(jnp.int32))
-            # The root has no slope at zero.
-            square = found.squared_norm / K.unit
-            norm = jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), square * 0)
-            return Fits(
-                info, None, found.params[:, 0], found.dual / K.unit, norm, None, found.scores
-            )
-
-        normalised = lanes._replace(
-            C_unit=lanes.C_unit * K.unit, usable=lanes.usable & ~K.overflows
+    def finish(problem: Problem, solution: Solution, end: WarmStart) -> Fits:
+        if path.start is not None:
+            # A search that goes on from here needs only a good direction, and this gives one.
+            end = end._replace(iterate=None)  # type: ignore[arg-type]
+        model = solution.model
+        found, info = differentiable(problem, solution, model.params[:, -1:], model.scores, end)
+        proved = K.semidefinite | (info.status == Status.INVALID_INPUT)
+        status = xp.where(proved, info.status, xp.int32(Status.INDEFINITE_KERNEL))
+        info = info._replace(
+            gap=xp.where(proved, info.gap, xp.nan),
+            converged=info.converged & proved,
+            status=xp.where(overflows, xp.int32(Status.KERNEL_OVERFLOW), status),
         )
-        return _walk(problem, settings, task, normalised, finish)
+        # The root has no slope at zero.
+        square = found.squared_norm / K.unit
+        norm = xp.where(square > 0, xp.sqrt(xp.where(square > 0, square, 1)), square * 0)
+        dual = found.dual / K.unit[:, None]
+        return Fits(info, None, found.params[:, 0], dual, norm, None, found.scores)
 
-    return path
+    problem = KernelProblem(K, path.y, path.weight, path.C[:, 0], path.loss, surplus=path.surplus)
+    fits = _walk(problem, path, solver, stopping, finish)
+    return fits._replace(info=fits.info._replace(objective=fits.info.objective / K.unit[:, None]))

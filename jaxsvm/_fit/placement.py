@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 from jax.sharding import AbstractMesh, Mesh
 
 from jaxsvm._backend.arrays import as_array
+from jaxsvm._backend.choice import compiled_backend
 from jaxsvm._backend.shards import WHOLE, RowShards, Whole, row_axes
-from jaxsvm._backend.xla import padded_rows
+from jaxsvm._backend.xla import CPU, padded_rows
 from jaxsvm._data.sparse_input import is_better_dense, is_sparse, to_dense
 from jaxsvm._inputs.checks import choose
-from jaxsvm._solvers.choice import sweeps_sparse_rows
 
 
 class Placement(NamedTuple):
@@ -32,7 +32,7 @@ def choose_placement(
     if by_rows and not linear:
         raise ValueError("A kernel needs every row on every device: use shard='lanes'")
     if is_sparse(X):
-        swept_once = one_C and sweeps_sparse_rows(solver)
+        swept_once = one_C and solver == "auto" and compiled_backend() is CPU
         if by_rows or not linear or solver in ("primal", "dual") or is_better_dense(X, swept_once):
             remedy = "use the linear kernel, solver='auto' and shard='lanes', which keep it sparse"
             X = to_dense(X, remedy)

@@ -1,201 +1,188 @@
-"""Cut a job into pieces of one shape, run them, and put their results in order."""
+"""List a job's lanes, cut them into batches, run those, and put the results in order.
+
+A lane is one machine on one training set, at one kernel and one epsilon, for some values of C.
+"""
 
 import contextlib
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxsvm._backend.arrays import (
-    as_array,
-    even_groups,
-    fill_groups,
-    invert,
-    is_traced,
-    namespace,
-    pick,
-    to_device,
-)
-from jaxsvm._backend.choice import ops
-from jaxsvm._backend.memory import batch_bytes, require_room
-from jaxsvm._backend.progress import watch_pieces
+from jaxsvm._backend.arrays import invert, is_traced, namespace, pick, to_device, to_host
+from jaxsvm._backend.compiling import choose_backend, run
+from jaxsvm._backend.progress import watch_tasks
 from jaxsvm._backend.shards import WHOLE
 from jaxsvm._backend.threads import count_workers, limit_blas, spread
-from jaxsvm._data.kernel_matrix import is_stored, system_sides
-from jaxsvm._data.scaling import Scaling
+from jaxsvm._backend.xla import Backend, padded_rows
+from jaxsvm._data.dataset import NO_ROW, Dataset
 from jaxsvm._data.sparse import SparseRows
-from jaxsvm._fit.batch import Piece, Plan, Solved, solve_on_mesh, solve_piece
+from jaxsvm._fit.batch import solve_batch, solve_on_mesh
 from jaxsvm._fit.grid import Grid
-from jaxsvm._fit.paths import is_wide
-from jaxsvm._fit.terms import Fits, Inputs, Settings
+from jaxsvm._fit.terms import Fits, Lanes, Matrix, Plan, Settings, TrainingSets
+from jaxsvm._fit.workload import Cut, Workload
 from jaxsvm._models.calibration import CALIBRATION_FOLDS
-from jaxsvm._models.multiclass import Machines, Scheme
-
-# On a CPU, more linear lanes than this overflow the cache, and forgo warm starts for nothing.
-MOST_CPU_LANES = 8
-# The working memory of one lane.
-FLOATS_PER_ROW, SQUARE_MATRICES = 16, 4
-# A piece holds this many parts or machines at most, and each worker gets at least this many pieces
-# where that is possible, so that they all finish together.
-MOST_PARTS, MOST_MACHINES, PIECES_PER_WORKER = 32, 16, 4
+from jaxsvm._models.multiclass import Machines
+from jaxsvm._solvers.choice import choose_solver
+from jaxsvm._solvers.driver import Stopping
 
 
-class _Cut(NamedTuple):
-    """The C values, parts and machines in a piece, its lanes side by side, and pieces at once."""
-
-    C: int
-    parts: int
-    machines: int
-    lanes: int
-    workers: int
-
-
-def _most_lanes(lane_bytes: int) -> int:
-    return max(batch_bytes() // lane_bytes, 1)
+def _resized(values: Any, size: int, filler: int) -> Any:
+    """The last axis cut, or filled, to this size."""
+    if values is None or values.shape[-1] >= size:
+        return values if values is None else values[..., :size]
+    library = namespace(values)
+    filling = library.full((*values.shape[:-1], size - values.shape[-1]), filler, values.dtype)
+    return library.concatenate([values, filling], axis=-1)
 
 
-def _cut(inputs: Inputs, settings: Settings, grid: Grid, parts: int, machines: Any) -> _Cut:
-    X, kernel, on_cpu = inputs.data.X, grid.kernel, not ops.wide
-    rows = X.shape[0] if machines is None or machines.rows is None else machines.rows.shape[1]
-    (_, width), size = X.shape, X.dtype.itemsize
-    wide = kernel is None and is_wide(X, rows, settings)
-    side = system_sides(rows)[-1] if kernel is not None else rows if wide else width
-    sparse = isinstance(X, SparseRows)
-    squares = FLOATS_PER_ROW * width + X.size if sparse else SQUARE_MATRICES * side**2
-    lane_bytes = (FLOATS_PER_ROW * rows + squares) * size
-    sets = 1 if inputs.calibration_key is None else 1 + CALIBRATION_FOLDS
-    sharing = grid.C.size * (1 if settings.scale else parts * sets)
-    stored = kernel is not None and is_stored(kernel, rows, width - 1, X.dtype, sharing)
-    held_bytes = X.size * size // settings.shards.count + stored * rows**2 * size
-    require_room(
-        "One fit",
-        lane_bytes + held_bytes,
-        "use fewer rows or features, or fit_batches",
-        on_device=True,
-    )
+def _for_backend(
+    backend: Backend, data: Dataset, sets: TrainingSets, machines: Machines | None
+) -> tuple[Dataset, TrainingSets, Any]:
+    """The rows and their lists, at their true lengths for NumPy and padded for a compiler."""
 
-    lanes = _most_lanes(lane_bytes)
-    if on_cpu:
-        lanes = min(lanes, MOST_CPU_LANES if kernel is None and not sparse else 1)
-    if settings.scale and (kernel is not None or wide):
-        lanes = 1
-    workers = count_workers(inputs, grid, bytes_each=lanes * lane_bytes + held_bytes)
-    if settings.mesh is not None or settings.shards is not WHOLE:
-        workers = 1 if settings.mesh is None else settings.mesh.size
+    def fitted(rows: Any, filler: int) -> Any:
+        length = rows is not None and rows.shape[1]
+        return _resized(rows, backend.padded_rows(length), filler) if length else rows
 
-    count = 1 if machines is None else machines.positive.size
-    points = grid.size // grid.C.size
-    together, fair_share = max(lanes // sets, 1), parts * points * count // workers
-    if kernel is not None and (count > 1 or (stored and not settings.scale)):
-        # Parts that share a piece share its K and its rows, but every worker needs a piece.
-        together = max(together, min(fair_share, MOST_PARTS))
-    if settings.mesh is not None:
-        together = min(together, fair_share)
-    part_groups, together = even_groups(parts, together)
-    others = count * points * part_groups
-    group = even_groups(count, min(others // (PIECES_PER_WORKER * workers), MOST_MACHINES))[1]
-    # Cutting up C forgoes warm starts, so it is only for devices that would otherwise idle.
-    stretches = 1 if settings.mesh is None else max(workers // others, 1)
-    return _Cut(-(-grid.C.size // stretches), together, group, lanes, workers)
+    sets = sets._replace(left_out=fitted(sets.left_out, NO_ROW), scored=fitted(sets.scored, NO_ROW))
+    if backend.compiled:
+        # The batches then share one copy.
+        data = data._replace(X=jax.tree.map(to_device, data.X))
+    else:
+        n = int(data.size)
+        data = data._replace(X=to_host(data.X)[:n], y=data.y[:n], weight=data.weight[:n])
+        sets = sets._replace(folds=_resized(sets.folds, n, 0))
+    return data, sets, fitted(machines and machines.rows, -1)
 
 
-def _solve_machines(
-    inputs: Inputs,
+def _table(shape: tuple[int, ...], matrices: int, cut: Cut) -> np.ndarray:
+    """The lanes of each batch (batches, matrices, lanes) by their flat index, or -1 as filling."""
+    lanes = np.arange(math.prod(shape)).reshape(matrices, -1)
+    rows, columns = -(-matrices // cut.matrices), -(-lanes.shape[1] // cut.lanes)
+    table = np.full((rows * cut.matrices, columns * cut.lanes), -1)
+    table[:matrices, : lanes.shape[1]] = lanes
+    table = table.reshape(rows, cut.matrices, columns, cut.lanes).swapaxes(1, 2)
+    return table.reshape(-1, cut.matrices, cut.lanes)
+
+
+def solve_machines(
+    data: Dataset,
+    stopping: Stopping,
     settings: Settings,
     grid: Grid,
-    held_out: Any,
+    sets: TrainingSets,
     machines: Machines | None,
     keep: tuple[str, ...],
-) -> Solved:
-    """The fits of machines of one size as (C, points, parts, machines, ...), and the scalings."""
-    parts, count = held_out.shape[0], 1 if machines is None else machines.positive.size
-    inputs, trail = inputs._replace(trail=None), inputs.trail
-    cut = _cut(inputs, settings, grid, parts, machines)
-    C = grid.narrowed("C").ravel()
-    order = namespace(C).argsort(C)
-    points, part_groups = grid.points(), fill_groups(held_out, cut.parts)
-    real_parts = np.arange(part_groups.shape[0] * cut.parts).reshape(-1, cut.parts) < parts
-    machine_groups = None if machines is None else machines.in_groups(cut.machines)
-    paths = fill_groups(C[order], cut.C)
-    shape = len(paths), grid.size // C.size, len(real_parts), -(-count // cut.machines)
-    pieces, plan = math.prod(shape), Plan(cut.lanes, keep)
+    start: Any,
+) -> Fits:
+    """Fit machines of one size, as (C, kernels, epsilons, splits, machines, ...).
 
-    def piece_at(index: Any) -> Piece:
-        path, point, part, machine = (
-            index // math.prod(shape[axis + 1 :]) % shape[axis] for axis in range(4)
-        )
-        kernel, epsilon, valid = pick(points, point)
-        return Piece(
-            pick(paths, path),
-            kernel,
-            epsilon,
-            pick(part_groups, part),
-            pick(real_parts, part),
-            pick(machine_groups, machine),
-            valid & (index < pieces),
-            pick(trail, index % pieces),
-        )
-
-    def run(index: Any) -> Solved:
-        return solve_piece(inputs, piece_at(index), settings, plan)
-
-    traced, workers = is_traced(inputs, grid, held_out), min(cut.workers, pieces)
-    # One linear piece keeps OpenBLAS's threads, which pay on its few large factorisations.
-    crowded = not traced and (workers > 1 or grid.kernel is not None)
-    watch = watch_pieces(grid.size * parts * count, 1 if settings.mesh else pieces, traced)
-    with limit_blas(workers) if crowded else contextlib.nullcontext():
-        if settings.mesh is None:
-            fits, scaling = spread(run, pieces, workers, traced=traced, watch=watch)
-        else:
-            stacked = piece_at(np.arange(pieces + -pieces % settings.mesh.size))
-            solved = watch(solve_on_mesh(inputs, stacked, settings, plan))
-            fits, scaling = jax.tree.map(lambda leaf: as_array(leaf)[:pieces], solved)
-
-    def arrange(leaf: Any) -> Any:
-        leaf = leaf.reshape(*shape, *leaf.shape[1:])
-        leaf = namespace(leaf).moveaxis(leaf, (0, 5, 1, 2, 6, 3, 4), range(7))
-        leaf = leaf.reshape(paths.size, shape[1], real_parts.size, -1, *leaf.shape[7:])
-        return pick(leaf[:, :, :parts, :count], invert(order))
-
-    def by_part(leaf: Any) -> Any:
-        return leaf.reshape(*shape, *leaf.shape[1:])[0, 0, :, 0].reshape(-1, leaf.shape[-1])[:parts]
-
-    arranged = jax.tree.map(arrange, fits._replace(trail=None))
-    return arranged._replace(trail=fits.trail), jax.tree.map(by_part, scaling)
-
-
-def solve_grid(
-    inputs: Inputs,
-    settings: Settings,
-    grid: Grid,
-    held_out: Any,
-    scheme: Scheme | None,
-    keep: tuple[str, ...],
-) -> tuple[Fits, Scaling | None]:
-    """Fits as (*grid.shape, parts, ...), with a next axis for machines if there is a `scheme`.
-
-    Row i of `held_out` (parts, h) lists the rows that part i leaves out, padded with any index
-    past the end. Also returns each part's scaling.
+    `start` is None; or the `Fits.start` of the same lanes at nearby parameters; or (), to start
+    cold but get one.
     """
-    if settings.mesh is None:
-        # Pieces then share one copy.
-        X = jax.tree.map(to_device, inputs.data.X)
-        inputs = inputs._replace(data=inputs.data._replace(X=X))
-    groups: list[Any] = [None] if scheme is None else scheme.groups
-    solved = [
-        _solve_machines(inputs._replace(trail=trail), settings, grid, held_out, group, keep)
-        for group, trail in zip(groups, inputs.trail or [inputs.trail] * len(groups), strict=True)
-    ]
-    batches, trails = zip(
-        *((fits._replace(trail=None), fits.trail) for fits, _ in solved), strict=True
+    (kernels, valid_kernels), (epsilons, valid_epsilons) = grid.kernels(), grid.epsilons()
+    own_rows, shards = machines is not None and machines.rows is not None, settings.shards
+    rows = padded_rows(machines.rows.shape[1]) if machines and own_rows else data.weight.size
+    wide = kernels is None and data.is_portable(shards) and data.X.shape[1] - 1 > rows
+    bundle = 1 if sets.folds is None else 1 + CALIBRATION_FOLDS
+    count = 1 if machines is None else len(machines.classes)
+    shape = [valid_kernels.size, count, valid_epsilons.size, 1, len(sets.fold)]
+    # The leading axes of the lanes tell their matrices apart.
+    scaled = settings.scale is not None and (kernels is not None or wide)
+    matrices = math.prod(shape[: 5 if scaled else 2 if own_rows else 1])
+    work = Workload(
+        rows,
+        data.X.shape[1],
+        data.X.size // shards.count,
+        grid.dtype,
+        kernels,
+        isinstance(data.X, SparseRows),
+        wide,
+        scaled,
+        matrices,
+        math.prod(shape) // matrices,
+        bundle,
+        grid.C.size,
     )
-    if scheme is None:
-        fits = jax.tree.map(lambda leaf: leaf[:, :, :, 0], batches[0])
-    else:
-        rest = (batch._replace(dual=None) for batch in batches)
-        fits = jax.tree.map(lambda *leaves: scheme.join(leaves, axis=3), *rest)
-        if "dual" in keep:
-            fits = fits._replace(dual=scheme.join_duals([batch.dual for batch in batches]))
-    fits = jax.tree.map(lambda leaf: leaf.reshape(grid.shape + leaf.shape[2:]), fits)
-    return fits._replace(trail=trails), solved[0][1]
+
+    arrays, mesh = (data, stopping, grid, sets, start), settings.mesh
+    portable = data.is_portable(shards) and mesh is None and not (kernels and kernels.needs_jax)
+    portable = portable and settings.solver != "primal" and settings.optimizer is None
+    program = work._replace(kernel=type(kernels)), settings, keep
+    backend = choose_backend(arrays, program, work.saving(), work.compiling(), portable=portable)
+    solver = choose_solver(
+        backend,
+        settings.solver,
+        settings.optimizer,
+        linear=kernels is None,
+        sparse=work.sparse,
+        rank=min(rows, work.columns - 1),
+    )
+    data, sets, machine_rows = _for_backend(backend, data, sets, machines)
+    stopping = stopping.for_solver(solver)
+
+    def workers_for(bytes_each: int) -> int:
+        return count_workers(arrays, bytes_each=bytes_each) if shards is WHOLE else 1
+
+    if not backend.compiled:
+        rows = machine_rows.shape[1] if own_rows else data.weight.size
+        work = work._replace(rows=rows)
+    cut = work.cut(backend, workers_for, 0 if mesh is None else mesh.size)
+    shape[3], C = cut.stretches, grid.narrowed("C").ravel()
+    order, steps = namespace(C).argsort(C), -(-C.size // cut.stretches)
+    paths = _resized(C[order], steps * cut.stretches, np.nan).reshape(-1, steps)  # type: ignore[arg-type]
+    table, plan = (
+        _table(tuple(shape), matrices, cut),
+        Plan(solver, settings.loss, shards, wide, cut.width, keep),
+    )
+    coordinates = np.stack(np.unravel_index(np.maximum(table, 0), shape), 1).astype(np.int32)
+
+    def batch_at(index: Any) -> tuple[Matrix, Lanes]:
+        (point, machine, tube, stretch, own), lane = pick((coordinates, table), index)
+        scaling = pick(sets.scaling, own[:, 0]) if scaled else None
+        return Matrix(
+            pick(kernels, point[:, 0]), pick(machine_rows, machine[:, 0]), scaling
+        ), Lanes(
+            pick(paths, stretch),
+            pick(epsilons, tube),
+            pick(machines and machines.classes, machine),
+            pick(sets, own),
+            (lane >= 0) & pick(valid_kernels, point) & pick(valid_epsilons, tube),
+            pick(start, lane.clip(min=0)),
+        )
+
+    def solve(index: Any) -> Fits:
+        return run(backend, solve_batch, data, stopping, *batch_at(index), plan=plan)
+
+    traced, workers = is_traced(arrays), min(cut.workers, len(table))
+    fit_count = math.prod(shape) // cut.stretches // bundle * C.size
+    watch = watch_tasks(fit_count, 1 if mesh else len(table), traced)
+    # One linear batch keeps BLAS's threads, which pay on its few large factorisations.
+    crowded = not traced and (workers > 1 or kernels is not None)
+    with limit_blas(workers) if crowded else contextlib.nullcontext():
+        if mesh is None:
+            fits = spread(solve, len(table), workers, traced=traced, watch=watch, fetch=to_host)
+        else:
+            shares = [
+                batch_at(index % len(table))
+                for index in range(len(table) + -len(table) % mesh.size)
+            ]
+            batches = jax.tree.map(lambda *leaves: namespace(*leaves).stack(leaves), *shares)
+            fits = watch(run(backend, solve_on_mesh, data, stopping, batches, plan=plan, mesh=mesh))
+            fits = jax.tree.map(to_host, fits)
+
+    # Where each lane's results lie, and then those of each value of C.
+    flat = table.ravel()
+    slot = np.flatnonzero(flat >= 0)[invert(flat[flat >= 0])]
+    source = (slot[::bundle] // bundle).reshape(*shape[:4], -1).transpose(3, 0, 2, 4, 1)
+    rank = invert(order)
+    source = pick(source, rank // steps) * steps + (rank % steps).reshape(-1, 1, 1, 1, 1)
+
+    def gather(leaf: Any, axes: int, index: Any) -> Any:
+        return pick(leaf.reshape(math.prod(leaf.shape[:axes]), *leaf.shape[axes:]), index)
+
+    ended = jax.tree.map(lambda leaf: gather(leaf, 2, slot), fits.start)
+    fits = jax.tree.map(lambda leaf: gather(leaf, 3, source), fits._replace(start=None))
+    return fits._replace(start=ended)

@@ -1,47 +1,105 @@
-"""What goes into the compiled program, and what comes out."""
+"""What goes into the program that solves a batch of lanes, and what comes out."""
 
 from typing import Any, NamedTuple
 
 from jax import Array
 
 from jaxsvm._backend.shards import Whole
-from jaxsvm._data.dataset import Dataset
+from jaxsvm._data.scaling import Scaling
 from jaxsvm._models.calibration import Sigmoids
 from jaxsvm._problem.status import FitInfo
-from jaxsvm._solvers.driver import Stopping
 from jaxsvm._solvers.interface import Solver
-
-
-class Inputs(NamedTuple):
-    """The traced arguments of a job.
-
-    Attributes:
-        data: The rows.
-        class_factors: (classes,), or None to regress.
-        stopping: When to stop.
-        calibration_key: The words of the key that draws the calibration's folds, or None.
-        valid: False if a check on any of them failed.
-        trail: For a single C: the `Fits.trail` of the same job at nearby parameters, to start from;
-            or (), to start cold but still get one.
-    """
-
-    data: Dataset
-    class_factors: Array | None
-    stopping: Stopping
-    calibration_key: Array | None
-    valid: Any
-    trail: Any = None
+from jaxsvm.kernels import Kernel
 
 
 class Settings(NamedTuple):
-    """The static arguments of a job. The rows are spread by `shards`, or the lanes over `mesh`."""
+    """A job's static arguments. The rows are spread by `shards`, or the lanes over `mesh`."""
 
-    solver: Solver
-    power: int
+    solver: str
+    optimizer: Any
+    loss: Any
     scale: str | None
     balanced: bool
     shards: Whole
     mesh: Any
+
+
+class TrainingSets(NamedTuple):
+    """The rows that models train on, and what is learnt from each such set alone.
+
+    Every field leads with an axis of sets: each split, followed by its calibration folds if any.
+
+    Attributes:
+        left_out: (sets, l), the rows that the split does not train on, and then `NO_ROW`.
+        scored: (sets, h), the rows whose scores to keep, padded alike.
+        folds: (sets, n), each row's calibration fold, or None.
+        fold: (sets,), the calibration fold that is left out too, or -1.
+        class_factors: (sets, classes), or None to regress.
+        trainable: (sets,), False for bad input, or too few classes.
+        scaling: Each set's own, or None.
+    """
+
+    left_out: Any
+    scored: Any
+    folds: Any
+    fold: Any
+    class_factors: Any = None
+    trainable: Any = None
+    scaling: Scaling | None = None
+
+
+class Matrix(NamedTuple):
+    """What sets one X or K apart from the job's others.
+
+    Attributes:
+        kernel: One point of the grid, or None for a linear model.
+        rows: The rows of one pair of classes and then -1s, or None for all rows.
+        scaling: That of the only set which uses it, or None if scaling leaves the matrix alone.
+    """
+
+    kernel: Kernel | None
+    rows: Any
+    scaling: Scaling | None
+
+
+class Lanes(NamedTuple):
+    """What sets apart the lanes that share a matrix. Every field leads with their axis.
+
+    Attributes:
+        C: (lanes, steps), ascending, and then NaN.
+        epsilon: (lanes,), or None to classify.
+        classes: (lanes, 2), the positive and the negative class, or None if there is one machine.
+        training: Their sets.
+        valid: False for those that only fill a batch up, or whose parameters failed a check.
+        start: Where their solvers start, or None.
+    """
+
+    C: Array
+    epsilon: Any
+    classes: Any
+    training: TrainingSets
+    valid: Array
+    start: Any
+
+
+class Plan(NamedTuple):
+    """What the program is compiled for.
+
+    Attributes:
+        solver: The method.
+        loss: The class of the loss.
+        shards: How the rows are spread over devices.
+        wide: Whether X is solved in the space that its rows span.
+        width: The most lanes that take their steps together.
+        keep: The fields of `Fits` that the caller wants.
+    """
+
+    solver: Solver
+    loss: Any
+    shards: Whole
+    wide: bool
+    width: int
+    keep: tuple[str, ...]
 
 
 class Fits(NamedTuple):
@@ -55,7 +113,7 @@ class Fits(NamedTuple):
         norm: ‖w‖, for a kernel.
         sigmoids: The calibration.
         scores: (..., h), f on the held-out rows.
-        trail: Where the solvers ended, in the form that `Inputs.trail` takes.
+        start: Where the solvers ended, for a later solve at nearby parameters.
     """
 
     info: FitInfo
@@ -65,4 +123,4 @@ class Fits(NamedTuple):
     norm: Any = None
     sigmoids: Sigmoids | None = None
     scores: Any = None
-    trail: Any = None
+    start: Any = None

@@ -17,6 +17,10 @@ T = TypeVar("T")
 Validity = Any
 
 
+class OutOfRangeError(ValueError):
+    """A value does not fit the working precision, although it might fit a wider one."""
+
+
 def require(condition: Any, message: str | Callable[[], str]) -> Validity:
     """Raise unless a concrete condition holds everywhere. A traced one is handed back."""
     if is_traced(condition):
@@ -95,6 +99,33 @@ def whole_number(name: str, value: Any, least: int) -> int:
     if is_traced(value) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be a plain integer of at least {least}, not {value!r}")
     return int(value)
+
+
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """The names of a DataFrame's columns, if it is one."""
+    # An Arrow table's `columns` are its data.
+    columns = getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", None)
+    return None if columns is None else tuple(map(str, columns))
+
+
+def match_columns(X: Any, names: tuple[str, ...] | None, known_by: str = "the model") -> Any:
+    """X with its columns in the order of these names, where both have names to go by."""
+    given = column_names(X)
+    if names is None or given is None or given == names:
+        return X
+    place = {name: index for index, name in enumerate(given)}
+    if len(place) == len(given) == len(names) and place.keys() == set(names):
+        return as_numbers("X", X)[:, [place[name] for name in names]]
+    # A DataFrame that was made from an array only numbers its columns.
+    if any(own == tuple(map(str, range(len(own)))) for own in (given, names)):
+        return X
+    differences = {"lacks": set(names) - set(given), "adds": set(given) - set(names)}
+    listed = [f"{verb} {list_values([*own])}" for verb, own in differences.items() if own]
+    cause = " and ".join(listed) or "repeats a name"
+    raise ValueError(
+        f"The columns of X are not those of {known_by}: it {cause}. "
+        "Rename them, or pass X.to_numpy() to take them by position"
+    )
 
 
 def check_per_row(name: str, values: Any, rows: int) -> Any:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import as_array, namespace
+from jaxsvm._backend.arrays import namespace, to_host
 
 # A JAX random key, an integer seed, or None for the seed 0.
 Key = Any
@@ -27,7 +27,7 @@ def _is_typed_key(key: Key) -> bool:
 def key_words(key: Key) -> Any:
     if key is None or isinstance(key, int | np.integer):
         return np.array([0, int(key or 0) % 2**32], np.uint32)
-    words = as_array(jax.random.key_data(key) if _is_typed_key(key) else key)
+    words = to_host(jax.random.key_data(key) if _is_typed_key(key) else key)
     if words.dtype.kind not in "iu" or words.shape not in ((), (2,), (4,)):
         raise ValueError("key must be one JAX random key, or an integer seed")
     words = words.astype(np.uint32)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, is_traced, namespace, to_device
+from jaxsvm._backend.arrays import ArrayLike, is_traced, namespace, pick, to_device, to_host
 from jaxsvm._inputs.checks import Validity, as_labels, is_numeric, list_values, require
 
 # A confusion matrix of more classes would not fit in memory comfortably.
@@ -135,13 +135,11 @@ class Labels:
             )
         if self.names is not None:
             return self.classes[np.asarray(index)]
-        if namespace(self.values, index) is np:
-            return to_device(np.asarray(self.values)[np.asarray(index)])
-        return jnp.asarray(self.values)[index]
+        return to_device(pick(to_host(self.values), to_host(index)))
 
     def encode(self, y: ArrayLike, name: str = "y") -> tuple[Any, Validity]:
         """The index of each label, which has to be one of the classes."""
-        y, classes = as_labels(name, y), as_labels("classes", self.classes)
+        y, classes = to_host(as_labels(name, y)), to_host(self.classes)
         index, known = positions(classes, y)
         message = f"{name} has labels that the model was not fitted on: "
         return index, require(known.all(), lambda: message + list_values(y[~known]))
@@ -172,7 +170,7 @@ def _seen_classes(y: np.ndarray) -> np.ndarray:
 def find_classes(y: Any, present: Any, given: ArrayLike) -> tuple[Labels, Any, Validity]:
     """The classes of training labels, and each row's index in them."""
     if given is not None:
-        classes = as_classes(given)
+        classes = to_host(as_classes(given))
         classes = namespace(classes).sort(classes)
         if not 2 <= classes.size <= MOST_FITTED_CLASSES:
             raise ValueError(f"classes must name from 2 to {MOST_FITTED_CLASSES} classes")

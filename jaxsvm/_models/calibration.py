@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._data.splits import deal
-from jaxsvm._models.multiclass import as_duels
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._models.multiclass import as_duels, count_votes
 
 CALIBRATION_FOLDS = 5
 # Keeps these folds apart from the repeats of a cross-validation that has the same key.
@@ -34,40 +32,37 @@ class Sigmoids(NamedTuple):
         return self.slope[..., None] * scores + self.offset[..., None]
 
 
-def calibration_folds(key: Array, index: Array, weight: Array) -> Array:
-    """Stratified folds of the rows that have weight, whatever the classes of the others."""
-    strata = jnp.where(weight > 0, index, jnp.inf)
-    return deal(key, strata, stratify=True, stream=FOLD_STREAM) % CALIBRATION_FOLDS
-
-
 def fit_sigmoids(scores: Array, positive: Array, weight: Array) -> Sigmoids:
-    """Platt's maximum likelihood on the last axis, for targets that stop short of 0 and 1."""
+    """Maximum likelihood on the last axis, for targets short of 0 and 1 (Platt, 1999)."""
 
-    def total(values: Array | float) -> Array:
-        return jnp.where(weight > 0, weight * values, 0).sum(axis=-1, keepdims=True)
+    # A row of no weight may hold anything.
+    scores, whole = xp.where(weight > 0, scores, 0), weight.sum(axis=-1, keepdims=True)
+
+    def total(values: Array) -> Array:
+        return (weight * values).sum(axis=-1, keepdims=True)
 
     # Weights count as rows, unless they are so small that they can only be shares.
-    rows = jnp.maximum(jnp.sign(weight).sum(axis=-1, keepdims=True) / total(1.0), 1)
+    rows = xp.maximum(xp.sign(weight).sum(axis=-1, keepdims=True) / whole, 1)
     doubts = (1 / (rows * total(side) + 2) for side in (positive, ~positive))
-    target = jnp.where(positive, 1 - next(doubts), next(doubts))
-    mean = total(scores) / total(1.0)
-    variance = total((scores - mean) ** 2) / total(1.0)
-    deviation = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+    target = xp.where(positive, 1 - next(doubts), next(doubts))
+    mean = total(scores) / whole
+    variance = total((scores - mean) ** 2) / whole
+    deviation = xp.sqrt(xp.where(variance > 0, variance, 1))
     standard = (scores - mean) / deviation
 
     def step(_: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         slope, offset = now
         log_odds = slope * standard + offset
-        error = target - jax.nn.sigmoid(log_odds)
-        curvature = jax.nn.sigmoid(log_odds) * jax.nn.sigmoid(-log_odds) + 1e-12
+        share = ops.sigmoid(log_odds)
+        error, curvature = target - share, share * ops.sigmoid(-log_odds) + 1e-12
         # About the curvature's own mean score, the two parameters part.
         pivot = total(curvature * standard) / total(curvature)
         bend = total(curvature * (standard - pivot) ** 2)
-        turn = total(error * (standard - pivot)) / jnp.where(bend > 0, bend, jnp.inf)
-        turn = jnp.maximum(turn, LEAST_SLOPE - slope)
+        turn = total(error * (standard - pivot)) / xp.where(bend > 0, bend, xp.inf)
+        turn = xp.maximum(turn, LEAST_SLOPE - slope)
         return slope + turn, offset + total(error) / total(curvature) - turn * pivot
 
-    slope, offset = lax.fori_loop(0, NEWTON_STEPS, step, (jnp.zeros_like(mean),) * 2)
+    slope, offset = ops.fori_loop(0, NEWTON_STEPS, step, (xp.zeros_like(mean),) * 2)
     return Sigmoids((slope / deviation)[..., 0], (offset - slope * mean / deviation)[..., 0])
 
 
@@ -77,18 +72,29 @@ def couple(log_odds: Array, classes: int) -> Array:
     By the second method of Wu, Lin and Weng (2004): with r the pairwise probabilities, minimise
     Σ (r_ji p_i - r_ij p_j)² over Σp = 1.
     """
-    same = jnp.eye(classes, dtype=bool)
-    duels = jnp.moveaxis(as_duels(log_odds, classes), -1, -3)
-    wins = jnp.where(same, 0, jax.nn.sigmoid(duels))
-    quadratic = jnp.where(same, (wins**2).sum(axis=-2, keepdims=True), -wins * wins.mT)
+    same = xp.eye(classes, dtype=bool)
+    duels = xp.moveaxis(as_duels(log_odds, classes), -1, -3)
+    wins = xp.where(same, 0, ops.sigmoid(duels))
+    quadratic = xp.where(same, (wins**2).sum(axis=-2, keepdims=True), -wins * wins.mT)
     # Adding (Σp)² changes no solution, and makes the matrix definite.
-    solved = jnp.linalg.solve(quadratic + 1, jnp.ones_like(wins[..., :1]))[..., 0]
+    solved = ops.solve_symmetric(quadratic + 1, xp.ones_like(wins[..., 0]))
     # Least squares would leave a little even to a class that had no rows to learn from.
-    solved *= (duels.max(axis=-1) > 0) | (duels.min(axis=-1) > 1 - CERTAIN_LOG_ODDS)
-    shares = jnp.maximum(solved / solved.sum(axis=-1, keepdims=True), LEAST_PROBABILITY)
-    return jnp.log(shares / shares.sum(axis=-1, keepdims=True)).mT
+    solved = solved * ((duels.max(axis=-1) > 0) | (duels.min(axis=-1) > 1 - CERTAIN_LOG_ODDS))
+    shares = xp.maximum(solved / solved.sum(axis=-1, keepdims=True), LEAST_PROBABILITY)
+    return xp.log(shares / shares.sum(axis=-1, keepdims=True)).mT
 
 
 def normalise(log_odds: Array) -> Array:
     """log P(class), (..., classes, n), from each class's log-odds against the rest."""
-    return jax.nn.log_softmax(jax.nn.log_sigmoid(log_odds), axis=-2)
+    logarithms = -xp.logaddexp(0, -log_odds)
+    logarithms = logarithms - ops.constant(logarithms.max(axis=-2, keepdims=True))
+    return logarithms - xp.log(xp.exp(logarithms).sum(axis=-2, keepdims=True))
+
+
+def combine(scores: Array, sigmoids: Sigmoids | None, strategy: str | None, classes: int) -> Array:
+    """The machines' scores (..., machines, n) as votes, log-odds or log-probabilities."""
+    if sigmoids is not None:
+        scores = sigmoids.log_odds(scores)
+    if strategy == "one_vs_one":
+        return count_votes(scores, classes) if sigmoids is None else couple(scores, classes)
+    return normalise(scores) if strategy == "one_vs_rest" and sigmoids is not None else scores

@@ -11,8 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike
-from jaxsvm._data.dataset import as_matrix
+from jaxsvm._backend.arrays import ArrayLike, to_host
 from jaxsvm._inputs.checks import as_labels, as_numbers, blank_unless, check_per_row, require
 from jaxsvm._models.model import Model
 from jaxsvm._models.multiclass import REST, machine_classes
@@ -42,9 +41,9 @@ def _margins(model: Model, X: ArrayLike, y: ArrayLike, *, geometric: bool) -> Ar
         raise ValueError("A regressor has no margins: use slacks or support_vectors")
     if model.is_stacked:
         return jax.vmap(lambda one: _margins(one, X, y, geometric=geometric))(model)
-    X = as_matrix(X)
-    index, valid = model.labels.encode(check_per_row("y", as_labels("y", y), X.shape[0]))
     scores = model.machine_scores(X)
+    rows = scores.shape[-2 if model.multiclass else -1]
+    index, valid = model.labels.encode(check_per_row("y", as_labels("y", y), rows))
     if model.multiclass is None:
         scores = scores / _norm(model)[..., None] if geometric else scores
         return blank_unless(valid, jnp.where(index == 1, scores, -scores))
@@ -111,8 +110,8 @@ def canonical(model: Model, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike
 def _shortfalls(model: Model, X: ArrayLike, y: ArrayLike) -> Array:
     if model.epsilon is None:
         return 1 - functional_margins(model, X, y)
-    predicted = model.predict(X)
-    y = check_per_row("y", as_numbers("y", y), predicted.shape[-1])
+    predicted = to_host(model.predict(X))
+    y = check_per_row("y", to_host(as_numbers("y", y)), predicted.shape[-1])
     return jnp.abs(y - predicted) - model.epsilon[..., None]
 
 

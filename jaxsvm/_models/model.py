@@ -7,51 +7,70 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, as_array, is_traced, namespace, pick, to_device
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.arrays import (
+    ArrayLike,
+    as_array,
+    is_traced,
+    namespace,
+    pick,
+    to_device,
+    to_host,
+)
+from jaxsvm._backend.choice import follows_arrays
+from jaxsvm._backend.float_pairs import to_pair
 from jaxsvm._backend.memory import require_room
 from jaxsvm._backend.shards import RowShards, row_axes
-from jaxsvm._data.dataset import as_dense_matrix, as_matrix, centre, require_finite
+from jaxsvm._data.dataset import as_dense_matrix, as_matrix, require_finite
 from jaxsvm._data.sparse_input import is_sparse, sparse_scores
+from jaxsvm._inputs.checks import match_columns
 from jaxsvm._inputs.labels import Labels
 from jaxsvm._models.calibration import Sigmoids
-from jaxsvm._models.prediction import Expansion, Weights, decide, score_in_blocks
+from jaxsvm._models.prediction import Expansion, Weights, combine_scores, score_in_blocks
 from jaxsvm._models.tables import describe
-from jaxsvm._problem.status import FitInfo, combine_machines, has_model
+from jaxsvm._problem.status import FitInfo, combine_fits, has_model
 from jaxsvm.kernels import Kernel
 
 
-@jax.jit
-def _linear_scores(X: Array, coef: Array, bias: Array) -> Array:
-    return ops.einsum("...d,nd->...n", jnp.append(coef, bias[..., None], axis=-1), X)
+@partial(jax.jit, static_argnames=("shards", "strategy"))
+def _score_on_shards(model: "Model", X: Array, shards: RowShards, strategy: str | None) -> Array:
+    def score_own(X: Array, model: Model) -> Array:
+        return shards.join(_score_rows(model, X, strategy).mT).mT
+
+    return shards.run(score_own, X, model)
 
 
-@jax.jit
-def _intercept(origin: Array, coef: Array, bias: Array) -> Array:
-    origin = origin.reshape(origin.shape[:-2] + (1,) * (coef.ndim + 1 - origin.ndim) + (2, -1))
-    return bias - (origin * coef[..., None, :]).sum(axis=(-2, -1))
+def _score_rows(model: "Model", X: Any, strategy: str | None) -> Any:
+    """Checked rows' scores (..., n, machines) through any sigmoids, or by class by a strategy."""
+    if found := row_axes(X):
+        return as_array(_score_on_shards(model, X, RowShards.of(*found, len(X), len(X)), strategy))
+    classes = 0 if model.labels is None else model.labels.values.size
+    vectors = model.dual_coef if model.coef is None else model.coef
+    weights = jax.tree.map(to_host, Weights(vectors, model.bias, model.sigmoids))
+    if not model.multiclass:
+        weights = jax.tree.map(
+            lambda leaf: leaf[(*[slice(None)] * len(model.shape), None)], weights
+        )
+    if not is_sparse(X):
+        return score_in_blocks(X, model.origin, weights, model.expansion, strategy, classes)
+    scores = sparse_scores(X, model.origin, weights.vectors) + weights.bias[..., None]
+    return combine_scores(scores, weights.sigmoids, strategy, classes)
 
 
-@partial(jax.jit, static_argnames=("shards", "combine"))
-def _decide_on_shards(model: "Model", X: Array, shards: RowShards, combine: bool) -> Array:
-    def decide_own(X: Array, model: Model) -> Array:
-        scores = model.decide(X, combine=combine)
-        return shards.join(scores.mT).mT if model.multiclass else shards.join(scores)
-
-    return shards.run(decide_own, X, model)
-
-
-def to_probabilities(decision: Any, by_class: bool) -> Any:
-    """P(class), (..., n, classes), from what a calibrated model's `decision_function` gives."""
-    xp = namespace(decision)
+def to_log_probabilities(calibrated: Any, by_class: bool) -> Any:
+    """log P(class), (..., n, classes), from log-odds, or from what is that already."""
+    library = namespace(calibrated)
     if by_class:
-        return xp.exp(decision)
+        return calibrated
     with np.errstate(invalid="ignore"):
-        return xp.exp(-xp.logaddexp(0, xp.stack([decision, -decision], axis=-1)))
+        return -library.logaddexp(0, library.stack([calibrated, -calibrated], axis=-1))
+
+
+def to_probabilities(calibrated: Any, by_class: bool) -> Any:
+    """The same, as P(class)."""
+    return namespace(calibrated).exp(to_log_probabilities(calibrated, by_class))
 
 
 def to_class_index(decision: Any, by_class: bool) -> Any:
@@ -82,6 +101,11 @@ class Model:
         sigmoids: The calibration, if there is one.
         epsilon: Half the width of a regressor's tube, which broadcasts against (...).
         multiclass: "one_vs_one" or "one_vs_rest", or None if there is one machine.
+        exact_bias: (..., 3), terms whose sum is `bias` with all its digits, for a regressor of
+            targets far from zero. None otherwise.
+        feature_names: Those of the columns, if X was a DataFrame.
+        weighs_classes: Whether a calibrated model was given class weights. Its probabilities stay
+            true to the data, so its predictions follow f(x) instead.
     """
 
     coef: Array | None
@@ -95,6 +119,9 @@ class Model:
     sigmoids: Sigmoids | None = None
     epsilon: Array | None = None
     multiclass: str | None = field(default=None, metadata={"static": True})
+    exact_bias: Array | None = None
+    feature_names: tuple[str, ...] | None = field(default=None, metadata={"static": True})
+    weighs_classes: bool = field(default=False, metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -111,7 +138,7 @@ class Model:
         """The proof of the fit, (...): the machines' summed objective, and their largest gap."""
         if not self.multiclass:
             return self.machine_info
-        return jax.tree.map(to_device, combine_machines(self.machine_info))
+        return jax.tree.map(to_device, combine_fits(self.machine_info))
 
     @property
     def classes(self) -> Any:
@@ -126,40 +153,43 @@ class Model:
         return None if self.expansion is None else self.expansion.kernel
 
     @property
-    def intercept(self) -> Array:
+    def intercept(self) -> Any:
         """(...), b."""
-        return self.bias if self.coef is None else _intercept(self.origin, self.coef, self.bias)
+        origin, coef, bias, exact = jax.tree.map(
+            to_host, (self.origin, self.coef, self.bias, self.exact_bias)
+        )
+        traced = is_traced(origin, coef, bias)
+        if not traced:
+            origin, bias = (
+                origin.astype(float),
+                bias if exact is None else exact.astype(float).sum(-1),
+            )
+        if coef is not None:
+            leading = origin.shape[:-2] + (1,) * (coef.ndim + 1 - origin.ndim)
+            bias = bias - (origin.reshape(*leading, 2, -1) * coef[..., None, :]).sum(axis=(-2, -1))
+        return bias if traced or exact is not None else to_device(bias.astype(self.bias.dtype))
+
+    def uncalibrated(self) -> "Model":
+        """The same model without its probabilities, so that it predicts by f(x)."""
+        return self if self.sigmoids is None else replace(self, sigmoids=None, weighs_classes=False)
 
     def decide(self, X: Any, *, combine: bool = True) -> Any:
-        """`decision_function` without its checks, or unless `combine`, `machine_scores`."""
-        sigmoids, strategy = (self.sigmoids, self.multiclass) if combine else (None, None)
-        classes = 0 if self.labels is None else self.labels.values.size
-        if found := row_axes(X):
-            shards = RowShards.of(*found, len(X), len(X))
-            scores = as_array(_decide_on_shards(self, X, shards, combine))
-        elif is_sparse(X):
-            scores = sparse_scores(X, self.origin, self.coef) + as_array(self.bias)[..., None]
-            if self.multiclass:
-                scores = as_array(decide(scores, sigmoids, strategy, classes)).swapaxes(-1, -2)
-            elif sigmoids is not None:
-                scores = jax.tree.map(as_array, sigmoids).log_odds(scores)
-        elif self.coef is not None and not self.multiclass and sigmoids is None:
-            scores = _linear_scores(centre(X, self.origin), self.coef, self.bias)
-            scores = as_array(scores)[..., : X.shape[0]]
-        else:
-            vectors = self.dual_coef if self.coef is None else self.coef
-            weights = jax.tree.map(as_array, Weights(vectors, self.bias, sigmoids))
-            if not self.multiclass:
-                lanes = (slice(None),) * len(self.shape)
-                weights = jax.tree.map(lambda leaf: leaf[(*lanes, None)], weights)
-            scores = score_in_blocks(X, self.origin, weights, self.expansion, strategy, classes)
-            scores = scores if self.multiclass else scores[..., 0]
-        return scores
+        """The scores of checked rows, through any calibration, and by class if `combine`."""
+        scores = _score_rows(self, X, self.multiclass if combine else None)
+        return scores if self.multiclass else scores[..., 0]
 
-    def _score(self, X: ArrayLike, *, combine: bool) -> Array:
-        X, features = as_matrix(X), self.origin.shape[-1]
+    def _score(self, X: ArrayLike, *, combine: bool) -> Any:
+        X, features = as_matrix(match_columns(X, self.feature_names)), self.origin.shape[-1]
         if X.shape[1] != features:
             raise ValueError(f"X has {X.shape[1]} features, but the model {features}")
+        if self.exact_bias is not None and not is_traced(self, X):
+            # Scores without b are small, and b is added to them on the host, in float64.
+            centred = replace(
+                self, bias=np.zeros(self.bias.shape, self.bias.dtype), exact_bias=None
+            )
+            scores = to_host(centred._score(X, combine=combine))
+            if not is_traced(scores):
+                return scores + np.asarray(self.exact_bias, float).sum(axis=-1, keepdims=True)
         if self.is_stacked:
             return jax.vmap(lambda model: model._score(X, combine=combine))(self)
         needed = 2 * self.bias.size * X.shape[0] * self.bias.dtype.itemsize
@@ -170,7 +200,7 @@ class Model:
         scores = self.decide(X, combine=combine)
         if not is_traced(scores):
             self._explain_missing_scores(X, np.asarray(scores))
-        return to_device(scores)
+        return scores
 
     def _explain_missing_scores(self, X: Any, scores: np.ndarray) -> None:
         missing = ~np.isfinite(scores)
@@ -180,25 +210,43 @@ class Model:
         if missing.any() and self.expansion and missing[np.asarray(has_model(self.info))].any():
             raise ValueError("The kernel overflows on X, whose rows lie far from the training rows")
 
+    def _result(self, scores: Any) -> Any:
+        return to_device(scores) if self.exact_bias is None else scores
+
+    def _decision(self, X: ArrayLike) -> Any:
+        return (self.uncalibrated() if self.weighs_classes else self)._score(X, combine=True)
+
+    def _log_probabilities(self, X: ArrayLike) -> Any:
+        if self.sigmoids is None:
+            raise ValueError("This model is not calibrated: fit it with probability=True")
+        return to_log_probabilities(self._score(X, combine=True), bool(self.multiclass))
+
+    @follows_arrays
     def machine_scores(self, X: ArrayLike) -> Array:
         """f(x) before any voting or calibration, as (..., n), or (..., n, machines)."""
-        return self._score(X, combine=False)
+        return self._result(self.uncalibrated()._score(X, combine=False))
 
+    @follows_arrays
     def decision_function(self, X: ArrayLike) -> Array:
         """The scores that `predict` follows, as (..., n), or (..., n, classes) for many classes.
 
-        They are f(x), or for pairs the votes. A calibrated model gives the log-odds of the
-        positive class, or with many classes each one's log-probability.
+        They are f(x), or for pairs the votes. A calibrated model without class weights gives the
+        log-odds of the positive class, or with many classes each one's log-probability.
         """
-        return self._score(X, combine=True)
+        return self._result(self._decision(X))
 
+    @follows_arrays
+    def predict_log_proba(self, X: ArrayLike) -> Array:
+        """log P(class | x), as (..., n, classes)."""
+        return to_device(self._log_probabilities(X))
+
+    @follows_arrays
     def predict_proba(self, X: ArrayLike) -> Array:
         """P(class | x), as (..., n, classes)."""
-        if self.sigmoids is None:
-            raise ValueError("This model is not calibrated: fit it with probability=True")
-        decision = as_array(self.decision_function(X))
-        return to_device(to_probabilities(decision, bool(self.multiclass)))
+        logarithms = self._log_probabilities(X)
+        return to_device(namespace(logarithms).exp(logarithms))
 
+    @follows_arrays
     def predict(self, X: ArrayLike) -> Any:
         """Each row's label, or its value for a regressor, as (..., n)."""
         if self.labels is None:
@@ -206,10 +254,9 @@ class Model:
         if self.is_stacked and self.labels.names is None:
             return jax.vmap(lambda model: model.predict(X))(self)
         # Scores that differ in their last place can round to equal probabilities.
-        if self.sigmoids is not None:
-            return self.labels.decode(to_class_index(as_array(self.predict_proba(X)), True))
-        decision = as_array(self.decision_function(X))
-        return self.labels.decode(to_class_index(decision, bool(self.multiclass)))
+        if self.sigmoids is not None and not self.weighs_classes:
+            return self.labels.decode(to_class_index(to_host(self.predict_proba(X)), True))
+        return self.labels.decode(to_class_index(to_host(self._decision(X)), bool(self.multiclass)))
 
     def __repr__(self) -> str:
         return describe(self)
@@ -240,9 +287,9 @@ class Model:
                 for axis in range(chosen.ndim):
                     first = np.take(chosen, [0], axis=axis) if chosen.size else chosen
                     chosen = first if (chosen == first).all() else chosen
-            return to_device(pick(as_array(leaf).reshape(places.size, *leaf.shape[axes:]), chosen))
+            return to_device(pick(to_host(leaf).reshape(places.size, *leaf.shape[axes:]), chosen))
 
-        own = "coef", "bias", "dual_coef", "machine_info", "kernel_norm", "sigmoids"
+        own = "coef", "bias", "dual_coef", "machine_info", "kernel_norm", "sigmoids", "exact_bias"
         taken = jax.tree.map(take, {name: getattr(self, name) for name in own})
         kernel, epsilon = jax.tree.map(
             lambda leaf: take(leaf, keep_shared=not self.is_stacked), (self.kernel, self.epsilon)
@@ -257,9 +304,18 @@ class Model:
         )
 
 
+def with_intercept_offset(model: Model, offset: Any, far: bool) -> Model:
+    """A regressor with a number added to b. If that is `far` from zero, b keeps all its digits."""
+    total, dtype = to_host(model.bias) + offset, model.bias.dtype
+    if not far or is_traced(total):
+        return replace(model, bias=total.astype(dtype))
+    head = total.astype(dtype)
+    return replace(model, bias=head, exact_bias=np.stack([head, *to_pair(total - head, dtype)], -1))
+
+
 def for_keeping(model: Model) -> Model:
     """A model in NumPy arrays, which holds no training rows but its support vectors."""
-    model = jax.tree.map(lambda leaf: np.asarray(as_array(leaf)), model)
+    model = jax.tree.map(to_host, model)
     if model.expansion is None:
         return model
     # A fit that failed is NaN throughout, and needs no rows to stay so.

@@ -1,31 +1,35 @@
 """Score rows in blocks, so that memory grows with neither their number nor the support vectors'."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.arrays import as_array, is_traced, namespace, pick, to_device
-from jaxsvm._backend.choice import ops
-from jaxsvm._backend.threads import count_workers, spread
-from jaxsvm._backend.xla import padded_rows
-from jaxsvm._data.dataset import centre_in_blocks
-from jaxsvm._models.calibration import Sigmoids, couple, normalise
-from jaxsvm._models.multiclass import count_votes, join_class_sums
+from jaxsvm._backend.arrays import as_array, is_traced, namespace, pick, to_device, to_host
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._backend.compiling import choose_backend, run, run_small
+from jaxsvm._backend.threads import count_workers, limit_blas, spread
+from jaxsvm._backend.xla import Backend, padded_rows
+from jaxsvm._data.dataset import centre, centre_in_blocks
+from jaxsvm._models.calibration import Sigmoids, combine
+from jaxsvm._models.multiclass import join_class_sums
 from jaxsvm.kernels import Kernel
 
-# A tile of this many support vectors by this many rows stays in a core's cache.
-SUPPORT_BLOCK, CPU_BLOCK_ROWS = 128, 1024
-ACCELERATOR_BLOCK_ROWS = 65_536
+# A tile of this many support vectors by a block of rows stays in a core's cache.
+SUPPORT_BLOCK = 128
+# A linear model reads each row once, so its blocks are of about this many entries of X.
+LINEAR_BLOCK_CELLS = 2**18
 # The support vectors from which a row's typical kernel value is estimated.
 SAMPLE_SIZE = 32
 # The scores that a block of rows may hold at once, for each of its rows at the most.
 SCORES_PER_ROW = 2048
+# Seconds that a compiled program saves on each value of a kernel, and takes to compile.
+SAVING_PER_VALUE, COMPILATION = 6e-10, 0.5
 
 
 class Expansion(NamedTuple):
@@ -47,7 +51,7 @@ class Expansion(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """Every machine of some lanes: w or β as (..., machines or slots, width), b and sigmoids."""
+    """Every machine of some models: w or β as (..., machines or slots, width), b and sigmoids."""
 
     vectors: Any
     bias: Any
@@ -72,20 +76,22 @@ class _Support(NamedTuple):
 
 def _list_support(needed: Any, group: Any, groups: int) -> tuple[Any, Any, Any, Any]:
     """Blocks of the needed rows: their indices, which are real, their group, and the count."""
-    xp, n = namespace(needed, group), needed.size
-    key = xp.where(needed, group, groups)
-    order = xp.argsort(key, stable=True)
-    starts = xp.searchsorted(key[order], xp.arange(groups + 1))
+    library, n = namespace(needed, group), needed.size
+    key = library.where(needed, group, groups)
+    order = library.argsort(key, stable=True)
+    starts = library.searchsorted(key[order], library.arange(groups + 1))
     blocks = -((starts[:-1] - starts[1:]) // SUPPORT_BLOCK)
-    ends, used = xp.cumsum(blocks), blocks.sum()
+    ends, used = library.cumsum(blocks), blocks.sum()
     # A power of two, so that models of similar size share a compiled program.
-    room = 1 << int(used - 1).bit_length() if xp is np else n // SUPPORT_BLOCK + groups
-    block = xp.arange(room)
-    owner = xp.minimum(xp.searchsorted(ends, block, side="right"), groups - 1).astype(np.int32)
+    room = 1 << int(used - 1).bit_length() if library is np else n // SUPPORT_BLOCK + groups
+    block = library.arange(room)
+    owner = library.minimum(library.searchsorted(ends, block, side="right"), groups - 1).astype(
+        np.int32
+    )
     first = starts[owner] + (block - (ends - blocks)[owner]) * SUPPORT_BLOCK
-    rank = first[:, None] + xp.arange(SUPPORT_BLOCK)
+    rank = first[:, None] + library.arange(SUPPORT_BLOCK)
     real = rank < starts[owner + 1, None]
-    return order[xp.where(real, rank, 0)], real, owner, used
+    return order[library.where(real, rank, 0)], real, owner, used
 
 
 def _scaled(rows: Any, shift: Any, factor: Any) -> Any:
@@ -96,16 +102,16 @@ def _gather_support(expansion: Expansion, dual: Any, traced: bool) -> tuple[_Sup
     """The support, and `dual` (points, lanes, slots, n) as (points, blocks, lanes, slots, size)."""
     n, pairs = dual.shape[-1], expansion.row_class is not None
     needed = np.ones(n, bool) if is_traced(dual) else np.asarray(dual).reshape(-1, n).any(axis=0)
-    group = as_array(expansion.row_class) if pairs else np.zeros(n, np.int32)
+    group = to_host(expansion.row_class) if pairs else np.zeros(n, np.int32)
     index, real, owner, count = _list_support(needed, group, dual.shape[-2] + 1 if pairs else 1)
     if traced and not is_traced(count):
         index, real, owner = (values[: max(count, 1)] for values in (index, real, owner))
     listed = np.flatnonzero(needed) if needed.any() else np.zeros(1, int)
     sample = listed[np.arange(SAMPLE_SIZE) * listed.size // SAMPLE_SIZE]
-    rows, shift, factor = jax.tree.map(as_array, (expansion.rows, *expansion[-2:]))
+    rows, shift, factor = as_array(expansion.rows), *jax.tree.map(to_host, expansion[-2:])
     blocks, sampled = (_scaled(pick(rows, chosen), shift, factor) for chosen in (index, sample))
-    xp = namespace(dual, index)
-    dual = xp.moveaxis(xp.where(real, xp.take(dual, index, axis=-1), 0), -2, 1)
+    library = namespace(dual, index)
+    dual = library.moveaxis(library.where(real, library.take(dual, index, axis=-1), 0), -2, 1)
     return _Support(blocks, owner, None if traced else np.int32(count), sampled), dual
 
 
@@ -118,10 +124,10 @@ def _expand(X: Array, kernel: Kernel, support: _Support, dual: Array, groups: in
         # A machine's β sums to zero, so a constant can come off k, which keeps partial sums small.
         typical = values(X, sample).mean(axis=1, keepdims=True)
 
-        @partial(jax.checkpoint, prevent_cse=False)
+        @ops.recomputed
         def add_block(block: Array, sums: Array) -> Array:
             tile, weights = values(X, kernel.embed(support.rows[block])) - typical, dual[block]
-            if weights.size == SUPPORT_BLOCK:
+            if weights.size == SUPPORT_BLOCK and ops.compiled:
                 # As a sum this fuses with the kernel's last step, which a product would not.
                 added = (tile * weights[0]).sum(axis=1)[None, None]
             else:
@@ -129,50 +135,54 @@ def _expand(X: Array, kernel: Kernel, support: _Support, dual: Array, groups: in
             if groups == 1:
                 return sums + added
             group = support.group[block]
-            return lax.dynamic_update_index_in_dim(sums, sums[group] + added, group, 0)
+            return ops.set(sums, group, sums[group] + added)
 
-        zeros = jnp.zeros((groups, *dual.shape[1:3], X.shape[0]), X.dtype)
-        return lax.fori_loop(0, count, add_block, zeros)
+        zeros = xp.zeros((groups, *dual.shape[1:3], X.shape[0]), X.dtype)
+        return ops.fori_loop(0, count, add_block, zeros)
 
     if not kernel.stationary:
         return add_up(kernel.between)
-    lowered = partial(add_up, partial(kernel.lowered, by_one=jnp.asarray(True)))
-    return lax.cond(kernel.is_near_one(sample), lowered, partial(add_up, kernel.between))
+    lowered = partial(add_up, partial(kernel.lowered, by_one=xp.asarray(True)))
+    return ops.cond(kernel.is_near_one(sample), lowered, partial(add_up, kernel.between))
 
 
-@partial(jax.jit, static_argnames=("strategy", "classes"))
-def decide(scores: Array, sigmoids: Sigmoids | None, strategy: str | None, classes: int) -> Array:
-    """The machines' scores (..., machines, n) as what `decision_function` gives, rows last."""
-    if sigmoids is not None:
-        scores = sigmoids.log_odds(scores)
-    if strategy == "one_vs_one":
-        return count_votes(scores, classes) if sigmoids is None else couple(scores, classes)
-    return normalise(scores) if strategy == "one_vs_rest" and sigmoids is not None else scores
-
-
-@partial(jax.jit, static_argnames=("strategy", "classes", "pairs"))
 def _score_block(
     X: Array,
     weights: Weights,
     terms: tuple[Kernel, _Support, Any, Any] | None,
+    *,
     strategy: str | None,
     classes: int,
     pairs: bool,
 ) -> Array:
     if terms is None:
-        scores = ops.einsum("lmd,nd->lmn", weights.vectors, X[:, :-1])
+        scores = ops.einsum("lmd,nd->lmn", weights.vectors, X)
     else:
         kernel, support, shift, factor = terms
         X = _scaled(X[:, :-1], shift, factor)
         sums = _expand(X, kernel, support, weights.vectors, classes if pairs else 1)
-        scores = join_class_sums(sums) if pairs else sums[0]
-    return decide(scores + weights.bias[..., None], weights.sigmoids, strategy, classes).mT
+        scores = (join_class_sums(sums) if pairs else sums[0]) + weights.bias[..., None]
+    return combine(scores, weights.sigmoids, strategy, classes).mT
 
 
-def _block_rows(rows: int, scores_per_row: int) -> int:
-    most = CPU_BLOCK_ROWS if not ops.wide else ACCELERATOR_BLOCK_ROWS
-    most >>= max(scores_per_row // SCORES_PER_ROW, 0).bit_length()
-    return min(max(most, 8), 1 << (padded_rows(rows) - 1).bit_length())
+def combine_scores(
+    scores: Any, sigmoids: Sigmoids | None, strategy: str | None, classes: int
+) -> Any:
+    """The machines' scores (..., machines, n), combined, as (..., n, classes or machines)."""
+    cells = 0 if strategy is None else 20 * scores.size
+    static: Any = {"cells": cells, "strategy": strategy, "classes": classes}
+    return as_array(run_small(combine, scores, sigmoids, **static)).swapaxes(-1, -2)
+
+
+def _block_rows(backend: Backend, X: Any, linear: bool, scores_per_row: int) -> int:
+    most = backend.prediction_rows
+    if linear:
+        most = max(most, 1 << (LINEAR_BLOCK_CELLS // X.shape[1]).bit_length())
+        most = X.shape[0] if namespace(X) is not np and scores_per_row < X.shape[1] else most
+    most = max(most >> (scores_per_row // SCORES_PER_ROW).bit_length(), 8)
+    # NumPy's blocks are padded too, so that a row's score does not depend on the rows beside it.
+    rows = padded_rows(max(X.shape[0], 1))
+    return min(most, 1 << (rows - 1).bit_length() if backend.compiled else rows)
 
 
 def score_in_blocks(
@@ -186,7 +196,7 @@ def score_in_blocks(
     """Scores as (..., n, machines), or as (..., n, classes) if a `strategy` combines them."""
     shape, n, traced = weights.bias.shape[:-1], X.shape[0], is_traced(X, origin, weights, expansion)
     kernel = None if expansion is None else expansion.kernel
-    # Lanes with the same kernel share its values, so the axes along which it varies go first.
+    # Models with the same kernel share its values, so the axes along which it varies go first.
     varying = [
         axis
         for axis in range(len(shape))
@@ -196,30 +206,57 @@ def score_in_blocks(
     points = math.prod(shape[axis] for axis in varying)
 
     def by_point(leaf: Any, lane_shape: tuple[int, ...] = shape) -> Any:
-        leaf, own = as_array(leaf), leaf.shape[len(shape) :]
-        leaf = namespace(leaf).broadcast_to(leaf, lane_shape + own)
+        leaf, own = to_host(leaf), leaf.shape[len(shape) :]
+        leaf = namespace(leaf).broadcast_to(leaf, lane_shape + own) if shape else leaf
         return leaf.transpose(*order, *range(len(shape), leaf.ndim)).reshape(points, -1, *own)
 
-    weights, shared, pairs = jax.tree.map(by_point, weights), None, False
-    if expansion is not None:
+    weights, origin, shared = jax.tree.map(by_point, weights), to_host(origin), None
+    pairs = expansion is not None and expansion.row_class is not None
+    per_row = weights.bias[0].size * (2 if pairs or strategy == "one_vs_one" else 1)
+    values = n * per_row * (10 if strategy else 0)
+    if expansion is None:
+        joined = weights.vectors, weights.bias[..., None]
+        weights = weights._replace(vectors=namespace(*joined).concatenate(joined, axis=-1))
+    else:
         one_lane = tuple(size if axis in varying else 1 for axis, size in enumerate(shape))
         kernel = jax.tree.map(lambda leaf: by_point(leaf, one_lane)[:, 0], kernel)
         support, dual = _gather_support(expansion, weights.vectors, traced)
-        weights, pairs = weights._replace(vectors=dual), expansion.row_class is not None
-        shared = jax.tree.map(to_device, (support, expansion.shift, expansion.factor))
-    per_row = weights.bias[0].size * (2 if pairs or strategy == "one_vs_one" else 1)
-    size = _block_rows(n, per_row)
-    blocks = centre_in_blocks(X, origin, size)
-    by_kernel = None if traced else [jax.device_put(pick(weights, at)) for at in range(points)]
+        weights = weights._replace(vectors=dual)
+        shared = support, *jax.tree.map(to_host, (expansion.shift, expansion.factor))
+        values += points * (n + SUPPORT_BLOCK) * dual.shape[1] * SUPPORT_BLOCK
+    program = type(kernel), padded_rows(n), X.shape[1], weights.vectors.shape, strategy
+    backend = choose_backend(
+        (X, origin, weights, expansion),
+        program,
+        SAVING_PER_VALUE * values,
+        COMPILATION,
+        portable=kernel is None or not kernel.needs_jax,
+    )
+    size = _block_rows(backend, X, kernel is None, per_row)
+    count = max(-(-n // size), 1)
+    # On the host each block is centred as it is needed, while it is in the cache.
+    blocks = centre_in_blocks(X, origin, size) if traced or namespace(X) is not np else None
+    by_kernel = [] if traced else [pick(weights, point) for point in range(points)]
+    if backend.compiled and not traced:
+        shared, by_kernel = jax.tree.map(to_device, (shared, by_kernel))
 
-    def run(index: Any) -> Array:
-        point, block = index // len(blocks), pick(blocks, index % len(blocks))
+    def score(index: Any) -> Array:
+        point, block = index // count, index % count
+        rows = (
+            centre(X[block * size :][:size], origin, size)
+            if blocks is None
+            else pick(blocks, block)
+        )
         terms = None if shared is None else (pick(kernel, point), *shared)
-        lanes = pick(weights, point) if by_kernel is None else by_kernel[point]
-        return _score_block(block, lanes, terms, strategy, classes, pairs)
+        lanes = by_kernel[point] if by_kernel else pick(weights, point)
+        static: Any = {"strategy": strategy, "classes": classes, "pairs": pairs}
+        return run(backend, _score_block, rows, lanes, terms, **static)
 
-    scores = spread(run, points * len(blocks), count_workers(X, weights), traced=traced)
-    xp, columns = namespace(scores), scores.shape[-1]
-    scores = xp.swapaxes(scores.reshape(points, len(blocks), -1, size, columns), 1, 2)
+    workers = count_workers(X, origin, weights, expansion)
+    fetch = to_host if namespace(X) is np else as_array
+    with limit_blas(workers) if points * count > 1 and not traced else contextlib.nullcontext():
+        scores = spread(score, points * count, workers, traced=traced, fetch=fetch)
+    library, columns = namespace(scores), scores.shape[-1]
+    scores = scores.reshape(points, count, -1, size, columns).swapaxes(1, 2)
     scores = scores.reshape(*(shape[axis] for axis in order), -1, columns)
-    return xp.moveaxis(scores, range(len(shape)), order)[..., :n, :]
+    return library.moveaxis(scores, range(len(shape)), order)[..., :n, :]

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsvm._backend.arrays import as_array, is_traced
+from jaxsvm._backend.arrays import is_traced, to_host
 from jaxsvm._inputs.extras import import_extra
-from jaxsvm._problem.status import REMEDIES, FitInfo, Status
+from jaxsvm._problem.status import REMEDIES, FitInfo, Status, worst_status
 
 HEADINGS = {"roc_auc": "ROC AUC", "pr_auc": "PR AUC", "f_score": "F", "r2": "R2"}
 HEADINGS |= {name: name.upper() for name in ("mcc", "mae", "mse", "rmse", "rae")}
@@ -91,12 +91,8 @@ class _Rows(NamedTuple):
         )
 
 
-def _on_host(values: Any) -> np.ndarray:
-    return np.asarray(as_array(values))
-
-
 def _flatten(params: Mapping[str, Any], shape: tuple[int, ...]) -> Columns:
-    arrays = {name: _on_host(values) for name, values in params.items()}
+    arrays = {name: to_host(values) for name, values in params.items()}
     if any(values.shape[: len(shape)] != shape for values in arrays.values()):
         raise ValueError("The parameters do not have the leading axes of the scores")
     return [(name, v.reshape(-1, *v.shape[len(shape) :])) for name, v in arrays.items()]
@@ -110,14 +106,14 @@ def _rows(cv: Any, best_index: Any = None) -> _Rows:
     keys = _flatten(cv.params, shape)
     # An axis that no parameter accounts for, such as a vmap's, is told apart by position.
     for axis, position in reversed(list(enumerate(np.indices(shape)))):
-        grids = (_on_host(values) for values in cv.params.values())
+        grids = (to_host(values) for values in cv.params.values())
         if shape[axis] > 1 and not any((v != v.take([0], axis)).any() for v in grids):
             keys.insert(0, (f"axis_{axis}", position.ravel()))
-    scores = {name: _on_host(values).reshape(-1, folds) for name, values in cv.scores.items()}
-    info = jax.tree.map(lambda leaf: _on_host(leaf).reshape(-1, folds), cv.info)
+    scores = {name: to_host(values).reshape(-1, folds) for name, values in cv.scores.items()}
+    info = jax.tree.map(lambda leaf: to_host(leaf).reshape(-1, folds), cv.info)
     best = None
     if best_index is not None:
-        chosen = _on_host(best_index).reshape(-1, 1)
+        chosen = to_host(best_index).reshape(-1, 1)
         best = (np.arange(np.prod(shape, dtype=int) // len(chosen)) == chosen).ravel()
     rows = _Rows(keys, scores, info, best)
     if not hasattr(cv, "best_params"):
@@ -166,12 +162,12 @@ def _describe_results(result: Any, most: int | None) -> str:
     *leading, folds = jax.tree.leaves((cv.scores, cv.info))[0].shape
     title = f"{type(result).__name__} over {folds} fold{'s' * (folds != 1)}"
     if searched and np.ndim(result.best_index) == 0:
-        chosen = _score(_on_host(result.best_score))
+        chosen = _score(to_host(result.best_score))
         title += f": {result.metric} is best at {format_params(result.best_params)}, with {chosen}"
     elif searched:
         title += f", by {result.metric}"
     elif hasattr(result, "best_params") and not leading:
-        title += ": " + ", ".join(f"{n} {_score(_on_host(v))}" for n, v in cv.scores.items())
+        title += ": " + ", ".join(f"{n} {_score(to_host(v))}" for n, v in cv.scores.items())
     return "\n".join([printable(title), *lines])
 
 
@@ -182,19 +178,19 @@ def _describe_model(model: Any) -> str:
     facts = [f"shape {model.shape}"] * bool(model.shape)
     facts += [kernel, f"{model.origin.shape[-1]:,} feature{'s' * (model.origin.shape[-1] != 1)}"]
     if model.labels is None:
-        facts.append(f"regression with epsilon = {format_number(_on_host(model.epsilon))}")
+        facts.append(f"regression with epsilon = {format_number(to_host(model.epsilon))}")
     else:
-        classes = _on_host(model.classes)
+        classes = to_host(model.classes)
         count, first = classes.shape[-1], classes.reshape(-1, classes.shape[-1])[0]
         alike = (classes == first).all()
         facts.append(f"{count} classes" + f" {_listed(first.tolist(), repr)}" * bool(alike))
     facts += [model.multiclass] * bool(model.multiclass)
     facts += ["calibrated"] * (model.sigmoids is not None)
     if model.kernel is not None and not model.shape:
-        dual = _on_host(model.dual_coef)
+        dual = to_host(model.dual_coef)
         facts.append(f"{dual.reshape(-1, dual.shape[-1]).any(axis=0).sum():,} support vectors")
-    facts.append(_failures(_on_host(model.info.status)) or Status.CONVERGED.label)
-    facts.append(f"gap {_on_host(model.info.gap).max():.0e}")
+    facts.append(_failures(to_host(model.info.status)) or Status.CONVERGED.label)
+    facts.append(f"gap {to_host(model.info.gap).max():.0e}")
     return printable(f"{type(model).__name__}({', '.join(facts)})")
 
 
@@ -226,7 +222,7 @@ def to_frame(cv: Any, best_index: Any = None, *, per_fold: bool = False) -> Any:
             with np.errstate(invalid="ignore"):
                 columns += [(f"{name}_mean", values.mean(-1)), (f"{name}_std", values.std(-1))]
     if rows.info is not None:
-        worst = [Status(status).label for status in rows.info.status.max(axis=-1).tolist()]
+        worst = [Status(status).label for status in worst_status(rows.info.status).tolist()]
         columns += [("gap", rows.info.gap.max(axis=-1)), ("status", worst)]
     if rows.best is not None:
         columns.append(("best", rows.best))

@@ -1,23 +1,18 @@
-"""The certificate of a kernel model, in which one β is both the model and the dual point."""
+"""A kernel problem and its certificate, in which one β is both the model and the dual point."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, ClassVar, NamedTuple
 
-import jax.numpy as jnp
+import jax
+import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import select_lanes
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._data.kernel_matrix import product_rounding
 from jaxsvm._problem.aim import Aim
-from jaxsvm._problem.bounds import (
-    Anchor,
-    Certificate,
-    DualBound,
-    PrimalBound,
-    balance,
-    centring_shift,
-    dual_mass,
-)
-from jaxsvm._problem.problem import KernelProblem
+from jaxsvm._problem.bounds import Anchor, Certificate, DualBound, PrimalBound
+from jaxsvm._problem.problem import Problem
 
 # Scores are taken to be anywhere within this many roundings of their typical term's size.
 SCORE_ROUNDINGS = 1.5
@@ -50,70 +45,90 @@ class Objectives(NamedTuple):
 
     def goal(self, aim: Aim, trust: Array | float = 1.0, floors: float = 1.0) -> Array:
         """The gap at which to stop: the aim, or what rounding allows, but never above `tol`."""
-        floor = jnp.nan_to_num(self.floor / jnp.abs(self.primal))
-        return jnp.minimum(trust * aim.at(self.primal) + floors * floor, aim.tol)
+        floor = xp.fmax(self.floor / abs(self.primal), 0)
+        return xp.minimum(trust * aim.at(self.primal) + floors * floor, aim.tol)
 
 
-def objectives(problem: KernelProblem, dual: Array, bias: Array, pull: Array) -> Objectives:
-    """Evaluate a point of the box, given its `pull` Kβ."""
-    terms = problem.features.rounding(dual) + jnp.abs(bias)[:, None] + jnp.abs(problem.y)
-    blur = SCORE_ROUNDINGS * problem.eps * terms
-    # Errors cancel where the loss is straight, so only the rows near a corner pay for them.
-    shortfall = problem.shortfall(problem.y - bias[:, None] - pull)
-    distances = (
-        [shortfall] if problem.epsilon is None else [shortfall, shortfall + 2 * problem.epsilon]
-    )
-    corner = sum(jnp.maximum(blur - jnp.abs(d), 0) ** 2 for d in distances) / (4 * blur)
-    corner = jnp.where(blur > 0, corner, 0)
-    loss = ops.row_sum(problem.row_loss(jnp.maximum(shortfall, 0) + corner))
-    squared_norm = ops.row_sum(dual * pull)
-    at_stake = jnp.minimum(jnp.abs(dual), problem.limit() / 4)
-    if problem.epsilon is not None and problem.power == 1:
-        # A tube this narrow leaves no room to aim inside it.
-        at_stake = jnp.where(problem.epsilon < blur, problem.limit() / 2, at_stake)
-    free = problem.is_free(dual)
-    # The errors of a few heavy free rows need not average out, so their spread is charged too.
-    spread = (
-        jnp.sqrt(ops.row_sum(jnp.where(free, dual * blur, 0) ** 2)) if problem.power == 1 else 0
-    )
-    return Objectives(
-        squared_norm / 2 + problem.price(loss),
-        dual_mass(problem, dual) - squared_norm / 2 - SPREAD_SHARE * spread,
-        squared_norm,
-        blur,
-        1.5 * ops.row_sum(jnp.where(free, blur * at_stake, 0)) + SPREAD_SHARE * spread,
-    )
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class KernelProblem(Problem):
+    """The features are a `KernelMatrix`. A solver's `params` are b, and a model's β and then b."""
 
+    # Its last steps are cheap, and its predictions have to agree with LIBSVM's on 99.7% of rows.
+    full_size_rows: ClassVar[int] = 40_000
 
-def certify(
-    problem: KernelProblem, dual: Array, bias: Array, best: Certificate, aim: Aim, active: Array
-) -> Certificate:
-    """Make a point feasible, compute its scores afresh, and keep it if its gap is the narrowest."""
-    dual = balance(problem, dual, ops.exact_sum(dual))
-    change, terms = dual - best.anchor.dual, ops.row_sum(dual * dual * problem.features.diagonal)
-    nearby = ops.row_sum(change * change * problem.features.diagonal) < NEARBY**2 * terms
-    pull, change = select_lanes(nearby, (best.anchor.pull, change), (jnp.zeros_like(dual), dual))
-    pull += problem.features.product(jnp.where(active[:, None], change, 0))
-    bias += centring_shift(problem, problem.y - pull - bias[:, None], dual)
-    scores = pull + bias[:, None]
-    found = objectives(problem, dual, bias, pull)
+    def constant_model(self, score: Array, objective: Array) -> PrimalBound:
+        zeros, bias = xp.zeros_like(self.weight), score[:, None]
+        return PrimalBound(xp.hstack([zeros, bias]), objective, xp.zeros_like(score), zeros + bias)
 
-    above = PrimalBound(jnp.column_stack([dual, bias]), found.primal, found.squared_norm, scores)
-    distance = jnp.abs(found.primal - found.dual)
-    better = active & (distance <= jnp.abs(best.above.value - best.below.value))
-    above, below = select_lanes(
-        better, (above, DualBound(dual, found.dual)), (best.above, best.below)
-    )
-    loss = ops.row_sum(problem.row_loss(problem.shortfall(problem.y - scores)))
-    averaging = found.primal - found.squared_norm / 2 - problem.price(loss)
-    return Certificate(
-        above,
-        below,
-        Anchor(dual, pull),
-        problem.y - scores,
-        dual_mass(problem, dual),
-        found.goal(aim, floors=ACCEPTED_FLOORS),
-        rounding_matters=jnp.fmax(found.floor, averaging) > 0.1 * aim.tol * jnp.abs(found.dual),
-        overflowed=~jnp.isfinite(found.squared_norm),
-        hulls_touch=found.squared_norm < HULL_ROUNDINGS * problem.eps * terms,
-    )
+    def objectives(self, dual: Array, bias: Array, pull: Array) -> Objectives:
+        """Evaluate a point of the box, given its `pull` Kβ."""
+        terms = product_rounding(self.features, dual) + abs(bias)[:, None] + abs(self.y)
+        blur = SCORE_ROUNDINGS * self.eps * terms
+        # Errors cancel where the loss is straight, so only the rows near a corner pay for them.
+        shortfall = self.shortfall(self.y - bias[:, None] - pull)
+        near = reduce(
+            xp.add, (xp.maximum(blur - abs(d), 0) ** 2 for d in self.loss.corners(shortfall))
+        )
+        corner = near / xp.maximum(4 * blur, np.finfo(blur.dtype).tiny)
+        loss = ops.row_sum(self.row_loss(xp.maximum(shortfall, 0) + corner))
+        squared_norm = ops.row_sum(dual * pull)
+        at_stake = xp.minimum(abs(dual), self.limit / 4)
+        if self.loss.bounded and not self.loss.stretches:
+            # A tube this narrow leaves no room to aim inside it.
+            at_stake = xp.where(self.loss.tube < blur, self.limit / 2, at_stake)
+        free_blur = blur * self.is_free(dual)
+        # The errors of a few heavy free rows need not average out, so their spread is charged too.
+        spread = xp.sqrt(ops.row_sum((dual * free_blur) ** 2)) if self.loss.bounded else 0
+        return Objectives(
+            squared_norm / 2 + self.price(loss),
+            self.dual_gain(dual, self.y) - squared_norm / 2 - SPREAD_SHARE * spread,
+            squared_norm,
+            blur,
+            1.5 * ops.row_sum(free_blur * at_stake) + SPREAD_SHARE * spread,
+        )
+
+    def certify(
+        self, params: Array, dual: Array, best: Certificate, aim: Aim, active: Array, insist: Array
+    ) -> Certificate:
+        """Make β feasible, compute its scores afresh, and keep it if its gap is the narrowest."""
+        K, bias = self.features, params[:, 0]
+        dual = self.constraint.restore(self, dual, ops.exact_sum(dual))
+        change, terms = dual - best.anchor.dual, ops.row_sum(dual * dual * K.diagonal)
+        nearby = ops.row_sum(change * change * K.diagonal) < NEARBY**2 * terms
+        pull, change = ops.select(nearby, (best.anchor.pull, change), (xp.zeros_like(dual), dual))
+        pull = pull + K.product(xp.where(active[:, None], change, 0))
+        bias = bias + self.constraint.centring_shift(self, self.y - pull - bias[:, None], dual)
+        scores = pull + bias[:, None]
+        found = self.objectives(dual, bias, pull)
+
+        above = PrimalBound(xp.column_stack([dual, bias]), found.primal, found.squared_norm, scores)
+        distance = abs(found.primal - found.dual)
+        better = active & (distance <= abs(best.above.value - best.below.value))
+        above, below = ops.select(
+            better, (above, DualBound(dual, found.dual)), (best.above, best.below)
+        )
+        loss = self.total_loss(self.y - scores)
+        averaging = found.primal - found.squared_norm / 2 - self.price(loss)
+        return Certificate(
+            above,
+            below,
+            Anchor(dual, pull),
+            self.y - scores,
+            self.dual_gain(dual, self.y),
+            found.goal(aim, floors=ACCEPTED_FLOORS),
+            rounding_matters=xp.fmax(found.floor, averaging) > 0.1 * aim.tol * abs(found.dual),
+            overflowed=~xp.isfinite(found.squared_norm),
+            hulls_touch=found.squared_norm < HULL_ROUNDINGS * self.eps * terms,
+        )
+
+    def proves_inseparable(self, dual: Array) -> Any:
+        """Hulls that touch to within K's rounding may still be apart, unless a row is repeated.
+
+        β grows fastest on two copies of a row whose targets no one score can satisfy.
+        """
+        heaviest = abs(dual).argmax(axis=-1)
+        y = xp.broadcast_to(self.y, dual.shape)
+        distance = abs(y - xp.take_along_axis(y, heaviest[:, None], axis=-1))
+        conflict = self.features.copies(heaviest) & self.present & (distance > 2 * self.loss.tube)
+        return conflict.any(axis=-1)

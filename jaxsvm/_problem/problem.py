@@ -1,127 +1,143 @@
-"""A batch of SVM problems that share their data: losses, bounds and objectives.
+"""SVM problems that share their data, one in each lane.
 
 With scores f = w·φ(x) + b, whose Gram matrix is K, each lane solves
 
-    primal:  minimise  ½‖w‖² + C Σ weight·slack^power
-    dual:    maximise  y·β - ε‖β‖₁ - ½ βᵀKβ - ridge,  over lower ≤ β ≤ upper and Σβ = 0
+    primal:  minimise  ½‖w‖² + C Σ weight·cost(slack)
+    dual:    maximise  y·β - Σ dual_cost(β) - ½ βᵀKβ,  over |β| ≤ limit and Σβ = 0
 
-To classify, y is ±1, slack = max(0, 1 - y f), ε = 0 and β has the sign of y. To regress,
-slack = max(0, |y - f| - ε) and β has either sign. Power 1 has |β| ≤ C·weight and no ridge.
-Power 2 has no bound on |β|, and the ridge Σ β² / (4 C·weight).
+where the loss defines the slack, the two costs and the limit.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Self
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxsvm._backend.choice import ops
-from jaxsvm._backend.shards import WHOLE
-from jaxsvm._data.dense import DenseFeatures
-from jaxsvm._data.kernel_matrix import KernelMatrix
+from jaxsvm._backend.arrays import pick
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._problem.aim import Aim
+from jaxsvm._problem.bounds import Certificate, PrimalBound
+from jaxsvm._problem.constraints import SumToZero
+from jaxsvm._problem.losses import Loss
+
+# Halvings that place the best constant score to within a rounding.
+CONSTANT_BISECTIONS = 40
 
 
-class Loss(NamedTuple):
-    """The exponent of the slack, and whether y is a number to predict."""
+class _Derived:
+    """A property that NumPy keeps. A trace must not: the value could outlive the loop it is in."""
 
-    power: int
-    regression: bool
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
 
-
-LOSSES = {
-    "hinge": Loss(1, regression=False),
-    "squared_hinge": Loss(2, regression=False),
-    "epsilon_insensitive": Loss(1, regression=True),
-    "squared_epsilon_insensitive": Loss(2, regression=True),
-}
-
-Features = TypeVar("Features")
+    def __get__(self, problem: Any, _: Any = None) -> Any:
+        if problem is None:
+            return self
+        value = self.compute(problem)
+        if not ops.compiled:
+            vars(problem)[self.compute.__name__] = value
+        return value
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Problem(Generic[Features]):
-    """Lanes that differ only in their weights and C.
+class Problem:
+    """What linear and kernel problems have in common.
 
     Attributes:
-        features: The shared data.
-        y: (n,).
-        weight: (lanes, n). Zero removes a row, and the rest average 1.
+        features: The shared X or K, as an operator.
+        y: (lanes, n), or (1, n) if the lanes share it.
+        weight: (lanes, n). Zero removes a row, and a typical row has about 1.
         C: (lanes,).
-        epsilon: Half the width of a regression's tube, or None to classify.
-        power: The exponent of the slack.
+        loss: The loss.
+        surplus: (lanes, n), the weight by which a few rows tower over all others, or None.
+        constraint: The dual's equality.
     """
 
-    features: Features
+    features: Any
     y: Array
     weight: Array
     C: Array
-    epsilon: Array | None
-    power: int = field(metadata={"static": True})
+    loss: Loss
+    surplus: Array | None = field(default=None, kw_only=True)
+    constraint: SumToZero = field(default=SumToZero(), kw_only=True, metadata={"static": True})
+
+    # With fewer rows than this, a fit aims below `tol`. See `Aim`.
+    full_size_rows: ClassVar[int]
 
     @property
     def eps(self) -> float:
         """The spacing of floats at 1."""
-        return float(jnp.finfo(self.C.dtype).eps)
+        return float(np.finfo(self.C.dtype).eps)
 
-    @property
-    def tube(self) -> Array | float:
-        """ε, which is 0 for classes."""
-        return 0.0 if self.epsilon is None else self.epsilon
+    @_Derived
+    def present(self) -> Array:
+        """Which rows have weight."""
+        return self.weight > 0
+
+    @_Derived
+    def row_price(self) -> Array:
+        """C·weight."""
+        return xp.where(self.present, self.C[:, None] * self.weight, 0)
+
+    @_Derived
+    def limit(self) -> Array:
+        """The bound on |β|."""
+        return xp.where(self.present, self.loss.limit(self.row_price), 0)
+
+    @_Derived
+    def ridge(self) -> Any:
+        """The dual's own curvature in each β."""
+        return self.loss.ridge(self.row_price)
+
+    @_Derived
+    def _bounds_of_labels(self) -> tuple[Array, Array]:
+        return self._bounds(self.y)
 
     def lanes(self, index: Array) -> Self:
         """The listed lanes."""
-        return replace(self, weight=self.weight[index], C=self.C[index])
-
-    def limit(self) -> Array:
-        """The bound on |β|."""
-        size = self.C[:, None] * self.weight if self.power == 1 else jnp.inf
-        return jnp.where(self.weight > 0, size, 0).astype(self.C.dtype)
+        names = "weight", "C", "loss", "surplus"
+        own = pick({name: getattr(self, name) for name in names}, index)
+        y = self.y if len(self.y) == 1 else self.y[index]
+        return replace(self, features=self.features.lanes(index), y=y, **own)
 
     def side(self, dual: Array, residual: Array) -> Array:
         """±1: the sign that each β has, or would take on leaving zero."""
-        if self.epsilon is None:
-            return self.y
-        return jnp.where(jnp.where(dual == 0, residual, dual) > 0, 1, -1).astype(dual.dtype)
+        return self.loss.side(self.y, dual, residual)
+
+    def _bounds(self, side: Array) -> tuple[Array, Array]:
+        return xp.where(side > 0, 0, -self.limit), xp.where(side > 0, self.limit, 0)
 
     def bounds(self, side: Array) -> tuple[Array, Array]:
         """The box on β on one side of zero, in which the dual is smooth."""
-        size = self.limit()
-        return jnp.where(side > 0, 0, -size), jnp.where(side > 0, size, 0)
+        return self._bounds_of_labels if side is self.y else self._bounds(side)
 
     def shortfall(self, residual: Array) -> Array:
         """The slack before it is clipped at zero, from the residual y - f."""
-        return self.y * residual if self.epsilon is None else jnp.abs(residual) - self.epsilon
+        return self.loss.shortfall(self.y, residual)
 
     def row_loss(self, shortfall: Array) -> Array:
-        """weight·slack^power."""
-        return jnp.where(self.weight > 0, self.weight * jnp.maximum(shortfall, 0) ** self.power, 0)
+        """weight·cost(slack)."""
+        return xp.where(self.present, self.weight * self.loss.cost(xp.maximum(shortfall, 0)), 0)
+
+    def total_loss(self, residual: Array) -> Array:
+        """Σ weight·cost(slack), from the residuals y - f."""
+        return ops.row_sum(self.row_loss(self.shortfall(residual)))
 
     def price(self, loss: Array) -> Array:
         """C times a total loss, where a hard margin that is kept costs nothing."""
-        return jnp.where(loss == 0, 0, self.C * loss)
+        return xp.where(loss == 0, 0, self.C * loss)
 
-    def row_cost(self, dual: Array) -> Array:
-        """Each row's share of the dual's ε‖β‖₁ and ridge."""
-        cost = jnp.zeros_like(dual) if self.epsilon is None else self.epsilon * jnp.abs(dual)
-        if self.power == 1:
-            return cost
-        ridge = dual / (4 * self.C[:, None]) * (dual / self.weight)
-        return cost + jnp.where(self.weight > 0, ridge, 0)
+    def dual_gain(self, dual: Array, slope: Array) -> Array:
+        """Σ (slope·β - dual_cost). With y as the slope, it is the dual without its ½βᵀKβ."""
+        if self.loss.bounded and not self.loss.regression:
+            return ops.row_sum(slope * dual)
+        return ops.row_sum(slope * dual - self.loss.dual_cost(dual, self.ridge))
 
-    def ridge(self) -> Array:
-        """The dual's own curvature in each β, which is 1 / (2 C·weight) for a squared loss."""
-        if self.power == 1:
-            return jnp.zeros_like(self.weight)
-        return 0.5 / self.C[:, None] / jnp.where(self.weight > 0, self.weight, 1)
-
-    def shrinkage(self, step_size: Array) -> Array:
+    def shrinkage(self, step_size: Array) -> Any:
         """The slope of `ascend` inside the box."""
-        if self.power == 1:
-            return jnp.ones_like(step_size)
-        return 1 / (1 + step_size / (2 * self.C[:, None]))
+        return self.loss.shrinkage(step_size, self.C[:, None])
 
     def ascend(self, dual: Array, residual: Array, step_size: Array) -> Array:
         """One projected ascent step on the dual, whose gradient is the residual y - f.
@@ -131,51 +147,64 @@ class Problem(Generic[Features]):
         stride = step_size * self.weight
         moved = dual + stride * residual
         side = self.side(moved, moved)
-        if self.epsilon is not None:
-            moved -= side * stride * self.epsilon
-        return jnp.clip(moved * self.shrinkage(step_size), *self.bounds(side))
+        moved = self.loss.toward_zero(moved, side, stride)
+        moved = moved if self.loss.bounded else moved * self.shrinkage(step_size)
+        return xp.clip(moved, *self.bounds(side))
 
     def is_free(self, dual: Array) -> Array:
         """Whether each β is neither zero nor at its bound."""
-        return (dual != 0) & (jnp.abs(dual) < self.limit())
+        return (dual != 0) & (abs(dual) < self.limit)
 
-    def constant_score(self) -> Array:
-        """(lanes,): 0, or the middle of a tube that holds every y, which is then optimal."""
-        if self.epsilon is None:
-            return jnp.zeros_like(self.C)
-        most = jnp.where(self.weight > 0, self.y, -jnp.inf).max(axis=-1)
-        least = jnp.where(self.weight > 0, self.y, jnp.inf).min(axis=-1)
-        return jnp.where(jnp.abs(most - least) <= 2 * self.epsilon, (most + least) / 2, 0)
+    def aim(self, tol: Array) -> Aim:
+        """The gap that each lane works towards."""
+        rows = ops.row_sum(self.present.astype(tol.dtype))
+        mean = (ops.row_sum(self.weight * self.y) / ops.row_sum(self.weight))[:, None]
+        losses = [self.total_loss(self.y - b) for b in self.loss.good_constants(self.y, mean)]
+        size = xp.minimum(rows / self.full_size_rows, 1)
+        return Aim(tol + xp.zeros_like(size), size, self.C * xp.minimum(*losses))
 
+    def ordinary_share(self, residual: Array, objective: Array) -> Any:
+        """The share of an objective that is not the loss of towering weights.
 
-KernelProblem = Problem[KernelMatrix]
+        The gap is measured against it, or that loss would hide every other row.
+        """
+        if self.surplus is None:
+            return 1.0
+        towering = self.price(replace(self, weight=self.surplus).total_loss(residual))
+        return xp.where(objective > 0, xp.fmax(1 - towering / objective, self.eps), 1)
 
+    def best_constant(self, needed: Array) -> tuple[Array, Array]:
+        """The constant score with the least loss, if `needed`, and its objective."""
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class LinearProblem(Problem[Any]):
-    """φ(x) is x, held as `DenseFeatures` or `SparseFeatures`, and ‖w‖² is Σ penalty·w².
+        def halve(_: Any, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle, reach = bracket
+            residual = self.y - middle[:, None]
+            slope = self.loss.slope(xp.maximum(self.shortfall(residual), 0))
+            pressure = ops.row_sum(self.weight * slope * self.side(residual, residual))
+            return middle + xp.sign(pressure) * reach, reach / 2
 
-    Attributes:
-        penalty: (lanes, d + 1). Scaling a feature by 1/s is a penalty of s². The last is 0.
-    """
+        reach = xp.where(self.present, abs(self.y), 0).max(axis=-1) / 2
+        halvings = xp.where(needed, CONSTANT_BISECTIONS, 0)
+        score = ops.fori_loop(0, halvings, halve, (xp.zeros_like(reach), reach))[0]
+        return score, self.price(self.total_loss(self.y - score[:, None]))
 
-    penalty: Array
+    def constant_model(self, score: Array, objective: Array) -> PrimalBound:
+        """The model with w = 0 and b = `score`."""
+        raise NotImplementedError
 
-    def lanes(self, index: Array) -> Self:
-        return replace(super().lanes(index), penalty=self.penalty[index])
+    def with_clearance(self, last: Certificate, active: Array) -> Self:
+        """The problem to give a solver, so that its solution is clear of rounding."""
+        return self
 
-    @property
-    def is_factored(self) -> bool:
-        """Whether Newton's systems are factored, and not left to conjugate gradients."""
-        if not isinstance(self.features, DenseFeatures):
-            return False
-        return self.penalty.shape[1] - 1 <= self.y.size or self.features.shards is not WHOLE
+    def certify(
+        self, params: Array, dual: Array, best: Certificate, aim: Aim, active: Array, insist: Array
+    ) -> Certificate:
+        """Bound the optimum from a solver's model and its point of the box, in the `active` lanes.
 
-    def squared_norm(self, params: Array) -> Array:
-        """‖w‖² in the scaled features."""
-        return ops.inner(self.penalty * params, params)
+        The lanes that `insist` have stalled, and spare no effort on accuracy.
+        """
+        raise NotImplementedError
 
-    def dual_squared_norm(self, pull: Array) -> Array:
-        """‖Xᵀβ‖² in the scaled features."""
-        return ops.row_sum(pull[..., :-1] * (pull[..., :-1] / self.penalty[:, :-1]))
+    def proves_inseparable(self, dual: Array) -> Any:
+        """Whether a dual point at which the classes' hulls touch rules out any hard margin."""
+        return True

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import as_array, is_traced, namespace
+from jaxsvm._backend.arrays import is_traced, pick, to_host
 from jaxsvm._inputs.checks import warn_caller
 
 
@@ -28,11 +28,25 @@ class Status(enum.IntEnum):
         return self.name.lower().replace("_", " ")
 
 
+# From the least to the most grave. The last three leave no model.
+SEVERITY = np.array(
+    [
+        Status.CONVERGED,
+        Status.STEP_LIMIT,
+        Status.PRECISION_LIMIT,
+        Status.INDEFINITE_KERNEL,
+        Status.NOT_SEPARABLE,
+        Status.KERNEL_OVERFLOW,
+        Status.INVALID_INPUT,
+    ],
+    np.int32,
+)
+
 REMEDIES = {
     Status.STEP_LIMIT: "raise max_steps, or use solver='auto'",
-    Status.PRECISION_LIMIT: "use scale='standard', a smaller C, a larger tol or float64",
+    Status.PRECISION_LIMIT: "use float64, scale='standard' or a smaller C",
     Status.NOT_SEPARABLE: "no model fits every row, so use a finite C",
-    Status.INVALID_INPUT: "each training part needs finite values and weight in two classes",
+    Status.INVALID_INPUT: "each set of training rows needs finite values and weight in two classes",
     Status.INDEFINITE_KERNEL: (
         "the kernel's matrix is not shown to be positive semidefinite, so the model has no proof. "
         "Use another kernel, or pass semidefinite=True if you know that it is"
@@ -44,11 +58,11 @@ REMEDIES = {
 
 
 class FitInfo(NamedTuple):
-    """The proof of a fit. Every field has one entry per lane.
+    """The proof of a fit. Every field has one entry for each fit.
 
     Attributes:
         objective: The primal objective of the returned model.
-        gap: (primal - dual) / primal, a bound on the objective's relative error.
+        gap: (primal - dual) / primal or more, a bound on the objective's relative error.
         converged: Whether `gap <= tol`.
         status: A `Status`, as an integer.
         steps: The solver steps taken.
@@ -62,19 +76,21 @@ class FitInfo(NamedTuple):
 
 
 def has_model(info: FitInfo) -> Any:
-    """Which lanes ended with a model that is worth scoring, converged or not."""
-    status = as_array(info.status)
-    failed = (status == Status.INVALID_INPUT) | (status == Status.KERNEL_OVERFLOW)
-    return ~failed & (status != Status.NOT_SEPARABLE)
+    """Which fits ended with a model that is worth scoring, converged or not."""
+    return (to_host(info.status)[..., None] != SEVERITY[-3:]).all(axis=-1)
 
 
-def combine_machines(info: FitInfo) -> FitInfo:
-    """The proof of a model from those of its machines, which lie on the last axis."""
-    objective, gap, converged, status, steps = map(as_array, info)
-    xp, usable = namespace(status), has_model(info)
-    gravest = xp.where(usable & ~usable.all(axis=-1, keepdims=True), 0, status).max(axis=-1)
-    steps = steps.sum(axis=-1, dtype=steps.dtype)
-    return FitInfo(objective.sum(axis=-1), gap.max(axis=-1), converged.all(axis=-1), gravest, steps)
+def worst_status(status: Any) -> Any:
+    """The gravest status along the last axis."""
+    rank = (to_host(status)[..., None] == SEVERITY).argmax(axis=-1)
+    return pick(SEVERITY, rank.max(axis=-1))
+
+
+def combine_fits(info: FitInfo) -> FitInfo:
+    """One proof for the fits on the last axis, such as the machines of a model."""
+    objective, gap, converged, status, steps = map(to_host, info)
+    totals = objective.sum(axis=-1), gap.max(axis=-1), converged.all(axis=-1)
+    return FitInfo(*totals, worst_status(status), steps.sum(axis=-1, dtype=steps.dtype))
 
 
 class ConvergenceWarning(UserWarning):
@@ -86,7 +102,7 @@ def warn_unless_converged(
     remedies: Mapping[Status, str] = REMEDIES,
     category: type[Warning] = ConvergenceWarning,
 ) -> None:
-    """Warn once for each way in which lanes failed. Traced results carry only their status."""
+    """Warn once for each way in which fits failed. Traced results carry only their status."""
     if is_traced(info):
         return
     status, gap = np.asarray(info.status), np.asarray(info.gap)

@@ -1,29 +1,36 @@
-"""Cross-validate a grid, with every point and fold as a lane of one computation."""
+"""Cross-validate a grid, with all its points and folds in one computation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Unpack
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, as_array, is_traced, namespace, pick, to_device
-from jaxsvm._backend.progress import Progress, tracking
+from jaxsvm._backend.arrays import ArrayLike, is_traced, namespace, pick, to_device, to_host
+from jaxsvm._backend.progress import tracking
 from jaxsvm._backend.threads import spread
-from jaxsvm._backend.xla import padded_rows
-from jaxsvm._fit.fitting import model_of_part
-from jaxsvm._fit.job import FitOptions, Job, prepare
+from jaxsvm._fit.arguments import prepare
+from jaxsvm._fit.job import Job
+from jaxsvm._fit.options import FitOptions, takes_fit_options
 from jaxsvm._fit.terms import Fits
-from jaxsvm._inputs.checks import Validity
 from jaxsvm._inputs.keys import Key
 from jaxsvm._inputs.labels import to_strata
 from jaxsvm._models import tables
-from jaxsvm._models.prediction import decide
-from jaxsvm._problem.status import FitInfo, combine_machines, has_model, warn_unless_converged
-from jaxsvm._selection.held_out import NO_ROW, Parts, make_parts
+from jaxsvm._models.prediction import combine_scores
+from jaxsvm._problem.status import FitInfo, combine_fits, has_model, warn_unless_converged
+from jaxsvm._selection.held_out import (
+    FEWEST_BLOCKS,
+    Folds,
+    Splits,
+    is_listed,
+    is_splitter,
+    make_splits,
+)
 from jaxsvm._selection.scoring import warn_if_undefined
-from jaxsvm._selection.svm_metrics import score_decisions, suit_metrics
+from jaxsvm._selection.svm_metrics import Decisions, score_decisions, suit_metrics
 from jaxsvm.metrics._registry import Metric, Metrics
 
 
@@ -49,11 +56,11 @@ class CrossValidation:
 
     def mean(self, metric: str) -> Array:
         """A metric's mean over the folds. It is NaN if any fold's value is."""
-        return to_device(as_array(self.scores[metric]).mean(axis=-1))
+        return to_device(to_host(self.scores[metric]).mean(axis=-1))
 
     def std(self, metric: str) -> Array:
         """A metric's standard deviation over the folds."""
-        return to_device(as_array(self.scores[metric]).std(axis=-1))
+        return to_device(to_host(self.scores[metric]).std(axis=-1))
 
     def to_frame(self, *, per_fold: bool = False) -> Any:
         """A pandas DataFrame with a row for each point of the grid, or for each point and fold."""
@@ -66,126 +73,201 @@ class CrossValidation:
         return tables.describe(self, whole=True)
 
 
-def split_job(
-    job: Job, folds: int | ArrayLike, fold_count: int | None, key: Key, groups: ArrayLike = None
-) -> Parts:
-    """The job's parts. Rows without weight are dealt separately, so that they unbalance nothing."""
+Result = TypeVar("Result", bound=CrossValidation)
+Preprocess = Callable[[Any, np.ndarray], ArrayLike] | None
+
+
+class Study(NamedTuple):
+    """A job and its splits.
+
+    Attributes:
+        job: The job, whose groups are those that its inner splits have to keep whole.
+        splits: The splits.
+        options: The keywords that made the job.
+        job_of_split: Makes a split's own job from its training rows, or None if they share one.
+    """
+
+    job: Job
+    splits: Splits
+    options: FitOptions
+    job_of_split: Callable[[Any], Job] | None = None
+
+
+def split_job(job: Job, folds: Folds, fold_count: int | None, key: Key) -> Splits:
+    """The job's splits. Rows without weight are dealt separately, and so unbalance nothing."""
     present = None if job.sample_weight is None else job.sample_weight > 0
     strata = to_strata(job.y, job.labels is not None, present)
-    return make_parts(folds, fold_count, key, strata, groups)
+    return make_splits(folds, fold_count, key, strata, job.groups, present)
 
 
-def _solve_pairs(job: Job, rows: Any, valid: Validity) -> tuple[Any, FitInfo]:
-    """A pair scores only its own rows as it fits, so here the models score the held-out ones."""
-    keep = ("coef" if job.grid.kernel is None else "dual", "bias")
-    fits, scaling = job.solve(rows, keep, valid)
-    X = as_array(job.inputs.data.X)[:, :-1]
-    origin = to_device(np.zeros(job.origin.shape, X.dtype))
-
-    def score_part(part: Any) -> Array:
-        model = model_of_part(job, fits, scaling, part)
-        held_out = pick(X, pick(rows, part).clip(max=job.y.size - 1))
-        return replace(model, origin=origin).decide(held_out)
-
-    decision = spread(score_part, len(rows), 1, traced=is_traced(fits))
-    return namespace(decision).moveaxis(decision, 0, -3), combine_machines(fits.info)
-
-
-def pad_held_out(rows: Any) -> Any:
-    """Lists of rows (parts, h), padded like X, so that similar data sets share a program."""
-    padding = (0, 0), (0, padded_rows(rows.shape[1]) - rows.shape[1])
-    return namespace(rows).pad(rows, padding, constant_values=NO_ROW)
+def _implied_groups(job: Job, splits: Splits, key: Key) -> Any:
+    """A user's own folds may keep groups whole, so inner splits keep those folds whole too."""
+    count, rows = len(splits.rows), np.arange(job.y.size, dtype=np.int32)
+    if count < FEWEST_BLOCKS:
+        return None
+    blocks = splits.blocks()
+    if splits.folds.ndim > 1 or count > rows.size:
+        return blocks
+    # The very folds that a count would have drawn are known to hide no groups.
+    drawn = (splits.folds == split_job(job, count, None, key).folds).all()
+    if is_traced(drawn):
+        return jnp.where(drawn, rows, blocks)
+    return None if drawn else blocks
 
 
-def to_decisions(job: Job, fits: Fits) -> tuple[Any, FitInfo]:
+def prepare_study(
+    X: ArrayLike,
+    y: ArrayLike,
+    C: ArrayLike,
+    folds: Folds,
+    fold_count: int | None,
+    options: FitOptions,
+    *,
+    preprocess: Preprocess = None,
+    nested: bool = False,
+) -> Study:
+    """Check the arguments that all cross-validation shares."""
+    everything = X if preprocess is None else preprocess(X, np.ones(len(y), bool))
+    job = prepare(everything, y, C, options)
+    folds = folds.split(X, y, options.groups) if is_splitter(folds) else folds
+    splits = split_job(job, folds, fold_count, options.key)
+    drawn = not is_listed(folds) and np.ndim(folds) == 0
+    if job.groups is None and not drawn and (nested or options.probability):
+        job = job._replace(groups=_implied_groups(job, splits, options.key))
+    if preprocess is None:
+        return Study(job, splits, options)
+
+    def job_of_split(training: Any) -> Job:
+        own = prepare(preprocess(X, training), y, C, options)
+        return own._replace(grid=job.grid, groups=job.groups)
+
+    return Study(job, splits, options, job_of_split)
+
+
+def _decisions(job: Job, decide: Callable[[Any], Any], sigmoids: Any, plain: bool) -> Decisions:
+    """`decide(sigmoids)` with and without the calibration, as far as each is needed."""
+    plain = plain or sigmoids is None or job.weighs_classes
+    return Decisions(decide(None) if plain else None, sigmoids and decide(sigmoids))
+
+
+def to_decisions(job: Job, fits: Fits, plain: bool = False) -> tuple[Decisions, FitInfo]:
     """The machines' held-out scores and proofs, as those of whole models."""
-    if job.multiclass:
-        decision = decide(fits.scores, fits.sigmoids, job.multiclass, job.class_count)
-        return as_array(decision).swapaxes(-1, -2), combine_machines(fits.info)
-    if job.labels is None:
-        # On the host this sum is in float64, so targets far from zero are scored in full.
-        return fits.scores + job.y_origin, fits.info
-    return fits.scores if fits.sigmoids is None else fits.sigmoids.log_odds(fits.scores), fits.info
+
+    def decide(sigmoids: Any) -> Any:
+        if job.multiclass:
+            return to_host(combine_scores(fits.scores, sigmoids, job.multiclass, job.class_count))
+        if job.labels is None:
+            # On the host this sum is in float64, so targets far from zero are scored in full.
+            return fits.scores + job.y_origin
+        return fits.scores if sigmoids is None else sigmoids.log_odds(fits.scores)
+
+    info = combine_fits(fits.info) if job.multiclass else fits.info
+    return _decisions(job, decide, fits.sigmoids, plain), info
 
 
-def solve_folds(job: Job, rows: Any, valid: Validity) -> tuple[Any, FitInfo]:
-    """Fit without each list of `rows` (parts, h). Returns their scores, and the proofs."""
-    width, rows = rows.shape[1], pad_held_out(rows)
-    if job.gathers_pairs:
-        decision, info = _solve_pairs(job, rows, valid)
-        return decision[..., :width, :], info
-    fits, _ = job.solve(rows, ("scores",), valid)
-    return to_decisions(job, fits._replace(scores=fits.scores[..., :width]))
+def solve_splits(job: Job, splits: Splits, plain: bool = False) -> tuple[Decisions, FitInfo]:
+    """Fit each split, and score its test rows. `plain` asks for uncalibrated scores in any case."""
+    if not job.gathers_pairs:
+        fits, _ = job.solve(("scores",), splits.left_out, splits.rows, splits.valid)
+        return to_decisions(job, fits, plain)
+    # A pair scores only its own rows as it fits, so here the models score the held-out ones.
+    keep = ("coef" if job.grid.kernel is None else "dual", "bias")
+    fits, scaling = job.solve(keep, splits.left_out, splits.rows[:, :0], splits.valid)
+    X, origin = job.data.centred_rows(job.y.size), np.zeros(job.origin.shape, job.grid.dtype)
+
+    def score_split(split: Any) -> Decisions:
+        model = replace(job.model_of_split(fits, scaling, split), origin=origin)
+        rows = pick(X, pick(splits.rows, split).clip(max=job.y.size - 1))
+        return _decisions(
+            job, lambda own: replace(model, sigmoids=own).decide(rows), model.sigmoids, plain
+        )
+
+    found = spread(score_split, len(splits.rows), 1, traced=is_traced(fits), fetch=to_host)
+    found = jax.tree.map(lambda leaf: namespace(leaf).moveaxis(leaf, 0, -3), found)
+    return found, combine_fits(fits.info)
 
 
-def summarise_folds(
-    job: Job, parts: Parts, metrics: Mapping[str, Metric], held_out: Any, info: FitInfo
+def summarise_splits(
+    job: Job, splits: Splits, metrics: Mapping[str, Metric], found: Decisions, info: FitInfo
 ) -> CrossValidation:
-    """Results from held-out scores (..., parts, h), or (..., parts, h, classes)."""
-    usable = has_model(info)
-    xp = namespace(held_out, usable, parts.place)
-    mask = usable.reshape(usable.shape + (1,) * (held_out.ndim - usable.ndim))
+    """Results on the host, from the held-out scores."""
+    usable, decision = has_model(info), found.followed(job)
+    xp = namespace(decision, usable, splits.place)
+    mask = usable.reshape(usable.shape + (1,) * (decision.ndim - usable.ndim))
     # Equal log-probabilities are a harmless stand-in for every kind of metric.
     filler = -float(np.log(job.class_count)) if job.multiclass else 0
-    scores = score_decisions(job, parts, metrics, xp.where(mask, held_out, filler), usable)
-    decision = xp.where(mask, held_out, xp.nan)
+    finite = jax.tree.map(lambda scores: xp.where(mask, scores, filler), found)
+    scores = score_decisions(job, splits, metrics, finite, usable)
+    decision = xp.where(mask, decision, xp.nan)
     if job.multiclass:
-        decision = xp.moveaxis(parts.scatter(xp.moveaxis(decision, -1, 0)), 0, -1)
+        decision = xp.moveaxis(splits.scatter(xp.moveaxis(decision, -1, 0)), 0, -1)
     else:
-        decision = parts.scatter(decision)
-    decision, folds, info = jax.tree.map(to_device, (decision, parts.folds, info))
-    return CrossValidation(scores, decision, folds, info)
+        decision = splits.scatter(decision)
+    return CrossValidation(scores, decision, splits.folds, info)
 
 
-def validate_job(job: Job, parts: Parts, metrics: Mapping[str, Metric]) -> CrossValidation:
-    """Cross-validate prepared data, without warnings."""
-    result = summarise_folds(job, parts, metrics, *solve_folds(job, parts.rows, parts.valid))
+def validate(study: Study, metrics: Mapping[str, Metric]) -> CrossValidation:
+    """Cross-validate every point of the grid. The results are on the host, and nothing warns."""
+    job, splits, _, job_of_split = study
+    plain = any(metric.takes == "fold" for metric in metrics.values())
+    if job_of_split is None:
+        solved = solve_splits(job, splits, plain)
+    else:
+        each = [
+            solve_splits(job_of_split(~splits.leaves_out(split)), splits.only(split), plain)
+            for split in range(len(splits.rows))
+        ]
+        axis = len(job.grid.shape)
+        solved = jax.tree.map(lambda *leaves: namespace(*leaves).concatenate(leaves, axis), *each)
     points = job.grid.at(np.arange(job.grid.size).reshape(job.grid.shape))
-    return replace(result, params=points.values)
+    return replace(summarise_splits(job, splits, metrics, *solved), params=points.values)
 
 
-def warn_about(result: CrossValidation) -> None:
-    """Warn of fits that did not converge, and of metrics that had no value although a fit did."""
-    if result.info is not None:
+def publish(study: Study, metrics: Mapping[str, Metric], result: Result) -> Result:
+    """Warn of fits that failed, and of metrics that had no value. Gives results as JAX arrays."""
+    job, splits, options, _ = study
+    assert result.info is not None
+    if options.warn:
         warn_unless_converged(result.info)
-    warn_if_undefined(result.scores, True if result.info is None else has_model(result.info))
+    usable = has_model(result.info)
+    warn_if_undefined(result.scores, usable, metrics, splits, job.y, job.sample_weight)
+    # Predictions of targets far from zero stay in NumPy, with all their digits.
+    names = ["scores", "folds", "info"] + ["decision"] * (not job.has_far_targets)
+    return replace(result, **jax.tree.map(to_device, {n: getattr(result, n) for n in names}))
 
 
+@takes_fit_options
 def cross_validate(
     X: ArrayLike,
     y: ArrayLike,
     C: ArrayLike = 1.0,
     *,
-    folds: int | ArrayLike = 5,
-    key: Key = None,
+    folds: Folds = 5,
     metrics: Metrics | None = None,
     fold_count: int | None = None,
-    progress: Progress = False,
-    **options: Unpack[FitOptions],
+    preprocess: Preprocess = None,
+    **options: Any,
 ) -> CrossValidation:
     """Fit each point of the grid without each fold, and score it there.
 
-    Scaling, balanced class weights and calibration are learnt from each training part alone.
+    Scaling, balanced class weights and calibration are learnt from each training set alone.
     Sample weights count in the scores as well as in the fits.
 
     Args:
         X: (n, d).
         y: (n,), labels or targets.
         C: A number or an array, whose shape leads the results.
-        folds: A number of folds, which keep the class shares; fold numbers (n,) or (repeats, n), in
-            which -1 marks a row that only trains; or a mask of test rows.
-        key: A JAX key or an integer seed, for drawing the folds. The default is the seed 0.
+        folds: A number of folds, which keep the class shares and any `groups`; fold numbers (n,)
+            or (repeats, n), in which -1 marks a row that only trains; a mask of test rows; a
+            scikit-learn splitter; or a list of (train, test) rows.
         metrics: Names, functions or `Metric`s, or a dict that names them. A function of your own
             is given the classes as 0, 1, ..., and the scores. The default is accuracy and ROC AUC,
             or R² and RMSE.
         fold_count: The number of folds, needed only when the fold numbers are traced.
-        progress: True for a bar on stderr, or a function of the fits done and their total.
-        **options: Any other keyword of `fit`.
+        preprocess: `preprocess(X, training)` gives a split's X, from its mask of training rows.
+        **options: Any keyword of `fit`. `key` also draws the folds.
     """
-    job = prepare(X, y, C, key, **options)
-    suited = suit_metrics(job, metrics)
-    parts = split_job(job, folds, fold_count, key)
-    with tracking(progress, job.grid.size * len(parts.rows) * job.machines):
-        result = validate_job(job, parts, suited)
-    warn_about(result)
-    return result
+    study = prepare_study(X, y, C, folds, fold_count, FitOptions(**options), preprocess=preprocess)
+    job, suited = study.job, suit_metrics(study.job, metrics)
+    with tracking(study.options.progress, job.grid.size * len(study.splits.rows) * job.machines):
+        return publish(study, suited, validate(study, suited))

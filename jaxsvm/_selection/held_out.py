@@ -1,32 +1,38 @@
-"""Any kind of split in one form: the rows that each training part leaves out."""
+"""Any kind of split in one form: the rows that it leaves out, and those that it tests."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsvm._backend.arrays import ArrayLike, as_array, invert, is_traced, namespace
-from jaxsvm._data.splits import kfold
+from jaxsvm._backend.arrays import float_dtype, invert, is_traced, namespace, to_host
+from jaxsvm._data.dataset import NO_ROW
+from jaxsvm._data.splits import first_of_group, grouped_folds, kfold
 from jaxsvm._inputs.checks import Validity, as_numbers, require
 from jaxsvm._inputs.keys import Key
 from jaxsvm._inputs.labels import distinct_labels
 
-# Marks the unused places of a fold that is smaller than the largest.
-NO_ROW = np.iinfo(np.int32).max
+# A number of folds, fold numbers, a mask of test rows, a splitter, or a list of (train, test).
+Folds = Any
+# With fewer blocks of rows than this, a split that keeps them whole has too little to train on.
+FEWEST_BLOCKS = 3
 
 
-class Parts(NamedTuple):
-    """The held-out rows of every part, repeat after repeat.
+class Splits(NamedTuple):
+    """The held-out rows of every split, repeat after repeat.
 
     Attributes:
-        rows: (parts, h), padded with NO_ROW.
-        sizes: The rows in each part, or None if a trace hides them.
+        rows: (splits, h), the test rows, and then NO_ROW.
+        left_out: (splits, l), those and any others that do not train.
+        sizes: The rows in each split, or None if a trace hides them.
         place: (n,) or (repeats, n), each row's index in `rows.ravel()`, or -1 if it has none.
         folds: The fold numbers, in the same shape.
         valid: The outcome of the checks.
     """
 
     rows: Any
+    left_out: Any
     sizes: list[int] | None
     place: Any
     folds: Any
@@ -42,18 +48,30 @@ class Parts(NamedTuple):
         real = self.rows != NO_ROW
         return real if sample_weight is None else self.gather(sample_weight) * real
 
-    def held_out_mask(self, part: int) -> Any:
-        """Which of all the rows a part leaves out."""
-        return (
-            (self.place // self.rows.shape[1] == part).reshape(-1, self.place.shape[-1]).any(axis=0)
-        )
+    def only(self, split: int) -> "Splits":
+        """One split's rows, to be fitted by themselves."""
+        own = slice(split, split + 1)
+        return self._replace(rows=self.rows[own], left_out=self.left_out[own])
+
+    def leaves_out(self, split: int) -> Any:
+        """Which of all the rows a split does not train on."""
+        xp = namespace(self.left_out)
+        return xp.isin(xp.arange(self.folds.shape[-1]), self.left_out[split])
+
+    def blocks(self) -> Any:
+        """A number for each row, which rows share if every split keeps them together."""
+        numbers: Any = np.uint32(0)
+        for folds in self.folds.reshape(-1, self.folds.shape[-1]):
+            numbers = (folds + 1).astype(np.uint32) + numbers * np.full(1, 0x9E3779B1, np.uint32)
+        return first_of_group(numbers)
 
     def scatter(self, held_out: Any) -> Any:
-        """Predictions (..., parts, h) in row order, with NaN where a row is never held out."""
+        """Predictions (..., splits, h) in row order, with NaN where a row is never held out."""
         xp = namespace(held_out, self.place)
         flat = xp.asarray(held_out).reshape(*held_out.shape[:-2], -1)
+        dtype = flat.dtype if jnp.issubdtype(flat.dtype, jnp.floating) else float_dtype()
         taken = xp.take(flat, xp.maximum(self.place, 0), axis=-1)
-        return xp.where(self.place >= 0, taken, xp.nan).astype(jnp.result_type(flat, 1.0))
+        return xp.where(self.place >= 0, taken, xp.nan).astype(dtype)
 
 
 def _list_rows(folds: Any, count: int, width: int) -> tuple[Any, Any]:
@@ -90,23 +108,78 @@ def _number_folds(folds: Any, fold_count: int | None) -> tuple[Any, int, Validit
     )
 
 
-def make_parts(
-    folds: int | ArrayLike, fold_count: int | None, key: Key, strata: Any, groups: ArrayLike = None
-) -> Parts:
-    """Parts from a number of folds, from fold numbers, or from a mask of test rows.
+def is_splitter(folds: Folds) -> bool:
+    """Whether folds are one of scikit-learn's splitters, or act like one."""
+    return hasattr(folds, "split") and hasattr(folds, "get_n_splits")
+
+
+def is_listed(folds: Folds) -> bool:
+    """Whether folds are (train, test) pairs of rows, and not repeats of fold numbers."""
+    if not isinstance(folds, list | tuple):
+        return isinstance(folds, Iterator)
+    return not folds or (isinstance(folds[0], list | tuple) and np.ndim(folds[0][0]) > 0)
+
+
+def _padded(lists: list[np.ndarray]) -> np.ndarray:
+    # The metrics take an axis of one row for a mistaken column.
+    padded = np.full((len(lists), max(2, *map(len, lists))), NO_ROW, np.int32)
+    for place, rows in zip(padded, lists, strict=True):
+        place[: rows.size] = rows
+    return padded
+
+
+def _from_pairs(pairs: Iterable[tuple[Any, Any]], rows: int) -> Splits:
+    every_row, tests, left_out = np.arange(rows, dtype=np.int32), [], []
+    for pair in pairs:
+        try:
+            train, test = (
+                every_row[np.asarray(side)] if len(side) else every_row[:0] for side in pair
+            )
+        except IndexError as error:
+            raise ValueError(f"A split lists something that is no row of X: {error}") from None
+        uses = np.bincount(np.concatenate([train, test]), minlength=rows)
+        if not (train.size and test.size) or uses.max() > 1:
+            raise ValueError("Each split needs training and test rows, and no row twice")
+        tests.append(test)
+        left_out.append(np.concatenate([test, every_row[uses == 0]]))
+    if not tests:
+        raise ValueError("There are no splits: an iterator of them can be used only once")
+    tested, places, folds = _padded(tests), [np.full(rows, -1)], [np.full(rows, -1, np.int32)]
+    for split, test in enumerate(tests):
+        # A split that tests a row again begins a new repeat.
+        if (places[-1][test] >= 0).any():
+            places.append(np.full(rows, -1))
+            folds.append(np.full(rows, -1, np.int32))
+        places[-1][test] = split * tested.shape[1] + np.arange(test.size)
+        folds[-1][test] = folds[-1].max() + 1
+    place, numbered = (np.stack(one) if len(one) > 1 else one[0] for one in (places, folds))
+    return Splits(tested, _padded(left_out), [*map(len, tests)], place, numbered, True)
+
+
+def make_splits(
+    folds: Folds,
+    fold_count: int | None,
+    key: Key,
+    strata: Any,
+    groups: Any = None,
+    present: Any = None,
+) -> Splits:
+    """Splits from a number of folds, fold numbers, a mask of test rows, or (train, test) pairs.
 
     Folds that are drawn here balance the `strata` (n,), and keep any `groups` (n,) whole.
     """
     valid: Validity = True
     sizes: list[int] | None = None
     rows = strata.size
+    if is_listed(folds):
+        return _from_pairs(folds, rows)
     if np.ndim(folds) == 0 and groups is not None:
-        folds, fold_count = kfold(key, strata, folds, groups=groups), int(folds)
+        folds, fold_count = grouped_folds(key, strata, folds, groups, present, [0])[0], int(folds)
     if np.ndim(folds) == 0:
-        numbered, count = as_array(kfold(key, strata, folds)), int(folds)
+        numbered, count = to_host(kfold(key, strata, folds)), int(folds)
         sizes = [(rows - fold + count - 1) // count for fold in range(count)]
     else:
-        given = as_numbers("folds", folds)
+        given = to_host(as_numbers("folds", folds))
         if given.ndim > 2 or given.shape[-1] != rows:
             raise ValueError(
                 f"folds must have shape ({rows},) or (repeats, {rows}), not {given.shape}"
@@ -132,4 +205,6 @@ def make_parts(
         xp.where(p >= 0, p + repeat * count * width, -1) for repeat, (_, p) in enumerate(listed)
     ]
     held_out = xp.concatenate([rows for rows, _ in listed])
-    return Parts(held_out, sizes, xp.stack(places).reshape(numbered.shape), numbered, valid)
+    return Splits(
+        held_out, held_out, sizes, xp.stack(places).reshape(numbered.shape), numbered, valid
+    )

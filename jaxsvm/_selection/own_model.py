@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import ArrayLike, as_array, float_dtype, namespace, to_device
+from jaxsvm._backend.arrays import ArrayLike, float_dtype, namespace, to_device, to_host
+from jaxsvm._backend.choice import follows_arrays
 from jaxsvm._inputs.checks import as_numbers, check_per_row, check_weights
 from jaxsvm._inputs.keys import Key
 from jaxsvm._inputs.labels import to_strata
-from jaxsvm._selection.cross_validation import CrossValidation, warn_about
-from jaxsvm._selection.held_out import make_parts
-from jaxsvm._selection.scoring import score_folds
+from jaxsvm._selection.cross_validation import CrossValidation
+from jaxsvm._selection.held_out import Folds, is_splitter, make_splits
+from jaxsvm._selection.scoring import score_folds, warn_if_undefined
 from jaxsvm.metrics._registry import Metrics, resolve_all
 
 
@@ -27,23 +28,25 @@ def _predict_folds(
     X: Any,
     y: Array,
     weight: Array,
-    rows: Array,
+    rows: tuple[Array, Array],
 ) -> Any:
-    def held_out(values: Array, left_out: Array) -> Array:
+    def held_out(values: Array, tested: Array) -> Array:
         if values.shape[-1:] != y.shape:
             raise ValueError(
                 f"predict must give the {y.size} rows on its last axis, not {values.shape}"
             )
-        return jnp.take(values, left_out, axis=-1, mode="clip")
+        return jnp.take(values, tested, axis=-1, mode="clip")
 
-    def run(left_out: Array) -> Any:
+    def run(split: tuple[Array, Array]) -> Any:
+        tested, left_out = split
         model = fit(X, y, weight.at[left_out].set(0, mode="drop"))
-        return jax.tree.map(lambda values: held_out(values, left_out), predict(model, X))
+        return jax.tree.map(lambda values: held_out(values, tested), predict(model, X))
 
-    stacked = lax.map(run, rows, batch_size=min(batch_size, rows.shape[0]))
+    stacked = lax.map(run, rows, batch_size=min(batch_size, len(rows[0])))
     return jax.tree.map(lambda values: jnp.moveaxis(values, 0, -2), stacked)
 
 
+@follows_arrays
 def cross_validate_model(
     fit: Callable[[Any, Array, Array], Any],
     predict: Callable[[Any, Any], Any],
@@ -51,7 +54,8 @@ def cross_validate_model(
     y: ArrayLike,
     *,
     metrics: Metrics,
-    folds: int | ArrayLike = 5,
+    folds: Folds = 5,
+    groups: ArrayLike = None,
     key: Key = None,
     sample_weight: ArrayLike = None,
     stratify: bool | None = None,
@@ -70,6 +74,7 @@ def cross_validate_model(
         y: (n,), numbers.
         metrics: As for `cross_validate`.
         folds: As for `cross_validate`.
+        groups: (n,). Rows of one group share a fold, if the folds are drawn here or by a splitter.
         key: For drawing the folds.
         sample_weight: (n,), for the fits and the scores.
         stratify: Whether drawn folds keep the class shares. By default they do, except with a
@@ -78,31 +83,32 @@ def cross_validate_model(
         batch_size: The most folds to fit at once.
     """
     resolved = resolve_all(metrics)
-    y = as_numbers("y", y)
+    y = to_host(as_numbers("y", y))
     check_per_row("y", y, y.size)
     weight, valid = np.ones(y.size, float_dtype()), True
     if sample_weight is not None:
         sample_weight = check_per_row(
-            "sample_weight", as_numbers("sample_weight", sample_weight), y.size
+            "sample_weight", to_host(as_numbers("sample_weight", sample_weight)), y.size
         )
         weight = sample_weight.astype(float_dtype(sample_weight))
         valid = check_weights("sample_weight", sample_weight, weight.dtype)
     if stratify is None and any(metric.takes == "values" for metric in resolved.values()):
         stratify = False
     strata = to_strata(y, stratify, None if sample_weight is None else sample_weight > 0)
-    parts = make_parts(folds, fold_count, key, strata)
+    folds = folds.split(np.zeros(y.size), y, groups) if is_splitter(folds) else folds
+    splits = make_splits(folds, fold_count, key, strata, groups)
 
     outputs = jax.tree.map(
-        as_array, _predict_folds(fit, predict, batch_size, X, y, weight, parts.rows)
+        to_host, _predict_folds(fit, predict, batch_size, X, y, weight, splits[:2])
     )
     kinds = [metric.takes for metric in resolved.values()] or ["scores"]
     predictions = dict(outputs) if isinstance(outputs, Mapping) else dict.fromkeys(kinds, outputs)
     if missing := set(kinds) - set(predictions):
         raise ValueError(f"The metrics need predict to return {', '.join(sorted(missing))} too")
 
-    xp = namespace(*predictions.values(), parts.valid, valid)
-    real = parts.weights(sample_weight) > 0
-    usable = parts.valid & valid
+    xp = namespace(*predictions.values(), splits.valid, valid)
+    real = splits.weights(sample_weight) > 0
+    usable = splits.valid & valid
     for values in predictions.values():
         usable &= ~(xp.isnan(values) & real).any(axis=-1)
     # A fold that predicts NaN scores NaN, and harms no other.
@@ -110,8 +116,7 @@ def cross_validate_model(
         kind: xp.where(usable[..., None], values, xp.zeros_like(values))
         for kind, values in predictions.items()
     }
-    scores = score_folds(resolved, parts, y, cleaned, sample_weight, usable)
-    decision = parts.scatter(predictions.get("scores", predictions[kinds[0]]))
-    result = CrossValidation(scores, to_device(decision), to_device(parts.folds), None)
-    warn_about(result)
-    return result
+    scores = score_folds(resolved, splits, y, cleaned, sample_weight, usable)
+    decision = splits.scatter(predictions.get("scores", predictions[kinds[0]]))
+    warn_if_undefined(scores, True, resolved, splits, y, sample_weight)
+    return CrossValidation(*jax.tree.map(to_device, (scores, decision, splits.folds)), None)

@@ -1,88 +1,132 @@
 """Score held-out predictions, fold by fold."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import is_traced, namespace, to_device
+from jaxsvm._backend.arrays import is_traced, namespace, pick, to_device, to_host
+from jaxsvm._backend.choice import compiled_backend
 from jaxsvm._inputs.checks import list_values, warn_caller
-from jaxsvm._selection.held_out import Parts
+from jaxsvm._selection.held_out import Splits
 from jaxsvm.metrics._registry import Metric, built_in
+
+DEVICE_SCORES = 2**18
 
 
 class UndefinedMetricWarning(UserWarning):
     """A metric had no value on some fold, such as an AUC on one class."""
 
 
+class Fold(NamedTuple):
+    """What a metric that takes a "fold" is given, for one candidate on one split.
+
+    Attributes:
+        rows: The indices of the test rows.
+        scores: Their `decision_function`, before any calibration.
+        probabilities: (rows, classes), or None if the model is not calibrated.
+    """
+
+    rows: Any
+    scores: Any
+    probabilities: Any
+
+
 def _score_each_fold(
-    metric: Metric, parts: Parts, y: Any, predicted: Any, weight: Any, shape: tuple[int, ...]
+    metric: Metric, splits: Splits, y: Any, predicted: Any, weight: Any, shape: tuple[int, ...]
 ) -> Any:
     """Call a user's function on one fold and one candidate at a time, with no padding."""
-    xp = namespace(y, predicted, weight)
-    lanes = predicted.reshape(-1, *predicted.shape[len(shape) - 1 :])
-    columns = []
-    for part, size in enumerate(parts.sizes or [None] * y.shape[0]):
-        keywords = {} if weight is None else {"sample_weight": weight[part, :size]}
+    traced, columns = is_traced(y, predicted, weight), []
+    lanes = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[len(shape) - 1 :]), predicted)
+    for split, size in enumerate(splits.sizes or [None] * y.shape[0]):
+        keywords = {} if weight is None else {"sample_weight": weight[split, :size]}
 
-        def score(one: Any, truth: Any = y[part, :size], keywords: Any = keywords) -> Any:
+        def score(one: Any, truth: Any = y[split, :size], keywords: Any = keywords) -> Any:
             return metric.function(truth, one, **keywords)
 
-        fold = lanes[:, part, :size]
-        columns.append(jax.vmap(score)(fold) if xp is jnp else np.array([score(p) for p in fold]))
+        fold = pick(lanes, (slice(None), split, slice(size)))
+        each = (score(pick(fold, lane)) for lane in range(math.prod(shape[:-1])))
+        columns.append(jax.vmap(score)(fold) if traced else np.array([*each]))
         if columns[-1].ndim != 1:
             raise ValueError(f"A metric must return one number, not shape {columns[-1].shape[1:]}")
     return namespace(*columns).stack(columns, axis=-1).reshape(shape)
 
 
+def _placed(predicted: Any) -> Any:
+    """Many scores go back to an accelerator, which sorts them sooner than the host."""
+    large = predicted.size >= DEVICE_SCORES and predicted.dtype.itemsize <= 4
+    return to_device(predicted) if large and compiled_backend().wide else predicted
+
+
 def score_folds(
     metrics: Mapping[str, Metric],
-    parts: Parts,
+    splits: Splits,
     y: Any,
     predictions: Mapping[str, Any],
     sample_weight: Any,
     usable: Any,
     by_class: bool = False,
 ) -> dict[str, Array]:
-    """Each metric as (..., parts), from predictions (..., parts, h) of every kind on offer.
+    """Each metric as (..., splits), from predictions (..., splits, h) of every kind on offer.
 
-    With `by_class`, all but labels have a last axis of classes. Lanes that are not `usable` score
+    With `by_class`, all but labels have a last axis of classes. Fits that are not `usable` score
     NaN.
     """
-    truth, weight = parts.gather(y), parts.weights(sample_weight)
-    unweighted = sample_weight is None and parts.sizes is not None
-    unpadded = unweighted and set(parts.sizes or ()) == {truth.shape[-1]}
+    truth, weight = splits.gather(y), splits.weights(sample_weight)
+    unweighted = sample_weight is None and splits.sizes is not None
+    unpadded = unweighted and set(splits.sizes or ()) == {truth.shape[-1]}
     scores = {}
     for name, metric in metrics.items():
         predicted = predictions[metric.takes]
-        shape = predicted.shape[: -2 if by_class and metric.takes != "labels" else -1]
+        rows = predicted.rows if metric.takes == "fold" else predicted
+        shape = rows.shape[: -2 if by_class and metric.takes not in ("labels", "fold") else -1]
         if built_in(metric.function):
-            values = metric.function(truth, predicted, None if unpadded else weight)
+            values = to_host(
+                metric.function(truth, _placed(predicted), None if unpadded else weight)
+            )
         else:
             values = _score_each_fold(
-                metric, parts, truth, predicted, None if unweighted else weight, shape
+                metric, splits, truth, predicted, None if unweighted else weight, shape
             )
         if values.shape != shape:
             raise ValueError(f"The metric {name!r} must give one number for each fold")
         xp = namespace(values, usable)
-        scores[name] = to_device(xp.where(usable, values, xp.nan))
+        scores[name] = xp.where(usable, values, xp.nan)
     return scores
 
 
-def warn_if_undefined(scores: Mapping[str, Array], usable: Any) -> None:
-    """Say on which folds a concrete metric is NaN although the fit worked."""
-    if is_traced(scores, usable):
+def explain_undefined(metric: Metric, splits: Splits, y: Any, weight: Any, folds: Any) -> str:
+    """Why a metric has no value on these folds."""
+    truth, present = splits.gather(y), splits.weights(weight) > 0
+    fewest = min(np.unique(truth[fold][present[fold]]).size for fold in folds)
+    if metric.takes == "values":
+        return (
+            "The targets are constant there" if fewest < 2 else "The predictions are constant there"
+        )
+    if fewest < np.unique(truth[present]).size or fewest < 2:
+        return "A class is missing there: use fewer folds, or score the pooled predictions"
+    if metric.takes == "labels":
+        return "A class was never predicted there: a larger C or class_weight='balanced' may help"
+    return "The metric gave NaN"
+
+
+def warn_if_undefined(
+    scores: Mapping[str, Any],
+    usable: Any,
+    metrics: Mapping[str, Metric],
+    splits: Splits,
+    y: Any,
+    weight: Any,
+) -> None:
+    """Say on which folds a concrete metric is NaN although the fit worked, and why."""
+    if is_traced(scores, usable, splits.rows, y, weight):
         return
     for name, values in scores.items():
-        undefined = np.isnan(np.asarray(values)) & np.asarray(usable)
-        if undefined.any():
-            folds = list_values(np.nonzero(undefined)[-1], most=10)
-            warn_caller(
-                UndefinedMetricWarning(
-                    f"{name} is undefined on folds {folds}, so its mean is NaN. A class may be "
-                    "missing there: use fewer folds, or score the pooled predictions."
-                )
-            )
+        folds = np.unique(np.nonzero(np.isnan(np.asarray(values)) & np.asarray(usable))[-1])
+        if folds.size:
+            cause = explain_undefined(metrics[name], splits, y, weight, folds)
+            where = f"{name} is undefined on folds {list_values(folds, most=10)}"
+            warn_caller(UndefinedMetricWarning(f"{where}, so its mean is NaN. {cause}."))

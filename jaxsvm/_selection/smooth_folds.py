@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm import soft
+from jaxsvm._backend.arrays import pick
 from jaxsvm._fit.job import Job
 from jaxsvm._fit.terms import Fits, Settings
 from jaxsvm._models.multiclass import as_duels
 from jaxsvm._problem.status import FitInfo, has_model
 from jaxsvm._selection.cross_validation import to_decisions
-from jaxsvm._selection.held_out import Parts
-from jaxsvm._selection.svm_metrics import score_decisions
+from jaxsvm._selection.held_out import Splits
+from jaxsvm._selection.svm_metrics import Decisions, score_decisions
 from jaxsvm.metrics._registry import Metric, built_in
 
 
@@ -24,16 +25,16 @@ class Outcome(NamedTuple):
     Attributes:
         smooth: Its smooth score.
         gradient: Of that, by each parameter's logarithm.
-        decision: (h,) or (h, classes), the held-out scores.
+        decision: The held-out scores.
         info: The fit's proof.
-        trail: Where to start the next fit.
+        start: Where to start the next fit.
     """
 
     smooth: Array
     gradient: dict[str, Array]
-    decision: Array
+    decision: Decisions
     info: FitInfo
-    trail: Any
+    start: Any
 
 
 class Form(NamedTuple):
@@ -41,6 +42,7 @@ class Form(NamedTuple):
 
     settings: Settings
     multiclass: str | None
+    weighs_classes: bool
     metric: Metric
     keywords: tuple[tuple[str, Any], ...]
 
@@ -50,16 +52,20 @@ def split_static(job: Job, metric: Metric) -> tuple[Job, Form]:
     keywords: dict[str, Any] = {}
     if isinstance(metric.function, partial) and built_in(metric.function):
         keywords, metric = metric.function.keywords, metric._replace(function=metric.function.func)
-    arrays = job._replace(settings=None, multiclass=None, X=None)  # type: ignore[arg-type]
-    return arrays, Form(job.settings, job.multiclass, metric, tuple(keywords.items()))
+    arrays = job._replace(
+        settings=None, multiclass=None, weighs_classes=None, X=None, feature_names=None
+    )  # type: ignore[arg-type]
+    return arrays, Form(
+        job.settings, job.multiclass, job.weighs_classes, metric, tuple(keywords.items())
+    )
 
 
-def _smooth_decision(job: Job, fits: Fits, decision: Array) -> Array:
+def _smooth_decisions(job: Job, fits: Fits, found: Decisions) -> Decisions:
     """Votes have no gradient, so a class scores by its worst duel, which the winner has won."""
-    if job.multiclass != "one_vs_one" or fits.sigmoids is not None:
-        return decision
+    if job.multiclass != "one_vs_one" or found.plain is None:
+        return found
     duels, own = as_duels(fits.scores, job.class_count), jnp.eye(job.class_count, dtype=bool)
-    return jnp.where(own[..., None], jnp.inf, duels).min(axis=-2).mT
+    return found._replace(plain=jnp.where(own[..., None], jnp.inf, duels).min(axis=-2).mT)
 
 
 def _smooth_metric(form: Form, decision: Array, weight: Array, temperature: Array) -> Metric:
@@ -75,25 +81,23 @@ def _smooth_metric(form: Form, decision: Array, weight: Array, temperature: Arra
 
 
 def smooth_fold(
-    job: Job, logarithms: dict[str, Array], rows: Array, temperature: Array, trail: Any, form: Form
+    job: Job, logarithms: dict[str, Array], rows: Any, temperature: Array, start: Any, form: Form
 ) -> Outcome:
-    """Fit without the `rows` (h,), from a `trail`, and differentiate their smooth score."""
-    part = Parts(rows[None], None, None, None, True)
-    job = job._replace(
-        inputs=job.inputs._replace(trail=trail),
-        settings=form.settings,
-        multiclass=form.multiclass,
-        X=job.inputs.data.X,
-    )
+    """Fit one split from a `start`, and differentiate the smooth score of its test rows."""
+    split = Splits(rows[0][None], rows[1][None], None, None, None, True)
+    static = {name: getattr(form, name) for name in ("settings", "multiclass", "weighs_classes")}
+    job = job._replace(X=job.data.X, **static)
 
-    def score(logarithms: dict[str, Array]) -> tuple[Array, tuple[Array, FitInfo, Any]]:
+    def score(logarithms: dict[str, Array]) -> tuple[Array, Any]:
         grid = job.grid.with_values(job.grid.values | jax.tree.map(jnp.exp, logarithms))
-        fits, _ = job._replace(grid=grid).solve(part.rows, ("scores",))
-        decision, info = to_decisions(job, fits)
-        smoothed = _smooth_decision(job, fits, decision)
-        metric = _smooth_metric(form, smoothed, part.weights(job.sample_weight), temperature)
-        value = score_decisions(job, part, {"": metric}, smoothed, has_model(info))[""]
-        return value[0], (decision[0], FitInfo(*(leaf[0] for leaf in info)), fits.trail)
+        fits, _ = job._replace(grid=grid).solve(
+            ("scores",), split.left_out, split.rows, True, start
+        )
+        found, info = to_decisions(job, fits)
+        smoothed, weight = _smooth_decisions(job, fits, found), split.weights(job.sample_weight)
+        metric = _smooth_metric(form, smoothed.followed(job), weight, temperature)
+        value = score_decisions(job, split, {"": metric}, smoothed, has_model(info))[""]
+        return value[0], (*pick((found, info), 0), fits.start)
 
     (value, rest), gradient = jax.value_and_grad(score, has_aux=True)(logarithms)
     return Outcome(value, gradient, *rest)

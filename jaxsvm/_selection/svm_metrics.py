@@ -3,16 +3,16 @@
 import inspect
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jax import Array
 
 from jaxsvm._backend.arrays import namespace
 from jaxsvm._fit.job import Job
 from jaxsvm._models.model import to_class_index, to_probabilities
-from jaxsvm._selection.held_out import Parts
-from jaxsvm._selection.scoring import score_folds
+from jaxsvm._selection.held_out import Splits
+from jaxsvm._selection.scoring import Fold, score_folds
 from jaxsvm.metrics import _ranking as ranking
 from jaxsvm.metrics._registry import Metric, Metrics, built_in, resolve_all
 
@@ -45,48 +45,74 @@ def suit_metrics(job: Job, metrics: Metrics | None) -> dict[str, Metric]:
     for name, metric in suited.items():
         own = built_in(metric.function) is None
         if job.labels is None:
-            if metric.takes != "values" and not (own and metric.takes == "scores"):
+            if metric.takes != "values" and not (own and metric.takes in ("scores", "fold")):
                 raise ValueError(f"{name} takes {metric.takes}, but a regressor gives values")
         elif metric.takes == "values":
             raise ValueError(f"{name} takes values, but this model gives scores and labels")
-        elif metric.takes == "probabilities" and job.inputs.calibration_key is None:
+        elif metric.takes == "probabilities" and job.calibration_key is None:
             raise ValueError(f"{name} takes probabilities: pass probability=True")
         elif job.multiclass and not own:
             suited[name] = _for_many_classes(name, metric, job)
     return suited
 
 
-def _predictions(job: Job, decision: Any, kinds: set[str]) -> dict[str, Any]:
-    by_class, found = bool(job.multiclass), {"scores": decision, "values": decision}
+class Decisions(NamedTuple):
+    """Held-out scores, (..., splits, h) or with a last axis of classes.
+
+    Attributes:
+        plain: f(x) or the votes, or None if nothing needs them.
+        calibrated: Log-odds or log-probabilities, or None if there is no calibration.
+    """
+
+    plain: Any
+    calibrated: Any = None
+
+    def followed(self, job: Job) -> Any:
+        """Those that the model's predictions follow."""
+        return self.plain if self.calibrated is None or job.weighs_classes else self.calibrated
+
+
+def _predictions(job: Job, splits: Splits, found: Decisions, kinds: set[str]) -> dict[str, Any]:
+    by_class, decision = bool(job.multiclass), found.followed(job)
+    predictions = {"scores": decision, "values": decision}
     if "labels" in kinds:
-        found["labels"] = to_class_index(decision, by_class)
-    if "probabilities" in kinds:
-        shares = to_probabilities(decision, by_class)
+        predictions["labels"] = to_class_index(decision, by_class)
+    shares = None
+    if found.calibrated is not None and kinds & {"probabilities", "fold"}:
+        shares = to_probabilities(found.calibrated, by_class)
         # A probability that rounded to 0 or 1 would make one row's log loss infinite.
         limits = np.finfo(shares.dtype)
         shares = shares.clip(limits.tiny, 1 - limits.epsneg)
-        found["probabilities"] = shares if by_class else shares[..., 1]
-    return found
+        predictions["probabilities"] = shares if by_class else shares[..., 1]
+    if "fold" in kinds:
+        shape = decision.shape[: -1 if by_class else None]
+        rows = namespace(splits.rows).broadcast_to(splits.rows, shape)
+        predictions["fold"] = Fold(rows, found.plain, shares)
+    return predictions
 
 
 def score_decisions(
-    job: Job, parts: Parts, metrics: Mapping[str, Metric], decision: Any, usable: Any
-) -> dict[str, Array]:
-    """Each metric on each fold, from finite held-out scores (..., parts, h[, classes])."""
+    job: Job, splits: Splits, metrics: Mapping[str, Metric], found: Decisions, usable: Any
+) -> dict[str, Any]:
+    """Each metric on each fold, from finite held-out scores."""
     plain = dict(metrics)
-    scores: dict[str, Array] = {}
+    scores: dict[str, Any] = {}
 
-    def score(chosen: Mapping[str, Metric], truth: Any, decision: Any) -> dict[str, Array]:
-        predictions = _predictions(job, decision, {metric.takes for metric in chosen.values()})
+    def score(chosen: Mapping[str, Metric], truth: Any, found: Decisions) -> dict[str, Any]:
+        predictions = _predictions(job, splits, found, {m.takes for m in chosen.values()})
         weight, by_class = job.sample_weight, bool(job.multiclass)
-        return score_folds(chosen, parts, truth, predictions, weight, usable, by_class)
+        return score_folds(chosen, splits, truth, predictions, weight, usable, by_class)
 
     for name, metric in metrics.items():
         if job.labels is not None and (label := _split(metric)[1].get("pos_label")) is not None:
             # y reaches a metric as 0 and 1, so a bound label may have to swap the two.
             flip = job.labels.encode([label], "pos_label")[0][0] == 0
-            oriented = namespace(flip, decision).where(flip, -decision, decision)
+            oriented = jax.tree.map(partial(_negated_if, flip), found)
             chosen = metric._replace(function=partial(plain.pop(name).function, pos_label=1))
             scores |= score({name: chosen}, job.y ^ flip, oriented)
-    scores |= score(plain, job.y, decision)
+    scores |= score(plain, job.y, found)
     return {name: scores[name] for name in metrics}
+
+
+def _negated_if(flip: Any, scores: Any) -> Any:
+    return namespace(flip, scores).where(flip, -scores, scores)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,22 +12,22 @@ from jax import Array, lax
 
 from jaxsvm._backend.arrays import (
     ArrayLike,
-    as_array,
     is_traced,
     namespace,
     pick,
     stack_trees,
     to_device,
+    to_host,
 )
 from jaxsvm._backend.choice import compiled_backend
 from jaxsvm._backend.compiling import run
-from jaxsvm._backend.progress import Progress, tracking, watch_pieces
+from jaxsvm._backend.progress import tracking, watch_tasks
 from jaxsvm._backend.threads import count_workers, limit_blas, spread
-from jaxsvm._fit.job import FitOptions, Job, prepare
+from jaxsvm._fit.job import Job
+from jaxsvm._fit.options import FitOptions, takes_fit_options
 from jaxsvm._inputs.checks import as_scalar, require, whole_number
-from jaxsvm._inputs.keys import Key
-from jaxsvm._selection.cross_validation import pad_held_out, split_job, summarise_folds
-from jaxsvm._selection.held_out import Parts
+from jaxsvm._selection.cross_validation import prepare_study, summarise_splits
+from jaxsvm._selection.held_out import Folds, Splits
 from jaxsvm._selection.search import Search, conclude, search_metrics
 from jaxsvm._selection.smooth_folds import Outcome, smooth_fold, split_static
 from jaxsvm.metrics._registry import Metric, MetricLike, Metrics
@@ -52,7 +52,7 @@ class Tuning(Search):
 class _Climb(NamedTuple):
     logarithms: dict[str, Array]
     optimizer_state: Any
-    trails: Any
+    starts: Any
 
 
 @cache
@@ -75,7 +75,7 @@ def _ascend(
         name: jnp.clip(value + updates[name], start[name] - reach, start[name] + reach)
         for name, value in climb.logarithms.items()
     }
-    return _Climb(moved, state, climb.trails)
+    return _Climb(moved, state, climb.starts)
 
 
 def _starting_point(job: Job, over: Iterable[str] | None) -> dict[str, Any]:
@@ -100,39 +100,40 @@ def _starting_point(job: Job, over: Iterable[str] | None) -> dict[str, Any]:
 
 
 def _stepper(
-    job: Job, parts: Parts, metric: Metric, temperature: Any, start: Any, optimizer: Any
+    job: Job, splits: Splits, metric: Metric, temperature: Any, start: Any, optimizer: Any
 ) -> tuple[Callable[[_Climb, Any], tuple[_Climb, tuple[Any, Outcome]]], _Climb]:
     """A step, which also gives the point that it left and the folds' outcomes, and its start."""
     if job.labels is None:
         # The compiled program holds targets in the working precision, so they go in centred.
         job = job._replace(y=job.y - job.y_origin, y_origin=0)
     arrays, form = split_static(job, metric)
-    arrays, rows = jax.tree.map(to_device, arrays), pad_held_out(parts.rows)
+    arrays, rows, count = jax.tree.map(to_device, arrays), splits[:2], len(splits.rows)
     traced = is_traced(arrays, rows, start, temperature)
     workers = count_workers(arrays, rows, start, temperature)
 
-    def evaluate(logarithms: Any, trail: Any, fold: Any) -> Outcome:
-        terms = logarithms, pick(rows, fold), temperature, trail
+    def evaluate(logarithms: Any, last: Any, fold: Any) -> Outcome:
+        terms = logarithms, pick(rows, fold), temperature, last
         return run(compiled_backend(), smooth_fold, arrays, *terms, form=form)
 
     def step(climb: _Climb, _: Any) -> tuple[_Climb, tuple[Any, Outcome]]:
         with limit_blas(workers):
             folds = spread(
-                lambda fold: evaluate(climb.logarithms, pick(climb.trails, fold), fold),
-                len(rows),
+                lambda fold: evaluate(climb.logarithms, pick(climb.starts, fold), fold),
+                count,
                 workers,
                 traced=traced,
-                watch=watch_pieces(len(rows) * job.machines, len(rows), traced),
+                fetch=to_host,
+                watch=watch_tasks(count * job.machines, count, traced),
             )
         moved = _ascend(
-            climb._replace(trails=None), folds.gradient, start, optimizer, metric.lower_is_better
+            climb._replace(starts=None), folds.gradient, start, optimizer, metric.lower_is_better
         )
-        return moved._replace(trails=folds.trail), (climb.logarithms, folds._replace(trail=None))
+        return moved._replace(starts=folds.start), (climb.logarithms, folds._replace(start=None))
 
-    # A trail of zeros has C = 0, from which a fit starts cold.
-    shapes = jax.eval_shape(lambda point: evaluate(point, (), 0).trail, start)
-    trails = jax.tree.map(lambda leaf: np.zeros((len(rows), *leaf.shape), leaf.dtype), shapes)
-    return step, _Climb(start, optimizer.init(start), trails)
+    # A start of zeros has C = 0, from which a fit starts cold.
+    shapes = jax.eval_shape(lambda point: evaluate(point, (), 0).start, start)
+    starts = jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), shapes)
+    return step, _Climb(start, optimizer.init(start), starts)
 
 
 def _repeat(step: Callable[..., Any], climb: _Climb, steps: int, traced: bool) -> Any:
@@ -141,10 +142,11 @@ def _repeat(step: Callable[..., Any], climb: _Climb, steps: int, traced: bool) -
     history = []
     for _ in range(steps):
         climb, visited = step(climb, None)
-        history.append(jax.tree.map(as_array, visited))
+        history.append(jax.tree.map(to_host, visited))
     return stack_trees(history)
 
 
+@takes_fit_options
 def tune(
     X: ArrayLike,
     y: ArrayLike,
@@ -155,12 +157,10 @@ def tune(
     steps: int = DEFAULT_STEPS,
     tuner: Any = None,
     temperature: ArrayLike = DEFAULT_TEMPERATURE,
-    folds: int | ArrayLike = 5,
-    key: Key = None,
+    folds: Folds = 5,
     metrics: Metrics = (),
     fold_count: int | None = None,
-    progress: Progress = False,
-    **options: Unpack[FitOptions],
+    **options: Any,
 ) -> Tuning:
     """Follow the gradient of a smooth cross-validated metric, and refit at the best point seen.
 
@@ -177,28 +177,29 @@ def tune(
         steps: The number of points to visit.
         tuner: An optax optimiser. The default is Adam.
         temperature: That of the smooth metric, in standard deviations of the held-out scores.
-        folds: As for `cross_validate`, as are `key`, `fold_count` and `progress`.
+        folds: As for `cross_validate`, as is `fold_count`.
         metrics: Further ones to report.
         **options: Any other keyword of `fit`.
     """
     whole_number("steps", steps, 1)
-    job = prepare(X, y, C, key, **options)
+    study = prepare_study(X, y, C, folds, fold_count, FitOptions(**options))
+    job, splits = study.job, study.splits
     metric = "roc_auc" if metric is None and job.labels is not None else metric
     name, suited = search_metrics(job, metric, metrics)
-    parts, start = split_job(job, folds, fold_count, key), _starting_point(job, over)
+    start = _starting_point(job, over)
     temperature = as_scalar("temperature", temperature).astype(job.grid.dtype)
     require((temperature > 0) & (temperature < np.inf), "temperature must be positive and finite")
     tuner = _default_optimizer() if tuner is None else tuner
     if not (hasattr(tuner, "init") and hasattr(tuner, "update")):
         raise ValueError("tuner must be an optax optimiser, such as optax.adam(0.3)")
 
-    job = job._replace(inputs=job.inputs._replace(valid=job.inputs.valid & parts.valid))
-    step, climb = _stepper(job, parts, suited[name], temperature, start, tuner)
-    with tracking(progress, (steps * len(parts.rows) + 1) * job.machines):
-        logarithms, outcomes = _repeat(step, climb, steps, is_traced(job, parts.rows, temperature))
-        held_out = outcomes.decision[:, :, : parts.rows.shape[1]] + job.y_origin
-        cv = summarise_folds(job, parts, suited, held_out, outcomes.info)
+    job = job._replace(valid=job.valid & splits.valid)
+    step, climb = _stepper(job, splits, suited[name], temperature, start, tuner)
+    with tracking(study.options.progress, (steps * len(splits.rows) + 1) * job.machines):
+        logarithms, outcomes = _repeat(step, climb, steps, is_traced(job, splits.rows, temperature))
+        held_out = jax.tree.map(lambda scores: scores + job.y_origin, outcomes.decision)
+        cv = summarise_splits(job, splits, suited, held_out, outcomes.info)
         params = {n: namespace(v).stack([v] * steps) for n, v in job.grid.values.items()}
         params |= {n: namespace(v).exp(v) for n, v in logarithms.items()}
-        search = conclude(job, replace(cv, params=params), name, suited[name])
+        search = conclude(study, replace(cv, params=params), name, suited)
     return Tuning(**vars(search), smooth_scores=to_device(outcomes.smooth.mean(axis=-1)))

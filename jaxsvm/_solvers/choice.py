@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.xla import Backend
 from jaxsvm._data.sparse_input import is_sparse
 from jaxsvm._inputs.checks import choose
 from jaxsvm._solvers.interface import Solver
@@ -19,32 +19,34 @@ MOST_RANK = 20_000
 PRIMAL_RANK = 512
 
 
-def sweeps_sparse_rows(name: str) -> bool:
-    """Whether a sparse X gets coordinate ascent, whose scalar loops suit only a CPU."""
-    return name == "auto" and not ops.wide
-
-
-def choose_solver(name: str, optimizer: Any, X: Any, *, linear: bool, whole: bool) -> Solver:
-    """The solver for X, whose rows are `whole` on each device or spread over several."""
+def check_solver(name: str, optimizer: Any, X: Any, *, linear: bool, whole: bool) -> None:
+    """Refuse a solver that cannot take X, whose rows are `whole` on each device or spread."""
     choose("solver", name, SOLVERS)
-    if not linear:
-        if name == "primal" or optimizer is not None:
-            raise ValueError("The primal solver and its optimizer are for kernel='linear'")
-        return ActiveSet()
-    if is_sparse(X):
-        return Coordinate() if sweeps_sparse_rows(name) else Newton()
-    rank = min(X.shape) if whole else X.shape[1]
-    if rank > MOST_RANK:
+    if not linear and (name == "primal" or optimizer is not None):
+        raise ValueError("The primal solver and its optimizer are for kernel='linear'")
+    if linear and not is_sparse(X) and (min(X.shape) if whole else X.shape[1]) > MOST_RANK:
         side = "one side of a dense X" if whole else "the features of a sharded X"
         raise ValueError(f"X is {X.shape[0]} x {X.shape[1]}: {side} must be at most {MOST_RANK}")
-    if optimizer is not None:
-        if name not in ("auto", "primal"):
-            raise ValueError(f"optimizer is for solver='primal', not {name!r}")
-        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-            raise ValueError("optimizer must be an optax optimiser, such as optax.adam(0.1)")
+    if optimizer is not None and name not in ("auto", "primal"):
+        raise ValueError(f"optimizer is for solver='primal', not {name!r}")
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ValueError("optimizer must be an optax optimiser, such as optax.adam(0.1)")
+
+
+def choose_solver(
+    backend: Backend, name: str, optimizer: Any, *, linear: bool, sparse: bool, rank: int
+) -> Solver:
+    """The solver that a checked name stands for. `rank` is the side of Newton's systems."""
+    # Coordinate ascent's scalar loops, and optax, need a compiler and gain nothing on a GPU.
+    on_cpu = backend.compiled and not backend.wide
+    if not linear:
+        return ActiveSet()
+    if sparse:
+        return Coordinate() if name == "auto" and on_cpu else Newton()
+    if (
+        name == "primal"
+        or optimizer is not None
+        or (name == "auto" and on_cpu and rank >= PRIMAL_RANK)
+    ):
         return Primal(optimizer)
-    if name == "auto":
-        large = rank >= PRIMAL_RANK and not ops.wide
-        name = "primal" if large else "newton"
-    solvers: dict[str, Solver] = {"newton": Newton(), "primal": Primal(), "dual": Dual()}
-    return solvers[name]
+    return Dual() if name == "dual" else Newton()

@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxsvm._problem.aim import Aim
 from jaxsvm._problem.bounds import Anchor
-from jaxsvm._problem.problem import LinearProblem
+from jaxsvm._problem.linear import LinearProblem
 
 
 class Iterate(NamedTuple):
@@ -45,7 +45,7 @@ class Request(NamedTuple):
 
     def gradient(self, problem: LinearProblem, params: Array, dual: Array) -> Array:
         """The gradient of the Lagrangian in (w, b): penalty·w - Xᵀβ, and -Σβ."""
-        at_anchor = problem.penalty * params - self.anchor.pull
+        at_anchor = problem.penalty.gradient(params) - self.anchor.pull
         return at_anchor - problem.features.pull(dual - self.anchor.dual)
 
 

@@ -38,9 +38,11 @@ def run(options: argparse.Namespace) -> Exit:
     check_outputs([options.plot], [options.file])
     report = Report(options.json)
     study = read_study(options, report)
-    outcome = search_grid(options, study, report)
+    search = search_grid(options, study, report)
     if options.plot:
-        draw(options.plot, search_panels(study, outcome), report)
+        draw(options.plot, search_panels(study, search), report)
     report.finish()
-    assert outcome.cv.info is not None
-    return exit_status(np.reshape(outcome.cv.info.converged, (-1, options.folds))[outcome.best])
+    assert search.cv.info is not None
+    return exit_status(
+        np.reshape(search.cv.info.converged, (-1, options.folds))[int(search.best_index)]
+    )

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxsvm import kernels
-from jaxsvm._fit.job import DEFAULT_TOL
+from jaxsvm._fit.options import DEFAULT_TOL
 from jaxsvm._models.multiclass import STRATEGIES
-from jaxsvm._problem.problem import LOSSES
+from jaxsvm._problem.losses import LOSSES
 from jaxsvm._solvers.choice import SOLVERS
 from jaxsvm.cli._readers.dates import ORDERS
 from jaxsvm.cli._readers.source import Dialect

@@ -11,10 +11,12 @@ import numpy as np
 from jaxsvm._inputs.extras import import_extra
 from jaxsvm._models.model import Model, to_class_index
 from jaxsvm._models.storage.atomic import replacing
+from jaxsvm._problem.losses import LOSSES
+from jaxsvm._selection.search import Search
 from jaxsvm.cli._readers.encoding import Columns
 from jaxsvm.cli._scoring import Predictions
 from jaxsvm.cli._terminal import Report, complain
-from jaxsvm.cli._tuning import Outcome, Study
+from jaxsvm.cli._tuning import Study
 
 # Draws on the axes that it is given as `ax`.
 Panel = Callable[..., Any]
@@ -73,21 +75,21 @@ def prediction_panels(y: np.ndarray, found: Predictions, folds: Any = None) -> l
     return panels
 
 
-def search_panels(study: Study, outcome: Outcome) -> list[Panel]:
+def search_panels(study: Study, search: Search) -> list[Panel]:
     """The score over the grid, and the best point's held-out predictions."""
-    plot, job, (cv, metric, best) = _plot(), study.job, outcome
-    varied = [name for name, values in job.grid.values.items() if np.unique(values).size > 1]
+    plot, cv, metric, y = _plot(), search.cv, search.metric, study.table.y
+    varied = [name for name, values in cv.params.items() if np.unique(values).size > 1]
     panels: list[Panel] = []
     if len(varied) > 1:
         panels.append(partial(plot.heat_map, cv, metric, x=varied[0], y=varied[1]))
     elif varied:
         panels.append(partial(plot.validation_curve, cv, metric, x=varied[0]))
-    scores = np.asarray(cv.decision)[np.unravel_index(best, job.grid.shape)]
-    if job.labels is None:
-        return panels + prediction_panels(job.y, Predictions(None, scores))
-    predicted = to_class_index(scores, bool(job.multiclass))
-    found = Predictions(np.asarray(job.labels.classes), predicted, scores)
-    return panels + prediction_panels(job.y, found, np.asarray(cv.folds))
+    scores = np.asarray(cv.decision)[np.unravel_index(int(search.best_index), cv.params["C"].shape)]
+    if LOSSES[study.arguments["loss"]].regression:
+        return panels + prediction_panels(y, Predictions(None, scores))
+    classes, index = np.unique(y, return_inverse=True)
+    found = Predictions(classes, to_class_index(scores, classes.size > 2), scores)
+    return panels + prediction_panels(index, found, np.asarray(cv.folds))
 
 
 def boundary_panels(study: Study, model: Model) -> list[Panel]:
@@ -96,7 +98,7 @@ def boundary_panels(study: Study, model: Model) -> list[Panel]:
     def boundary(ax: Any) -> None:
         _plot().boundary(model, study.X, study.table.y, ax=ax)
         if isinstance(study.encoding, Columns) and len(study.encoding.features) == 2:
-            _plot().canvas.name_axes(ax, *(feature.name for feature in study.encoding.features))
+            _plot()._canvas.name_axes(ax, *(feature.name for feature in study.encoding.features))
 
     return [boundary]
 

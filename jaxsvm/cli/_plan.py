@@ -1,17 +1,16 @@
-"""From the model options and the data to the library's job, with defaults that suit the data."""
+"""From the model options to the library's arguments, with defaults that suit the data."""
 
 import argparse
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from jaxsvm import kernels
+from jaxsvm import default_gamma, kernels
 from jaxsvm._data.sparse_input import HIGH_DENSITY, is_sparse
-from jaxsvm._fit.job import DEFAULT_EPSILON, FitOptions, Job, prepare
+from jaxsvm._fit.options import DEFAULT_EPSILON
 from jaxsvm._inputs.labels import FEW_CLASSES
-from jaxsvm._problem.problem import LOSSES
+from jaxsvm._problem.losses import LOSSES
 from jaxsvm._selection.search import DEFAULT_C
 from jaxsvm.metrics import mae
 from jaxsvm.metrics._registry import BY_NAME, Metric
@@ -91,38 +90,32 @@ def _scale(chosen: str | None, X: Any, table: bool) -> str | None:
     return None if sparse and np.abs(X.data).max(initial=0) <= 1 else "standard"
 
 
-def _fit_options(
-    options: argparse.Namespace, X: Any, y: Any, table: bool
-) -> tuple[Any, FitOptions]:
-    """C, and the library's other keywords."""
+def fit_arguments(options: argparse.Namespace, X: Any, y: Any, table: bool) -> dict[str, Any]:
+    """C and the library's other keywords. `table` is whether X came from one."""
+    scale = _scale(options.scale, X, table)
     kernel, regression = kernels.BY_NAME[options.kernel], is_regression(options)
     if kernel is not None:
         given = {name: getattr(options, name) for name in KERNEL_OPTIONS}
         kernel = kernel.with_parameters({name: given[name] for name in given if given[name]})
+        if kernel.stationary and options.folds and not options.gamma:
+            gammas = default_gamma(X, scale=scale) * np.array(GAMMA_FACTORS)
+            kernel = kernel.with_parameters({"gamma": gammas})
     # Targets in thousands need an epsilon, and with a linear loss a C, a thousand times as large.
     unit, wide_unit = 10 ** np.floor(np.log10(_spreads(y))) if regression else (1.0, 1.0)
-    C_unit = wide_unit ** (2 - LOSSES[options.loss].power)
+    C_unit = wide_unit ** (2 - LOSSES[options.loss].degree)
     calibrated = options.metric is not None and BY_NAME[options.metric].takes == "probabilities"
-    return options.C or C_unit * np.array(DEFAULT_C if options.folds else [1.0]), FitOptions(
+    return dict(  # noqa: C408
+        C=options.C or C_unit * np.array(DEFAULT_C if options.folds else [1.0]),
         kernel=kernel or "linear",
         loss=options.loss,
         epsilon=options.epsilon or DEFAULT_EPSILON * unit if regression else None,
-        scale=_scale(options.scale, X, table),
+        scale=scale,
         multiclass=options.multiclass,
         class_weight=options.class_weight,
         probability=options.probability or calibrated,
         solver=options.solver,
         tol=options.tol,
         max_steps=options.max_steps,
+        key=options.seed,
+        warn=False,
     )
-
-
-def make_job(options: argparse.Namespace, X: Any, y: Any, table: bool) -> Job:
-    """The job that the options ask for. `table` is whether X came from one."""
-    C, keywords = _fit_options(options, X, y, table)
-    job = prepare(X, y, C, options.seed, **keywords)
-    kernel = job.grid.kernel
-    if kernel is not None and kernel.stationary and options.folds and not options.gamma:
-        gamma = kernel.parameters()["gamma"] * np.array(GAMMA_FACTORS)
-        job = job._replace(grid=replace(job.grid, kernel=kernel.with_parameters({"gamma": gamma})))
-    return job

@@ -67,18 +67,21 @@ def read_for(
 
 def apply_model(model: Model, table: Table) -> Predictions:
     """Score every row once, and derive the rest as the model's own methods do."""
-    X, batches = filled(table, table.encoding), []
+    X, batches, shares = filled(table, table.encoding), [], []
     rows, dense_width = X.shape[0], 1 if model.kernel is None else X.shape[1]
     size = max(min(BATCH_ROWS, BATCH_CELLS // dense_width), 1)
     with working("rows") as show:
         for start in range(0, rows, size):
             show(start, rows)
             batches.append(np.asarray(model.decision_function(X[start : start + size])))
+            if model.weighs_classes:
+                shares.append(np.asarray(model.predict_proba(X[start : start + size])))
     scores, by_class = np.concatenate(batches), bool(model.multiclass)
     if model.labels is None:
         return Predictions(None, scores)
     classes = np.asarray(model.classes)
-    if model.sigmoids is None:
-        return Predictions(classes, to_class_index(scores, by_class), scores)
+    if model.sigmoids is None or model.weighs_classes:
+        probabilities = np.concatenate(shares) if shares else None
+        return Predictions(classes, to_class_index(scores, by_class), scores, probabilities)
     probabilities = to_probabilities(scores, by_class)
     return Predictions(classes, to_class_index(probabilities, True), scores, probabilities)

@@ -2,18 +2,18 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from jaxsvm._backend.progress import tracking
-from jaxsvm._fit.fitting import fit_job
+from jaxsvm import fit
 from jaxsvm._models import tables
 from jaxsvm._models.storage import save_with_input
 from jaxsvm._problem.status import Status, has_model
 from jaxsvm.cli import _options as shared
 from jaxsvm.cli._outputs import check_outputs
 from jaxsvm.cli._pictures import boundary_panels, check_picture, draw, search_panels
-from jaxsvm.cli._plan import KERNEL_OPTIONS, check_model_options
+from jaxsvm.cli._plan import KERNEL_OPTIONS, check_model_options, is_regression
 from jaxsvm.cli._readers.encoding import to_json
 from jaxsvm.cli._terminal import Exit, Report, working
 from jaxsvm.cli._tuning import exit_status, explain_failures, read_study, search_grid
@@ -50,30 +50,49 @@ def _check_options(options: argparse.Namespace) -> None:
     check_outputs([options.output, options.plot], [options.file])
 
 
+def _only_point(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The parameters, where each has one value. A default gamma is None."""
+    kernel, epsilon = arguments["kernel"], arguments["epsilon"]
+    point = {"C": arguments["C"]} | ({} if kernel == "linear" else kernel.parameters())
+    point |= {} if epsilon is None else {"epsilon": epsilon}
+    return {name: np.ravel(values)[0] for name, values in point.items()}
+
+
+def _at(arguments: dict[str, Any], point: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `fit` at one point of their grid."""
+    kernel = arguments["kernel"]
+    if kernel != "linear":
+        kernel = kernel.with_parameters({name: point[name] for name in kernel.parameters()})
+    return arguments | {"C": point["C"], "epsilon": point.get("epsilon"), "kernel": kernel}
+
+
 def run(options: argparse.Namespace) -> Exit:
     """Read, search, refit and save."""
     _check_options(options)
     report = Report(options.json)
     study = read_study(options, report)
-    job = study.job
-    has_plane = job.labels is not None and study.X.shape[1] == 2
+    has_plane = not is_regression(options) and study.X.shape[1] == 2
     if options.plot and options.no_search and not has_plane:
         raise ValueError("with --no-search, --plot can only draw a classifier of two features")
-    outcome = None if options.no_search else search_grid(options, study, report)
-    best = job.grid.at(0 if outcome is None else outcome.best)
-    with working("fits") as show, tracking(show, job.machines):
-        model = fit_job(job._replace(grid=best))
+    search = None if options.no_search else search_grid(options, study, report)
+    best = _only_point(study.arguments) if search is None else search.best_params
+    with working("fits") as show:
+        model = fit(study.X, study.table.y, progress=show, **_at(study.arguments, best))
+    if model.kernel is not None:
+        best = {
+            name: model.kernel.parameters()[name] if v is None else v for name, v in best.items()
+        }
     explain_failures(model.info)
     status = Status(int(model.info.status)).label
     if not has_model(model.info):
-        raise ValueError(f"the fit at {tables.format_params(best.values)} gave no model: {status}")
+        raise ValueError(f"the fit at {tables.format_params(best)} gave no model: {status}")
 
     save_with_input(model, options.output, to_json(study.encoding))
-    facts = {"file": str(options.output), "params": best.values, "status": status}
+    facts = {"file": str(options.output), "params": best, "status": status}
     facts |= {"gap": np.asarray(model.info.gap), "objective": np.asarray(model.info.objective)}
     report.add(f"Saved {options.output}: {model}", model=facts)
     if options.plot:
-        panels = [] if outcome is None else search_panels(study, outcome)
+        panels = [] if search is None else search_panels(study, search)
         draw(options.plot, panels + boundary_panels(study, model) * has_plane, report)
     report.finish()
     return exit_status(model.info.converged)

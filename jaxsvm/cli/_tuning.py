@@ -1,62 +1,44 @@
 """What `cv` and `train` share: read a file, cross-validate a grid on it, and report the best."""
 
 import argparse
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxsvm._backend.progress import tracking
-from jaxsvm._fit.job import Job
+from jaxsvm import CrossValidation, Search, grid_search
 from jaxsvm._models import tables
-from jaxsvm._problem.status import REMEDIES, FitInfo, Status
-from jaxsvm._selection.cross_validation import (
-    CrossValidation,
-    solve_folds,
-    split_job,
-    summarise_folds,
-    validate_job,
-)
-from jaxsvm._selection.held_out import Parts
-from jaxsvm._selection.search import best_candidate, search_metrics
+from jaxsvm._problem.status import FitInfo, Status, worst_status
+from jaxsvm._selection.search import NoBestCandidateError
 from jaxsvm.cli._imputation import filled, learn_fills
 from jaxsvm.cli._options import dialect_of
-from jaxsvm.cli._plan import choosing_metric, is_regression, make_job
+from jaxsvm.cli._plan import choosing_metric, fit_arguments, is_regression
 from jaxsvm.cli._readers import read_example, read_file
 from jaxsvm.cli._readers.encoding import Columns, Encoding, Table
 from jaxsvm.cli._summary import check_labels, report_table
 from jaxsvm.cli._terminal import Exit, Report, complain, working
-from jaxsvm.metrics._registry import Metric
+from jaxsvm.metrics._registry import resolve
 
 # A score that leads by less than this share is as good as its neighbours.
 NOTABLE = 1e-3
-# The library's remedies, in the command line's words.
-AS_OPTIONS = {
-    "max_steps": "--max-steps",
-    "solver='auto'": "--solver auto",
-    "scale='standard'": "--scale standard",
-    "larger tol or float64": "larger --tol, or JAX_ENABLE_X64=1",
-    ", or pass semidefinite=True if you know that it is": "",
+REMEDIES = {
+    Status.STEP_LIMIT: "raise --max-steps, or use --solver auto",
+    Status.PRECISION_LIMIT: "set JAX_ENABLE_X64=1, or use --scale standard or a smaller C",
+    Status.NOT_SEPARABLE: "no model fits every row, so use a finite C",
+    Status.INVALID_INPUT: "the training rows of each fold need two classes",
+    Status.INDEFINITE_KERNEL: "the kernel is not positive semidefinite, so the model has no proof",
+    Status.KERNEL_OVERFLOW: "use --scale standard, or a lower --gamma or --degree",
 }
 
 
 class Study(NamedTuple):
-    """A file, its encoding with any values for empty cells, X with those filled, and its job."""
+    """A file, its encoding with any values for empty cells, X with those filled, and how to fit."""
 
     table: Table
     encoding: Encoding
     X: Any
-    job: Job
-
-
-class Outcome(NamedTuple):
-    """A grid's results, the metric that chooses, and the flat index of the best point."""
-
-    cv: CrossValidation
-    metric: str
-    best: int
+    arguments: dict[str, Any]
 
 
 def read_study(options: argparse.Namespace, report: Report) -> Study:
@@ -71,42 +53,27 @@ def read_study(options: argparse.Namespace, report: Report) -> Study:
     report_table(report, name, table, is_regression(options))
     encoding = learn_fills(table, every=True)
     X = filled(table, encoding)
-    with working("fits"):
-        job = make_job(options, X, table.y, isinstance(encoding, Columns))
+    arguments = fit_arguments(options, X, table.y, isinstance(encoding, Columns))
     settings = {name: getattr(options, name) for name in ("kernel", "loss", "folds", "seed")}
     settings |= {
-        "scale": job.settings.scale or "none",
-        "probability": job.inputs.calibration_key is not None,
+        "scale": arguments["scale"] or "none",
+        "probability": arguments["probability"],
     }
     line = "{kernel} kernel, {loss} loss, scale {scale}".format(**settings)
     line += ", calibrated" * settings["probability"]
     report.add(line + f", {options.folds} folds" * bool(options.folds), settings=settings)
-    return Study(table, encoding, X, job)
+    return Study(table, encoding, X, arguments)
 
 
-def _validate_imputing(
-    options: argparse.Namespace, study: Study, parts: Parts, metrics: Mapping[str, Metric]
-) -> CrossValidation:
-    """Each fold has an X of its own, filled from its training rows. They share one program."""
-    table, job, solved = study.table, study.job, []
-    for part in range(len(parts.rows)):
-        X = filled(table, learn_fills(table, ~parts.held_out_mask(part)))
-        own = make_job(options, X, table.y, True)._replace(grid=job.grid)
-        solved.append(solve_folds(own, parts.rows[part : part + 1], parts.valid))
-    joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, len(job.grid.shape)), *solved)
-    points = job.grid.at(np.arange(job.grid.size).reshape(job.grid.shape))
-    return replace(summarise_folds(job, parts, metrics, *joined), params=points.values)
-
-
-def _candidates(job: Job, cv: CrossValidation) -> list[dict[str, Any]]:
+def _candidates(cv: CrossValidation) -> list[dict[str, Any]]:
     assert cv.info is not None
     scores, info = jax.tree.map(
-        lambda leaf: np.asarray(leaf).reshape(job.grid.size, -1), (cv.scores, cv.info)
+        lambda leaf: np.asarray(leaf).reshape(-1, leaf.shape[-1]), (cv.scores, cv.info)
     )
     with np.errstate(invalid="ignore"):
         return [
             {
-                "params": job.grid.at(index).values,
+                "params": {name: values.flat[index] for name, values in cv.params.items()},
                 "scores": {
                     name: {
                         "mean": folds[index].mean(),
@@ -116,9 +83,9 @@ def _candidates(job: Job, cv: CrossValidation) -> list[dict[str, Any]]:
                     for name, folds in scores.items()
                 },
                 "gap": info.gap[index].max(),
-                "status": Status(info.status[index].max()).label,
+                "status": Status(worst_status(info.status[index])).label,
             }
-            for index in range(job.grid.size)
+            for index in range(len(info.gap))
         ]
 
 
@@ -126,14 +93,12 @@ def explain_failures(info: FitInfo) -> None:
     """Give the remedy for each way in which fits did not converge."""
     for status in map(Status, np.unique(np.asarray(info.status))):
         if remedy := REMEDIES.get(status):
-            for keyword, option in AS_OPTIONS.items():
-                remedy = remedy.replace(keyword, option)
             complain(f"{status.label}: {remedy}")
 
 
-def _edges(job: Job, merit: np.ndarray, best: int) -> Iterator[str]:
+def _edges(cv: CrossValidation, merit: np.ndarray, best: int) -> Iterator[str]:
     """A note for C and for gamma, if the score was still improving at an end of the list."""
-    points, merit = job.grid.at(np.arange(job.grid.size)).values, merit.ravel()
+    points, merit = {name: values.ravel() for name, values in cv.params.items()}, merit.ravel()
     for name in ("C", "gamma"):
         if name in points and np.unique(points[name]).size > 2:
             chosen, values = points[name][best], points[name]
@@ -143,29 +108,44 @@ def _edges(job: Job, merit: np.ndarray, best: int) -> Iterator[str]:
                 yield f"The best {name} is at the end of its list: a {way} one may do better"
 
 
-def search_grid(options: argparse.Namespace, study: Study, report: Report) -> Outcome:
-    """Cross-validate every point, and report them all and the best."""
-    job = study.job
-    metric, metrics = search_metrics(job, choosing_metric(options, study.table.y), None)
-    parts = split_job(job, options.folds, None, options.seed)
-    with working("fits") as show, tracking(show, job.grid.size * options.folds * job.machines):
-        if study.table.empty:
-            cv = _validate_imputing(options, study, parts, metrics)
-        else:
-            cv = validate_job(job, parts, metrics)
+def _report_candidates(report: Report, cv: CrossValidation, best: int | None, **facts: Any) -> Any:
     assert cv.info is not None
-    means, best = np.asarray(cv.mean(metric)), None
-    if not np.isnan(means).all():
-        best = int(best_candidate(means, metric, metrics[metric].lower_is_better)[0])
-    candidates = _candidates(job, cv)
-    report.add("", *tables.format_table(cv, best), "", metric=metric, candidates=candidates)
+    candidates = _candidates(cv)
+    report.add("", *tables.format_table(cv, best), "", candidates=candidates, **facts)
     explain_failures(cv.info)
-    if best is None:
-        raise ValueError(f"{metric} is undefined for every candidate, so none is best")
-    chosen = f"Best by {metric}: {tables.format_params(job.grid.at(best).values)}"
-    notes = _edges(job, -means if metrics[metric].lower_is_better else means, best)
+    return candidates
+
+
+def search_grid(options: argparse.Namespace, study: Study, report: Report) -> Search:
+    """Cross-validate every point, and report them all and the best."""
+    table, chooser = study.table, choosing_metric(options, study.table.y)
+    try:
+        with working("fits") as show:
+            search = grid_search(
+                study.X,
+                table.y,
+                metric=chooser,
+                metrics=None,
+                folds=options.folds,
+                preprocess=(lambda _, rows: filled(table, learn_fills(table, rows)))
+                if table.empty
+                else None,
+                refit=False,
+                progress=show,
+                **study.arguments,
+            )
+    except NoBestCandidateError as error:
+        _report_candidates(report, error.cv, None)
+        raise
+    cv, metric, best = search.cv, search.metric, int(search.best_index)
+    candidates, means = (
+        _report_candidates(report, cv, best, metric=metric),
+        np.asarray(cv.mean(metric)),
+    )
+    chosen = f"Best by {metric}: {tables.format_params(search.best_params)}"
+    notes = _edges(cv, -means if resolve(chooser or metric)[1].lower_is_better else means, best)
     report.add(chosen, *notes, best=candidates[best] | {"index": best})
-    return Outcome(cv, metric, best)
+    return search
 
 
 def exit_status(converged: Any) -> Exit:

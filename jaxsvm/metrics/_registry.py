@@ -15,12 +15,13 @@ class Metric(NamedTuple):
 
     Attributes:
         function: The metric.
-        takes: Its prediction: "scores", "labels", "probabilities" or "values".
+        takes: Its prediction: "scores", "labels", "probabilities" or "values". In the
+            cross-validation of an SVM it may also take a whole `jaxsvm.Fold`, as "fold".
         lower_is_better: Whether a search minimises it.
     """
 
     function: Callable[..., Any]
-    takes: Literal["scores", "labels", "probabilities", "values"] = "scores"
+    takes: Literal["scores", "labels", "probabilities", "values", "fold"] = "scores"
     lower_is_better: bool = False
 
 

@@ -9,3 +9,7 @@ from jaxsvm.sklearn._regressor import SVR  # noqa: E402
 from jaxsvm.sklearn._search import SVCCV  # noqa: E402
 
 __all__ = ["SVC", "SVCCV", "SVR"]
+
+
+# Pickles then name these classes where users find them.
+SVC.__module__ = SVCCV.__module__ = SVR.__module__ = __name__

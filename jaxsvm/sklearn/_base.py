@@ -1,8 +1,8 @@
 """What the estimators share: checking X, calling the core, and LIBSVM's attributes."""
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse
@@ -11,30 +11,26 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxsvm._backend.progress import tracking
+from jaxsvm import fit
 from jaxsvm._data.sparse_input import is_sparse
-from jaxsvm._fit.fitting import fit_job
-from jaxsvm._fit.job import Job, prepare
-from jaxsvm._models.model import Model, for_keeping
+from jaxsvm._models.model import Model
+from jaxsvm._models.storage import from_bytes, to_bytes
 from jaxsvm._problem import status
 from jaxsvm._problem.status import FitInfo, Status, has_model, warn_unless_converged
 from jaxsvm.sklearn import _parameters as parameters
-from jaxsvm.sklearn._precision import Outcome, in_float64, needs_float64, with_enough_digits
+from jaxsvm.sklearn._precision import in_float64, needs_float64, with_enough_digits
 
-# Copying the support vectors can take a third of a large linear fit's time, and few read them.
-MOST_COPIED_CELLS = 2**22
 FLOATS = (np.float64, np.float32)
 REMEDIES = status.REMEDIES | {
     Status.STEP_LIMIT: "raise max_iter, or scale X, as with StandardScaler",
-    Status.PRECISION_LIMIT: "scale X, as with StandardScaler, or use a smaller C or a larger tol",
+    Status.PRECISION_LIMIT: "scale X, as with StandardScaler, or use a smaller C",
     Status.INDEFINITE_KERNEL: (
         "the kernel's matrix is not shown to be positive semidefinite, so the model is a "
         "stationary point, as LIBSVM's would be, and has no proof"
     ),
 }
 
-# Fits a job. Returns the model, and the proofs of any other fits that it took to find it.
-Solve = Callable[[Job], tuple[Model, list[FitInfo]]]
+T = TypeVar("T")
 
 
 class ConvergenceWarning(status.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -69,12 +65,15 @@ class BaseSVM(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        if state.pop("_centred_rows", None) is not None:
-            state["support_vectors_"] = self.support_vectors_
-        if "model_" in state:
-            # JAX would narrow float64 arrays as it unpickled them.
-            state["model_"] = for_keeping(state["model_"])
-        return state
+        return state | {"model_": to_bytes(self.model_)} if "model_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Release 0.1 pickled the model itself.
+        if isinstance(saved := state.get("model_"), bytes):
+            # In a float32 process, a float64 model would be narrowed.
+            with in_float64(True):
+                state = state | {"model_": from_bytes(saved)}
+        super().__setstate__(state)
 
     def _check_rows(self, X: Any, *, fitting: bool) -> Any:
         """X as floats, or as given for a kernel function. The core finds entries that are NaN."""
@@ -101,8 +100,7 @@ class BaseSVM(BaseEstimator):
 
     def _start_fit(self, X: Any, y: Any) -> Any:
         """Forget any earlier fit, and check X."""
-        for name in ("model_", "support_vectors_", "_centred_rows"):
-            self.__dict__.pop(name, None)
+        self.__dict__.pop("model_", None)
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
@@ -123,56 +121,62 @@ class BaseSVM(BaseEstimator):
         except ValueError as error:
             raise error from None
 
-    def _gamma_values(self, X: Any) -> Any:
-        return parameters.gamma_value(self.gamma, X)
-
-    def _fit(
-        self, X: Any, y: Any, C: Any, solve: Solve, *, wide: bool = False, **options: Any
-    ) -> None:
-        """Fit checked rows in float32, or in float64 if `wide` or if float32 is too coarse."""
+    def _call_core(
+        self,
+        function: Callable[..., T],
+        info_of: Callable[[T], FitInfo],
+        X: Any,
+        *given: Any,
+        gamma: Any,
+        **options: Any,
+    ) -> T:
+        """`fit` or `grid_search` on checked rows, in float32 unless that is too coarse."""
         self._fitted_rows = X if callable(self.kernel) else None
-        gamma = self._gamma_values(X) if parameters.takes_gamma(self.kernel) else 1.0
         coef0, degree, tol = (
             parameters.number(name, getattr(self, name)) for name in ("coef0", "degree", "tol")
         )
         kernel = parameters.make_kernel(self.kernel, gamma=gamma, coef0=coef0, degree=degree)
-        steps = parameters.max_steps(self.max_iter)
-        options = {"key": None, "kernel": kernel, "tol": tol, "max_steps": steps} | options
+        options |= {"kernel": kernel, "tol": tol, "max_steps": parameters.max_steps(self.max_iter)}
         X = self._kernel_rows(X)
 
-        def attempt(wide: bool) -> Outcome:
-            job = prepare(X.astype(float, copy=False) if wide else X, y, C, **options)
-            model, others = solve(job)
-            return job, model, [*others, model.info]
+        def attempt(wide: bool) -> T:
+            rows = X.astype(float, copy=False) if wide else X
+            return function(rows, *given, progress=bool(self.verbose), warn=False, **options)
 
         try:
-            job, model, proofs = with_enough_digits(attempt, wide or needs_float64(tol, gamma))
+            return with_enough_digits(attempt, info_of, needs_float64(tol, gamma))
         except ValueError:
             self._refuse_non_finite(X)
             raise
-        if (ending := Status(int(proofs[-1].status))) and not has_model(proofs[-1]):
+
+    def _fit(self, X: Any, y: Any, C: Any, gamma: Any, **options: Any) -> None:
+        """Fit checked rows, and set the attributes."""
+        gamma = parameters.gamma_value(gamma, X) if parameters.takes_gamma(self.kernel) else 1.0
+        model = self._call_core(fit, lambda m: m.machine_info, X, y, C, gamma=gamma, **options)
+        if not has_model(info := model.info):
+            ending = Status(int(info.status))
             raise ValueError(f"The fit found no model ({ending.label}): {REMEDIES[ending]}")
-        self._set_attributes(X, job, model)
-        for info in proofs:
-            warn_unless_converged(info, REMEDIES, ConvergenceWarning)
+        names = getattr(self, "feature_names_in_", None)
+        self._set_attributes(
+            X, y, replace(model, feature_names=names if names is None else tuple(names))
+        )
+        warn_unless_converged(info, REMEDIES, ConvergenceWarning)
 
-    def _fit_once(self, job: Job) -> tuple[Model, list[FitInfo]]:
-        with tracking(bool(self.verbose), job.machines):
-            return fit_job(job), []
-
-    def _set_attributes(self, X: Any, job: Job, model: Model) -> None:
+    def _set_attributes(self, X: Any, y: Any, model: Model) -> None:
         # LIBSVM makes a pair's smaller label positive, which scikit-learn undoes for two classes.
         sign = -1.0 if model.multiclass else 1.0
         dual = np.atleast_2d(model.dual_coef)
         support = np.flatnonzero(dual.any(axis=0)).astype(np.int32)
         self.n_support_ = np.array([support.size], np.int32)
-        if job.class_count:
-            own_class = np.asarray(job.y)[support].astype(np.int16)
+        if model.labels is not None:
+            own_class = model.labels.encode(y[support])[0].astype(np.int16)
             support = support[np.argsort(own_class, kind="stable")]
-            self.n_support_ = np.bincount(own_class, minlength=job.class_count).astype(np.int32)
-        self.support_, self.shape_fit_ = support, X.shape
+            self.n_support_ = np.bincount(own_class, minlength=len(model.classes)).astype(np.int32)
+        self.support_ = support
+        self.shape_fit_ = (len(y),) * 2 if callable(self.kernel) else X.shape
         self.dual_coef_ = sign * dual.take(support, axis=1).astype(float)
-        self.intercept_ = sign * np.array(model.bias, float, ndmin=1)
+        bias = model.bias if model.exact_bias is None else np.asarray(model.exact_bias, float).sum()
+        self.intercept_ = sign * np.array(bias, float, ndmin=1)
         self._coef = None
         if model.coef is not None:
             self._coef = sign * np.array(model.coef, float, ndmin=2)
@@ -182,22 +186,12 @@ class BaseSVM(BaseEstimator):
             self.support_vectors_ = np.empty((0, 0))
         elif is_sparse(X):
             self.support_vectors_, self.dual_coef_ = _as_csr(X[support]), _as_csr(self.dual_coef_)
-        elif model.coef is not None and support.size * X.shape[1] > MOST_COPIED_CELLS:
-            # The user may change X, but not the solver's copy of it.
-            self._centred_rows = job.inputs.data.X
         else:
             self.support_vectors_ = X[support]
         steps = np.array(model.machine_info.steps, np.int32, ndmin=1)
-        self.n_iter_ = steps if job.class_count else steps.item()
+        self.n_iter_ = steps.item() if model.labels is None else steps
         self.fit_status_ = int(not np.asarray(model.machine_info.converged).all())
         self.model_ = model
-
-    @cached_property
-    def support_vectors_(self) -> Any:
-        """The support's rows. A large linear fit gathers them only now, from its own copy of X."""
-        check_is_fitted(self)
-        origin = np.asarray(self.model_.origin, float).sum(axis=0)
-        return np.asarray(self._centred_rows)[self.support_, : origin.size] + origin
 
     @property
     def coef_(self) -> Any:

@@ -1,6 +1,5 @@
 """`SVC`, and what `SVCCV` shares with it."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,17 +8,24 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import assert_all_finite, check_random_state, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm._backend.arrays import ArrayLike
 from jaxsvm._inputs.checks import as_labels, choose, list_values
 from jaxsvm._inputs.labels import distinct_labels
-from jaxsvm._models.model import Model, to_class_index, to_probabilities
+from jaxsvm._models.model import Model, to_class_index
 from jaxsvm.sklearn import _parameters as parameters
 from jaxsvm.sklearn._base import BaseSVM
 
 
 def _uncalibrated(model: Model, X: Any) -> Any:
-    return (model if model.sigmoids is None else replace(model, sigmoids=None)).decision_function(X)
+    return model.uncalibrated().decision_function(X)
+
+
+def to_shares(probabilities: np.ndarray) -> np.ndarray:
+    """Probabilities that sum to 1 in float64."""
+    shares = probabilities.astype(float)
+    return shares / shares.sum(axis=-1, keepdims=True)
 
 
 def is_calibrated(estimator: Any) -> bool:
@@ -76,11 +82,6 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         # Rounding leaves the bare votes, of which the first class takes a tie.
         return to_class_index(decision.round() if many and not self.break_ties else decision, many)
 
-    def _shares(self, calibrated: np.ndarray) -> np.ndarray:
-        """Probabilities that sum to 1 in float64."""
-        shares = to_probabilities(calibrated.astype(float), self.classes_.size > 2)
-        return shares / shares.sum(axis=-1, keepdims=True)
-
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """f(x), (n,). For many classes the votes (n, classes), or with "ovo" each pair's score."""
         if self.decision_function_shape == "ovr":
@@ -96,12 +97,12 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     @available_if(_offers_probabilities)
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """P(class | x), (n, classes). It needs `probability=True`."""
-        decision = self._score(X, Model.decision_function)
+        check_is_fitted(self)
         if self.model_.sigmoids is None:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-        return self._shares(decision)
+        return to_shares(np.exp(self._score(X, Model.predict_log_proba).astype(float)))
 
     @available_if(_offers_probabilities)
     def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
@@ -157,5 +158,5 @@ class SVC(BaseSVC):
         X = self._start_fit(X, y)
         y, options = self._check_classes(y)
         C = parameters.number("C", self.C)
-        self._fit(X, y, C, self._fit_once, sample_weight=sample_weight, **options)
+        self._fit(X, y, C, self.gamma, sample_weight=sample_weight, **options)
         return self

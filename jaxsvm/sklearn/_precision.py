@@ -5,14 +5,13 @@ scikit-learn's users expect float64's reach, and set nothing in JAX to get it.
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from jaxsvm._backend.devices import default_device
-from jaxsvm._fit.job import Job
-from jaxsvm._models.model import Model
+from jaxsvm._inputs.checks import OutOfRangeError
 from jaxsvm._problem.status import FitInfo, Status
 
 # A gap below this is more than float32 can be relied on to certify.
@@ -20,8 +19,7 @@ FINEST_FLOAT32_TOL = 1e-5
 # With a gamma beyond this or its inverse, squared distances near the ends of float32's range.
 LEAST_FLOAT32_GAMMA = 1e-30
 
-# A job, its model, and the proofs of all the fits that it took, of which the model's is the last.
-Outcome = tuple[Job, Model, list[FitInfo]]
+T = TypeVar("T")
 
 
 def in_float64(wide: bool) -> Any:
@@ -36,24 +34,17 @@ def needs_float64(tol: float, gamma: Any) -> bool:
     return extreme or tol < FINEST_FLOAT32_TOL
 
 
-def _lacks_digits(outcome: Outcome) -> bool:
-    _, model, proofs = outcome
-    seen = {code for info in proofs for code in np.asarray(info.status).ravel().tolist()}
-    limited = Status.PRECISION_LIMIT in seen or Status.KERNEL_OVERFLOW in seen
-    return limited and model.bias.dtype == np.float32
-
-
-def with_enough_digits(attempt: Callable[[bool], Outcome], wide: bool) -> Outcome:
+def with_enough_digits(
+    attempt: Callable[[bool], T], info_of: Callable[[T], FitInfo], wide: bool
+) -> T:
     """`attempt(False)`, or `attempt(True)` in float64 if `wide` or if the first falls short."""
     if default_device().platform == "tpu":
         return attempt(False)
     if not wide:
-        try:
-            if not _lacks_digits(outcome := attempt(False)):
+        with contextlib.suppress(OutOfRangeError):
+            info = info_of(outcome := attempt(False))
+            limited = np.isin(info.status, [Status.PRECISION_LIMIT, Status.KERNEL_OVERFLOW]).any()
+            if not limited or info.gap.dtype != np.float32:
                 return outcome
-        except ValueError as error:
-            # The core names the precision wherever a value is out of its range.
-            if "float32" not in str(error):
-                raise
     with in_float64(True):
         return attempt(True)

@@ -12,9 +12,6 @@ from jaxsvm._models.model import Model
 from jaxsvm.sklearn._base import BaseSVM
 from jaxsvm.sklearn._parameters import number
 
-# Targets this many times their range from zero would leave a float32 prediction under five digits.
-FAR_TARGETS = 100
-
 
 class SVR(RegressorMixin, BaseSVM):
     """A support vector regressor, with the parameters and attributes of `sklearn.svm.SVR`.
@@ -55,16 +52,14 @@ class SVR(RegressorMixin, BaseSVM):
         X = self._start_fit(X, y)
         if not (type(y) is np.ndarray and y.ndim == 1 and y.size):
             y = column_or_1d(y, warn=True)
-        y = as_numbers("y", y)
-        least, most = float(y.min()), float(y.max())
-        if not np.isfinite(most - least):
+        y = np.asarray(as_numbers("y", y), float)
+        if not np.isfinite(y).all():
             assert_all_finite(y, input_name="y")
         self._fit(
             X,
             y,
             number("C", self.C),
-            self._fit_once,
-            wide=max(-least, most) > FAR_TARGETS * (most - least) > 0,
+            self.gamma,
             loss="epsilon_insensitive",
             epsilon=number("epsilon", self.epsilon),
             sample_weight=sample_weight,

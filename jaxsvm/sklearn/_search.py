@@ -1,19 +1,21 @@
 """`SVCCV`: the batched search as an estimator."""
 
+from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from jaxsvm import grid_search
 from jaxsvm._backend.arrays import ArrayLike
-from jaxsvm._fit.job import Job
 from jaxsvm._inputs.checks import as_numbers, whole_number
-from jaxsvm._models.model import Model
-from jaxsvm._problem.status import FitInfo
-from jaxsvm._selection.search import DEFAULT_C, best_candidate
+from jaxsvm._problem.status import warn_unless_converged
+from jaxsvm._selection.search import DEFAULT_C, Search
 from jaxsvm.sklearn import _parameters as parameters
-from jaxsvm.sklearn._classifier import BaseSVC
-from jaxsvm.sklearn._held_out import HeldOut, list_splits
+from jaxsvm.sklearn._base import REMEDIES, ConvergenceWarning
+from jaxsvm.sklearn._classifier import BaseSVC, is_calibrated
+from jaxsvm.sklearn._scorers import as_metric
 
 
 def _values_of_C(Cs: Any) -> np.ndarray:
@@ -83,17 +85,16 @@ class SVCCV(BaseSVC):
     def _gammas(self) -> list[Any]:
         return list(self.gamma) if np.ndim(self.gamma) else [self.gamma]
 
-    def _gamma_values(self, X: Any) -> Any:
-        return np.array([parameters.gamma_value(gamma, X) for gamma in self._gammas()])
-
-    def _record(self, scores: np.ndarray) -> None:
-        """Set the search's attributes from the scores (candidates, splits)."""
+    def _record(self, search: Search) -> None:
+        """Set the attributes that `GridSearchCV` has."""
+        scores = np.asarray(search.cv.scores[search.metric], float)
+        scores = scores.reshape(-1, scores.shape[-1])
         candidates: list[dict[str, Any]] = [{"C": C} for C in self.Cs_.tolist()]
         if parameters.takes_gamma(self.kernel):
             candidates = [c | {"gamma": gamma} for c in candidates for gamma in self._gammas()]
         with np.errstate(invalid="ignore"):
             mean, std = scores.mean(axis=1), scores.std(axis=1)
-        self.best_index_ = int(best_candidate(mean, "scoring")[0])
+        self.best_index_ = int(search.best_index)
         self.best_params_ = candidates[self.best_index_]
         self.best_score_, self.C_ = float(mean[self.best_index_]), self.best_params_["C"]
         self.n_splits_ = scores.shape[1]
@@ -121,16 +122,27 @@ class SVCCV(BaseSVC):
             # The core then learns them from each training part alone, counting sample weights.
             options["class_weight"] = "balanced"
         self.Cs_ = _values_of_C(self.Cs)
-        splitter = check_cv(self.cv, y, classifier=True)
-        rows, sizes = list_splits(splitter.split(X, y, groups), y.size)
-
-        def search(job: Job) -> tuple[Model, list[FitInfo]]:
-            held_out = HeldOut(self, job, rows, sizes)
-            self._record(held_out.score(self.scoring, X, y))
-            best = job._replace(grid=job.grid.at(self.best_index_))
-            return self._fit_once(best)[0], held_out.proofs
-
-        self._fit(checked, y, self.Cs_, search, sample_weight=sample_weight, **options)
+        splits = [*check_cv(self.cv, y, classifier=True).split(X, y, groups)]
+        if groups is None and isinstance(self.cv, Integral | None):
+            # Such folds hide no groups that the calibration would have to keep whole.
+            groups = np.arange(y.size)
+        options |= {"sample_weight": sample_weight, "groups": groups}
+        metric = as_metric(self, self.scoring, X, y)
+        gammas = self._gammas() if parameters.takes_gamma(self.kernel) else [1.0]
+        search = self._call_core(
+            partial(grid_search, folds=splits, metric=metric, refit=False),
+            lambda search: search.cv.info,
+            checked,
+            y,
+            self.Cs_,
+            gamma=np.array([parameters.gamma_value(gamma, checked) for gamma in gammas]),
+            **options | {"probability": is_calibrated(self) and metric.takes == "fold"},
+        )
+        self._record(search)
+        warn_unless_converged(search.cv.info, REMEDIES, ConvergenceWarning)
+        if groups is None and search.cv.folds.ndim == 1 and len(splits) > 2:
+            options["groups"] = search.cv.folds
+        self._fit(checked, y, self.C_, self.best_params_.get("gamma"), **options)
         if self.class_weight == "balanced" and sample_weight is not None:
             self.class_weight_ = parameters.balanced_weights(options["classes"], y, sample_weight)
         return self

@@ -12,6 +12,7 @@ OPTIONS = {"kernel": kernels.RBF(0.3)}
 
 
 def test_a_function_is_told_of_every_fit_in_the_calling_thread():
+    X, y = blobs((3000, 2500, 2000, 1500), spread=0.5)
     calls = []
 
     def record(done, total):

@@ -7,7 +7,7 @@ import pytest
 
 import jaxsvm
 from jaxsvm import Status
-from jaxsvm._fit import schedule as layout
+from jaxsvm._fit.workload import Workload
 from tests.reference import assert_certified, noisy, objective, solve_qp
 from tests.thorough import thorough
 
@@ -152,7 +152,7 @@ def test_any_batch_layout_gives_the_same_results(monkeypatch, backend, most_lane
     expected = jaxsvm.cross_validate(X, y, Cs)
     jax.clear_caches()
     monkeypatch.setenv("JAXSVM_BACKEND", backend)
-    monkeypatch.setattr(layout, "_most_lanes", lambda _: most_lanes)
+    monkeypatch.setattr(Workload, "_width", lambda *_: most_lanes)
     result = jaxsvm.cross_validate(X, y, Cs)
     jax.clear_caches()
     np.testing.assert_allclose(result.info.objective, expected.info.objective, rtol=1e-4)
@@ -198,7 +198,7 @@ def with_value(array, index, value):
         ({"sample_weight": y}, "only one class"),
         ({"sample_weight": [1, 2]}, "sample_weight must have shape"),
         ({"class_weight": {2: 1}}, "class_weight names 2"),
-        ({"class_weight": {1: 0}}, "class_weight leaves a class"),
+        ({"class_weight": {1: 0}}, "class_weight leaves fewer than two classes"),
         ({"class_weight": "even"}, "class_weight"),
         ({"tol": 0}, "tol must be positive"),
         ({"max_steps": 0}, "max_steps must be positive"),

@@ -8,7 +8,8 @@ from sklearn.svm import SVC
 import jaxsvm
 from jaxsvm._data import row_loops
 from jaxsvm._data.sparse import SparseRows
-from jaxsvm._fit.job import prepare
+from jaxsvm._fit.arguments import prepare
+from jaxsvm._fit.options import FitOptions
 from tests.reference import assert_certified
 from tests.thorough import thorough
 
@@ -28,7 +29,7 @@ X, y, CS = sp.csr_array(dense), topic > 0, [1e-3, 0.1, 100]
 
 def test_only_small_quick_cases_are_made_dense():
     def stays_sparse(X, C):
-        return isinstance(prepare(X, y, C, None).inputs.data.X, SparseRows)
+        return isinstance(prepare(X, y, C, FitOptions()).data.X, SparseRows)
 
     thin, fuller = (sp.random_array((len(y), 50), density=share) for share in (0.03, 0.1))
     assert stays_sparse(X, 1)
@@ -101,7 +102,7 @@ def test_a_traced_matrix_with_unused_places():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_each_loop_over_rows_is_one_kernel(dtype):
     with jax.enable_x64(dtype == np.float64):
-        held = prepare(X.astype(dtype), y, 1, None).inputs.data.X
+        held = prepare(X.astype(dtype), y, 1, FitOptions()).data.X
         order, w = np.arange(held.shape[0], dtype=np.int32), np.zeros(held.shape[1], dtype)
         ones = np.ones(order.size, dtype)
         for loop, arguments in [

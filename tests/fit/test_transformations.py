@@ -128,7 +128,7 @@ def test_jit_of_grid_search():
     assert_same_model(found.model, expected.model)
 
 
-def test_new_numbers_compile_nothing(compilations):
+def test_new_numbers_compile_nothing(compiled, compilations):
     def work(seed):
         random = np.random.default_rng(seed)
         options = {

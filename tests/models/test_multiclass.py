@@ -53,8 +53,8 @@ def test_one_against_the_rest():
 def test_a_pair_sees_only_its_own_rows_and_small_pairs_go_apart(monkeypatch):
     monkeypatch.setattr(multiclass, "SMALL_PAIR", 100)
     X, y = blobs((20, 400, 12, 16))
-    groups = multiclass.make_scheme("one_vs_one", y, 4).groups
-    assert [group.rows.shape for group in groups] == [(3, 512), (3, 64)]
+    groups = multiclass.plan_machines("one_vs_one", y, 4, gather=True).groups
+    assert [group.rows.shape for group in groups] == [(3, 420), (3, 36)]
     model = jaxsvm.fit(X, y, kernel=RBF)
     exact = libsvm(decision_function_shape="ovo").fit(X, y)
     np.testing.assert_allclose(model.machine_scores(X), -exact.decision_function(X), atol=0.01)

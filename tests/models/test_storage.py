@@ -190,7 +190,7 @@ def test_a_pickled_member_is_never_opened(path):
 @pytest.mark.parametrize(
     ("manifest", "arrays", "cause"),
     [
-        ({"format": 2}, {}, "of format 2, .* upgrade jaxsvm"),
+        ({"format": 3}, {}, "of format 3, .* upgrade jaxsvm"),
         ({"kernel": "wavelet"}, {}, "kernel is unknown"),
         ({"kernel": "linear"}, {}, "no weights"),
         ({"classes": ["b", "a", "c", "d"]}, {}, "out of order"),

@@ -196,9 +196,8 @@ def test_the_search_refits_the_best_C(metric, choose):
 
 
 def test_an_undefined_score_never_wins():
-    assert best_candidate([0.7, np.nan, 0.9], "score")[0] == 2
-    assert best_candidate([np.nan, np.inf], "loss", lower_is_better=True)[0] == 1
-    with pytest.raises(ValueError, match="undefined for every candidate"):
-        best_candidate([np.nan, np.nan], "score")
+    assert best_candidate([0.7, np.nan, 0.9])[0] == 2
+    assert best_candidate([np.nan, np.inf], lower_is_better=True)[0] == 1
+    assert not best_candidate([np.nan, np.nan])[1]
     with pytest.warns(jaxsvm.ConvergenceWarning, match="not separable"):
         assert jaxsvm.grid_search(X, y, [np.inf, 1e-3, 1e-3]).best_index == 1

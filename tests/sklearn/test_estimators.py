@@ -104,14 +104,12 @@ def test_many_classes(kernel):
     assert (predicted[0] != predicted[1]).any()
 
 
-def test_many_support_vectors_are_gathered_late_from_the_rows_as_they_were(monkeypatch):
-    monkeypatch.setattr(jaxsvm.sklearn.base, "MOST_COPIED_CELLS", 10)
+def test_support_vectors_are_the_rows_as_they_were():
     own = SVC(kernel="linear")
     for shift in (1e6, 0):
         rows = many_X.astype(float) + shift
         expected = rows[own.fit(rows, many_y).support_]
         rows[:] = 0
-        assert "support_vectors_" not in vars(own)
         for estimator in (pickle.loads(pickle.dumps(own)), own):
             np.testing.assert_allclose(estimator.support_vectors_, expected, rtol=0, atol=1e-6)
 

@@ -10,7 +10,7 @@ from jax.experimental.sparse import BCOO
 from scipy.spatial.distance import cdist
 
 import jaxsvm
-from jaxsvm._problem.problem import LOSSES
+from jaxsvm._problem.losses import LOSSES
 from tests.kernel_reference import solve_dual, wavy
 from tests.thorough import thorough
 
@@ -51,7 +51,12 @@ def ours(p, kernel, loss, scale=None, form=lambda X: X, **options):
 
 
 def exact(p, kernel, loss, scale=None):
-    (power, regression), X, test, weight = LOSSES[loss], p["X"], p["test"], p["weight"]
+    (power, regression), X, test, weight = (
+        (1 + ("squared" in loss), "epsilon" in loss),
+        p["X"],
+        p["test"],
+        p["weight"],
+    )
     if scale:
         variance = np.average((X - np.average(X, 0, weight)) ** 2, 0, weight)
         X, test = X / np.sqrt(variance), test / np.sqrt(variance)

@@ -12,14 +12,14 @@ from jaxsvm._backend.float_pairs import to_pair
 from jaxsvm._data.dataset import centre, pad_rows
 from jaxsvm._data.scaling import FROZEN, SCALES
 from jaxsvm._fit.grid import Grid
-from jaxsvm._fit.job import DEFAULT_EPSILON, DEFAULT_TOL
+from jaxsvm._fit.options import DEFAULT_EPSILON, DEFAULT_TOL
 from jaxsvm._fit.out_of_core.passes import Pass, Terms, minibatch_step
 from jaxsvm._fit.out_of_core.proof import prove
 from jaxsvm._fit.out_of_core.source import Summary, read, summarise
 from jaxsvm._inputs.checks import as_scalar, choose, require, whole_number
 from jaxsvm._inputs.labels import Labels
 from jaxsvm._models.model import Model
-from jaxsvm._problem.problem import LOSSES
+from jaxsvm._problem.losses import LOSSES
 from jaxsvm._problem.status import FitInfo, Status, warn_unless_converged
 
 # In whitened coordinates a step of 1 moves the scores by about 1.
@@ -86,7 +86,7 @@ def fit_batches(
     """
     choose("loss", loss, LOSSES)
     choose("scale", scale, SCALES)
-    power, regression = LOSSES[loss]
+    power, regression = LOSSES[loss].degree, LOSSES[loss].regression
     if is_traced(C, epsilon, tol):
         raise ValueError("fit_batches reads its source in Python, so it cannot be traced")
     require(epsilon is None or regression, "epsilon is for regression")

@@ -14,7 +14,9 @@ from jax import Array
 
 from jaxsvm._backend.choice import ops
 from jaxsvm._data.dense import DenseFeatures
-from jaxsvm._problem.problem import LinearProblem
+from jaxsvm._problem.linear import LinearProblem
+from jaxsvm._problem.losses import LOSSES
+from jaxsvm._problem.penalties import L2
 
 # The smoothed primal is also measured at these shares of the way back to the previous point.
 RETREATS = (0.0, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 0.998, 0.9999, 1.0)
@@ -55,18 +57,20 @@ class Totals(NamedTuple):
 
 def _problem(batch: tuple[Array, ...], terms: Terms, power: int) -> LinearProblem:
     X, y, weight = batch
-    lanes, sizes = terms.C.size, jnp.ones_like(terms.penalty)
+    lanes, sizes = terms.C.size, jnp.ones_like(terms.penalty)[None]
     weight, penalty = (jnp.tile(values, (lanes, 1)) for values in (weight, terms.penalty))
     features = DenseFeatures(X, sizes, sizes)
-    return LinearProblem(features, y, weight, terms.C, terms.epsilon, power, penalty)
+    kinds = [kind for kind in LOSSES.values() if kind.degree == power]
+    loss = kinds[0]() if terms.epsilon is None else kinds[1](jnp.full((lanes, 1), terms.epsilon))
+    return LinearProblem(features, y[None], weight, terms.C, loss, L2(penalty))
 
 
 def _slope(problem: LinearProblem, residual: Array, width: Array) -> tuple[Array, Array]:
     """β, and the shift of the residual that centres the rounding on the corner."""
     step_size = (problem.C / width)[:, None]
-    shift = problem.side(residual, residual) * width[:, None] / 2 * (problem.power == 1)
-    if problem.epsilon is not None:
-        shift = jnp.clip(shift, -problem.epsilon, problem.epsilon)
+    shift = problem.side(residual, residual) * width[:, None] / 2 * (problem.loss.bounded)
+    if problem.loss.regression:
+        shift = jnp.clip(shift, -problem.loss.tube, problem.loss.tube)
     return problem.ascend(jnp.zeros_like(residual), residual + shift, step_size), shift
 
 
@@ -90,7 +94,7 @@ def minibatch_step(
     params = ops.einsum("lij,lj->li", whitening, position)
     width = jnp.full_like(terms.C, MINIBATCH_WIDTH)
     dual, _ = _slope(problem, problem.y - problem.features.scores(params), width)
-    gradient = problem.penalty * params - problem.features.pull(dual) / share
+    gradient = problem.penalty.gradient(params) - problem.features.pull(dual) / share
     size = terms.C * ops.row_sum(problem.weight) / share
     gradient = ops.einsum("lij,li->lj", whitening, gradient) / size[:, None]
     update, optimizer_state = jax.vmap(optimizer.update)(gradient, optimizer_state, position)
@@ -110,18 +114,22 @@ def batch_totals(
         moved = residual + retreat * back
         dual, shift = _slope(problem, moved, width)
         damping = jnp.where(dual != 0, dual**2 / (2 * step_size[:, None] * problem.weight), 0)
-        return ops.row_sum(dual * (moved + shift) - problem.row_cost(dual) - damping)
+        return ops.row_sum(
+            dual * (moved + shift)
+            - (0 * dual + problem.loss.dual_cost(dual, problem.ridge))
+            - damping
+        )
 
     dual, _ = _slope(problem, residual, width)
     sides = jnp.stack([jnp.maximum(dual, 0), jnp.minimum(dual, 0)])
-    tube = ops.row_sum(problem.tube * jnp.abs(sides))
+    tube = ops.row_sum(problem.loss.tube * jnp.abs(sides))
     stiffness = step_size[:, None] * problem.shrinkage(step_size[:, None]) * problem.weight
-    empty = jnp.zeros((params.shape[1],) * 2, params.dtype)
+    empty = jnp.zeros(params.shape + params.shape[1:], params.dtype)
     return Totals(
-        ops.row_sum(problem.row_loss(problem.shortfall(residual))),
+        problem.total_loss(residual),
         jax.lax.map(smoothed, jnp.asarray(RETREATS, params.dtype)).T,
         jax.vmap(features.pull)(sides),
         ops.row_sum(problem.y * sides) - tube,
-        ops.row_sum(problem.row_cost(sides)) - tube,
-        ops.map_lanes(partial(features.add_gram, empty), stiffness * problem.is_free(dual)),
+        ops.row_sum(0 * sides + problem.loss.dual_cost(sides, problem.ridge)) - tube,
+        features.add_gram(empty, stiffness * problem.is_free(dual)),
     )

@@ -1,11 +1,12 @@
 """Save a model as one file of numbers and JSON, and load it on any device."""
 
+import io
 import os
 from pathlib import Path
 from typing import Any
 
 from jaxsvm._models.model import Model
-from jaxsvm._models.storage.archive import read_archive, write_archive
+from jaxsvm._models.storage.archive import pack, read_archive, unpack, write_archive
 from jaxsvm._models.storage.fields import from_fields, to_fields
 
 PathLike = str | os.PathLike[str]
@@ -24,6 +25,17 @@ def load_with_input(path: PathLike) -> tuple[Model, Any]:
         return from_fields(manifest, arrays), manifest.get("input")
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def to_bytes(model: Model) -> bytes:
+    """What `save` would write."""
+    pack(file := io.BytesIO(), *to_fields(model))
+    return file.getvalue()
+
+
+def from_bytes(saved: bytes) -> Model:
+    """What `load` would read."""
+    return from_fields(*unpack(io.BytesIO(saved), "The pickled model"))
 
 
 def save(model: Model, path: PathLike) -> None:

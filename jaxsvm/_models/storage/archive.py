@@ -6,14 +6,14 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from jaxsvm._backend.memory import require_room
 from jaxsvm._models.storage.atomic import replacing
 
-FORMAT, MANIFEST = 1, "jaxsvm.json"
+FORMAT, MANIFEST = 2, "jaxsvm.json"
 # A zip file names its first member this far in, so a model is known even when its end is lost.
 FIRST_NAME_AT = 30
 # How the zip, JSON and NumPy readers report bytes that make no sense to them.
@@ -22,14 +22,19 @@ UNREADABLE = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, Va
 Fields = tuple[dict[str, Any], dict[str, np.ndarray]]
 
 
-def write_archive(path: Path, manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+def pack(file: IO[bytes], manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     """Write the members with no dates, so that the same model gives the same bytes."""
-    text = json.dumps({"format": FORMAT} | manifest, allow_nan=False)
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(MANIFEST), text)
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False))
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def write_archive(path: Path, manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Replace a file whole, or not at all."""
+    with replacing(path) as file:
+        pack(file, manifest, arrays)
 
 
 def _read_members(archive: zipfile.ZipFile) -> Fields:
@@ -53,15 +58,20 @@ def _read_members(archive: zipfile.ZipFile) -> Fields:
 def read_archive(path: Path) -> Fields:
     """The manifest and the arrays of a file whose format this release knows."""
     with path.open("rb") as file:
-        start = file.read(FIRST_NAME_AT + len(MANIFEST))
-        ours = start.endswith(MANIFEST.encode())
-        try:
-            with zipfile.ZipFile(file) as archive:
-                if ours := MANIFEST in archive.namelist():
-                    manifest, arrays = _read_members(archive)
-        except UNREADABLE as error:
-            if ours:
-                raise ValueError(f"{path} is cut short or damaged: {error}") from None
+        return unpack(file, path)
+
+
+def unpack(file: IO[bytes], path: object) -> Fields:
+    """The same for an open file, which errors call by its `path`."""
+    start = file.read(FIRST_NAME_AT + len(MANIFEST))
+    ours = start.endswith(MANIFEST.encode())
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if ours := MANIFEST in archive.namelist():
+                manifest, arrays = _read_members(archive)
+    except UNREADABLE as error:
+        if ours:
+            raise ValueError(f"{path} is cut short or damaged: {error}") from None
     if not ours:
         raise ValueError(f"{path} is {'not a jaxsvm model' if start else 'empty'}")
     if manifest["format"] > FORMAT:

@@ -1,9 +1,10 @@
-"""A model as the named fields of format 1, and back. docs/files.md defines them.
+"""A model as the named fields of the saved format, and back. docs/files.md defines them.
 
 Saved files outlive the code, so every name and number here is frozen, whatever the classes of the
 package come to call things. A change of meaning needs a new format.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jaxsvm._backend.arrays import is_traced, to_device
 from jaxsvm._backend.float_pairs import to_pair
 from jaxsvm._inputs.labels import Labels
 from jaxsvm._models.calibration import Sigmoids
-from jaxsvm._models.model import Model, for_keeping
+from jaxsvm._models.model import Model, for_keeping, with_intercept_offset
 from jaxsvm._models.prediction import Expansion
 from jaxsvm._models.storage.archive import Fields
 from jaxsvm._problem.status import FitInfo, Status
@@ -79,7 +80,7 @@ def to_fields(model: Model) -> Fields:
         raise ValueError("Models that vmap stacked share no data: save each model[i] by itself")
     model = for_keeping(model)
     task = model.multiclass or ("regression" if model.labels is None else "binary")
-    manifest = {"task": task, "grid": list(model.shape), "kernel": "linear"}
+    manifest = {"format": 1, "task": task, "grid": list(model.shape), "kernel": "linear"}
     if model.labels is not None:
         manifest |= _describe_classes(model.labels)
     info = model.machine_info
@@ -93,6 +94,13 @@ def to_fields(model: Model) -> Fields:
         "steps": info.steps,
         "status": (info.status[..., None] == np.array(STATUSES)).argmax(axis=-1).astype(np.int32),
     }
+    # These change predictions, so a release that does not know them has to refuse the file.
+    if model.feature_names is not None:
+        manifest |= {"format": 2, "feature_names": list(model.feature_names)}
+    if model.weighs_classes:
+        manifest |= {"format": 2, "weighs_classes": True}
+    if model.exact_bias is not None:
+        manifest["format"], arrays["exact_bias"] = 2, model.exact_bias.astype(np.float64).sum(-1)
     if model.sigmoids is not None:
         arrays |= {"sigmoid_slope": model.sigmoids.slope, "sigmoid_offset": model.sigmoids.offset}
     if model.expansion is not None:
@@ -197,6 +205,10 @@ def from_fields(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Mode
     if arrays.keys() & {"sigmoid_slope", "sigmoid_offset"}:
         slope, offset = (read.numbers(n, *machines) for n in ("sigmoid_slope", "sigmoid_offset"))
         sigmoids = Sigmoids(slope=slope, offset=offset)
+    names = manifest.get("feature_names")
+    listed = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    if names is not None and not (listed and len(names) == origin.size):
+        raise ValueError("its feature_names do not fit")
     model = Model(
         coef=coef,
         bias=bias,
@@ -209,5 +221,10 @@ def from_fields(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Mode
         sigmoids=sigmoids,
         epsilon=read.parameter("epsilon") if labels is None else None,
         multiclass=task if k > 2 else None,
+        feature_names=None if names is None else tuple(names),
+        weighs_classes=sigmoids is not None and manifest.get("weighs_classes") is True,
     )
+    if "exact_bias" in arrays and labels is None:
+        exact = read.stored("exact_bias", "f", *machines)
+        model = with_intercept_offset(replace(model, bias=np.zeros_like(bias)), exact, far=True)
     return jax.tree.map(to_device, model)

@@ -17,11 +17,14 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxsvm._backend.arrays import zero_unless
 from jaxsvm._backend.choice import ops
-from jaxsvm._problem.bounds import Anchor, bias_interval
-from jaxsvm._problem.problem import LinearProblem, Problem
+from jaxsvm._problem.bounds import Anchor
+from jaxsvm._problem.linear import LinearProblem
+from jaxsvm._problem.problem import Problem
+from jaxsvm._problem.status import FitInfo, has_model
 from jaxsvm._solvers.derivative.first_order import first_order_only
 from jaxsvm._solvers.derivative.sharpen import Point, sharpen
 from jaxsvm._solvers.derivative.systems import solve_kernel, solve_linear
+from jaxsvm._solvers.driver import Solution, WarmStart
 from jaxsvm._solvers.interface import Iterate
 
 # Free rows that are all within this share of a bound may only be holding the rounding of Σβ.
@@ -57,15 +60,13 @@ class _States(NamedTuple):
 
 def _row_states(problem: Problem, dual: Array, residual: Array, usable: Array) -> _States:
     free, size = problem.is_free(dual), jnp.abs(dual)
-    room = jnp.minimum(size, problem.limit() - size)
+    room = jnp.minimum(size, problem.limit - size)
     pinned = (room > NEAR_BOUND * size.max(axis=-1, keepdims=True)).any(axis=-1)
-    free &= (pinned | ~bias_interval(problem, residual, dual)[1])[:, None]
-    level = (size > problem.limit() / 2).astype(dual.dtype)
+    free &= (pinned | ~problem.constraint.bias_interval(problem, residual, dual)[1])[:, None]
+    level = (size > problem.limit / 2).astype(dual.dtype)
     # A row of no weight has the β that its first bit of weight would bring.
     slack = jnp.maximum(problem.shortfall(residual), 0)
-    level = jnp.where(
-        problem.weight > 0, level, jnp.sign(slack) if problem.power == 1 else 2 * slack
-    )
+    level = jnp.where(problem.present, level, problem.loss.slope(slack))
     side = jnp.broadcast_to(problem.side(dual, residual), dual.shape)
     held = ~free & (usable & jnp.isfinite(problem.C))[:, None]
     return _States(usable, free, side, jnp.where(held, side * level, 0))
@@ -90,10 +91,10 @@ def _conditions(problem: Problem, exact: Point, states: _States) -> tuple[Point,
     dual = jnp.where(states.free, exact.dual, price * states.level)
     scores = _scores(problem, exact._replace(dual=dual), states.free | (states.level != 0))
     if isinstance(problem, LinearProblem):
-        balance = problem.penalty * exact.params - problem.features.pull(dual)
+        balance = problem.penalty.gradient(exact.params) - problem.features.pull(dual)
     else:
         balance = -ops.row_sum(dual)[:, None]
-    margin = problem.y - scores - states.side * problem.tube - problem.ridge() * dual
+    margin = problem.y - scores - states.side * problem.loss.tube - problem.ridge * dual
     return Point(balance, margin), dual, scores
 
 
@@ -115,15 +116,18 @@ def _restore(problem: Problem, states: _States, upset: Point) -> Point:
 
 def _summarise(problem: Problem, point: Point, scores: Array, states: _States) -> Optimum:
     if isinstance(problem, LinearProblem):
-        norm = problem.squared_norm(point.params)
+        norm = problem.penalty.squared_norm(point.params)
     else:
         norm = ops.row_sum(point.dual * (scores - point.params))
-    middle, _ = bias_interval(problem, problem.y - scores, lax.stop_gradient(point.dual))
+    middle, _ = problem.constraint.bias_interval(
+        problem, problem.y - scores, lax.stop_gradient(point.dual)
+    )
     shift = jnp.where(states.free.any(axis=-1), 0, middle)
     scores += shift[:, None]
     # At the optimum, each row's loss is |β| times its slack over the power.
     cost = (
-        ops.row_sum(point.dual * (problem.y - scores - states.side * problem.tube)) / problem.power
+        ops.row_sum(point.dual * (problem.y - scores - states.side * problem.loss.tube))
+        / problem.loss.degree
     )
     return Optimum(point.params.at[:, -1].add(shift), point.dual, scores, norm, norm / 2 + cost)
 
@@ -161,3 +165,15 @@ def _differentiate(given: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[O
     move = move._replace(dual=dual + move.dual)
     change = change_in(_summarise, (exact, problem.y - residual), (move, scores))
     return found, zero_unless(usable, change)
+
+
+def differentiable(
+    problem: Problem, solution: Solution, params: Array, scores: Array, end: WarmStart
+) -> tuple[Optimum, FitInfo]:
+    """A solution and its proof, as functions of the problem, whatever steps found them."""
+    model, dual, info = solution
+    found = Optimum(params, dual, scores, model.squared_norm, info.objective)
+    if ops.compiled:
+        usable = has_model(info)
+        found = with_derivative(problem, found, Ending(end.iterate, end.anchor, usable))
+    return found, info._replace(objective=found.objective)

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import select_lanes
-from jaxsvm._problem.aim import Aim
+from jaxsvm._backend.choice import ops
 from jaxsvm._problem.bounds import Anchor
-from jaxsvm._problem.problem import KernelProblem, LinearProblem, Problem
+from jaxsvm._problem.kernel import KernelProblem
+from jaxsvm._problem.linear import LinearProblem
+from jaxsvm._problem.problem import Problem
 from jaxsvm._solvers.interface import Iterate, Request
 from jaxsvm._solvers.kernel.active_set import ActiveSet
 from jaxsvm._solvers.linear import smoothing
@@ -59,7 +60,7 @@ def _newton_step(problem: LinearProblem, request: Request, state: _State) -> _St
     settled = _is_still(problem, iterate.multiplier, after) & ~unmet.any(axis=-1)
     settled &= (problem.is_free(dual) == problem.is_free(after)).all(axis=-1)
     iterate, _ = smoothing.update_multiplier(problem, descent, after, running)
-    return _State(iterate, select_lanes(running, after, state.dual), running & ~settled, steps + 1)
+    return _State(iterate, ops.select(running, after, state.dual), running & ~settled, steps + 1)
 
 
 def _kernel_step(problem: KernelProblem, request: Request, state: _State) -> _State:
@@ -77,7 +78,7 @@ def sharpen(
 ) -> tuple[Point, Array]:
     """The `usable` lanes' solution to within rounding, and its residuals."""
     zero = jnp.zeros_like(problem.C)
-    request = Request(zero, Aim.of(problem, jnp.zeros((), zero.dtype)), zero + KERNEL_TRUST, anchor)
+    request = Request(zero, problem.aim(jnp.zeros((), zero.dtype)), zero + KERNEL_TRUST, anchor)
     step: Callable[[Any, Request, _State], _State] = _kernel_step
     if isinstance(problem, LinearProblem):
         step = _newton_step

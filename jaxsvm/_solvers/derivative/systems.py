@@ -15,9 +15,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import select_lanes, zero_unless
+from jaxsvm._backend.arrays import zero_unless
 from jaxsvm._backend.choice import ops
-from jaxsvm._problem.problem import KernelProblem, LinearProblem
+from jaxsvm._problem.kernel import KernelProblem
+from jaxsvm._problem.linear import LinearProblem
 from jaxsvm._solvers.derivative.sharpen import Point
 from jaxsvm._solvers.linear.conjugate import conjugate_direction
 from jaxsvm._solvers.linear.curvature import factor_curvature, unwhiten, whiten
@@ -45,10 +46,9 @@ _Inverse = tuple[Callable[[Array], Array], Array]
 
 
 def _factored(problem: LinearProblem, share: Array, ridge: Array) -> _Inverse:
-    features, size = problem.features, problem.penalty.shape[1]
+    features, size = problem.features, problem.penalty.factors.shape[1]
 
-    def factor_lane(share: Array, ridge: Array, penalty: Array) -> tuple[Array, Array]:
-        gram = features.add_gram(jnp.zeros((size, size), share.dtype), share)
+    def factor_lane(gram: Array, share: Array, ridge: Array, penalty: Array) -> tuple[Array, Array]:
         # The k largest features are pinned by k free rows, so the k-th sets the system's scale.
         curvature = jnp.diagonal(gram)[:-1] / penalty[:-1]
         varying = curvature > problem.eps**2 * curvature.max()
@@ -58,12 +58,13 @@ def _factored(problem: LinearProblem, share: Array, ridge: Array) -> _Inverse:
         stiffness = 1 / jnp.where(ridge > 0, ridge, extra)
         return factor_curvature(gram, stiffness, penalty, jnp.asarray(True)), stiffness
 
-    factor, stiffness = ops.map_lanes(factor_lane, share, ridge, problem.penalty)
+    gram = features.add_gram(jnp.zeros((len(share), size, size), share.dtype), share)
+    factor, stiffness = ops.map_lanes(factor_lane, gram, share, ridge, problem.penalty.factors)
     return lambda gradient: unwhiten(factor, whiten(factor, gradient)), stiffness
 
 
 def _unfactored(problem: LinearProblem, share: Array, ridge: Array) -> _Inverse:
-    row_size = problem.dual_squared_norm(jnp.sqrt(problem.features.mean_square)[None])
+    row_size = problem.penalty.dual_squared_norm(jnp.sqrt(problem.features.mean_square))
     stiffness = 1 / jnp.where(ridge > 0, ridge, CONJUGATE_RIDGE * row_size)
     trust = jnp.full_like(stiffness, CONJUGATE_TRUST)
     return lambda g: conjugate_direction(problem, share > 0, stiffness, -g, trust)[0], stiffness
@@ -72,24 +73,24 @@ def _unfactored(problem: LinearProblem, share: Array, ridge: Array) -> _Inverse:
 def solve_linear(problem: LinearProblem, free: Array, right: Point) -> Point:
     """The solution for a linear model, by a Cholesky factor or by conjugate gradients."""
     features, share = problem.features, jnp.where(free, problem.weight, 0)
-    ridge = jnp.zeros_like(problem.C) if problem.power == 1 else 0.5 / problem.C
-    invert, stiffness = (_factored if problem.is_factored else _unfactored)(problem, share, ridge)
+    ridge = jnp.zeros_like(problem.C) if problem.loss.bounded else 0.5 / problem.C
+    invert, stiffness = (_factored if features.has_gram else _unfactored)(problem, share, ridge)
     stiffness = stiffness[:, None] * share
     # In reverse mode each device holds a part of the right side.
     right = Point(*map(features.shards.mean, right))
 
     def refine(state: _Refinement) -> _Refinement:
         params, dual = state.found
-        unmet = right.dual + features.scores(params) + problem.ridge() * dual
+        unmet = right.dual + features.scores(params) + problem.ridge * dual
         step = invert(
-            right.params - problem.penalty * params + features.pull(dual - stiffness * unmet)
+            right.params
+            - problem.penalty.gradient(params)
+            + features.pull(dual - stiffness * unmet)
         )
         moved = Point(params + step, dual - stiffness * (unmet + features.scores(step)))
         change = jnp.abs(moved.dual - dual).max(axis=-1) / jnp.abs(moved.dual).max(axis=-1)
         running = state.running & ((change > REFINED * problem.eps**0.5) | (state.rounds == 0))
-        return _Refinement(
-            select_lanes(state.running, moved, state.found), running, state.rounds + 1
-        )
+        return _Refinement(ops.select(state.running, moved, state.found), running, state.rounds + 1)
 
     start = Point(*map(jnp.zeros_like, right))
     end = lax.while_loop(
@@ -106,8 +107,8 @@ def solve_kernel(problem: KernelProblem, free: Array, right: Point) -> Point:
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         last, caution = state
         failed = jnp.isnan(last).any(axis=(1, 2))
-        terms = free & failed[:, None], problem.ridge(), -right.dual, KERNEL_REFINEMENTS, caution
-        return select_lanes(failed, problem.features.solve(*terms), last), caution * CAUTION_GROWTH
+        terms = free & failed[:, None], problem.ridge, -right.dual, KERNEL_REFINEMENTS, caution
+        return ops.select(failed, problem.features.solve(*terms), last), caution * CAUTION_GROWTH
 
     solved, _ = lax.while_loop(
         lambda state: jnp.isnan(state[0]).any() & (state[1] <= MOST_CAUTION),

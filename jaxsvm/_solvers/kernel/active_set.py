@@ -7,19 +7,18 @@ conditioned, and only the free rows' block of K is ever factored.
 
 The damping |Δβ|² / 2σ keeps the sets from cycling. σ grows while clipping undoes little of a step,
 and falls when steps stop improving. A small enough σ gives plain projected ascent.
+This is a primal-dual active set method (Hintermüller, Ito and Kunisch, 2002) with a proximal term.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.arrays import select_lanes
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.choice import ops, xp
 from jaxsvm._problem.bounds import Anchor, relative_gap
-from jaxsvm._problem.kernel import Objectives, objectives
-from jaxsvm._problem.problem import KernelProblem
+from jaxsvm._problem.kernel import KernelProblem, Objectives
 from jaxsvm._solvers.interface import Iterate, Proposal, Request
 from jaxsvm._solvers.kernel.entrants import choose_rows
 
@@ -68,8 +67,8 @@ class Memory(NamedTuple):
     @classmethod
     def fresh(cls, C: Array, lead: Array) -> "Memory":
         """The memory at the start of a rung."""
-        infinity, zero = jnp.full_like(C, jnp.inf), jnp.zeros_like(C, jnp.int32)
-        return cls(lead, C, zero, infinity, -jnp.stack([infinity] * 2, -1), -infinity, zero, zero)
+        infinity, zero = xp.full_like(C, xp.inf), xp.zeros_like(C, xp.int32)
+        return cls(lead, C, zero, infinity, -xp.stack([infinity] * 2, -1), -infinity, zero, zero)
 
 
 class _Block(NamedTuple):
@@ -85,10 +84,10 @@ class _Block(NamedTuple):
 
 
 def _reach(problem: KernelProblem, dual: Array) -> Array:
-    largest = jnp.where(problem.weight > 0, jnp.abs(dual) / problem.weight, 0).max(axis=-1)
-    reach = jnp.maximum(largest, LEAST_REACH)
+    largest = xp.where(problem.present, abs(dual) / problem.weight, 0).max(axis=-1)
+    reach = xp.maximum(largest, LEAST_REACH)
     # A squared loss has a ridge of its own, so a small C calls for no more damping.
-    return jnp.minimum(problem.C, reach) if problem.power == 1 else reach
+    return xp.minimum(problem.C, reach) if problem.loss.bounded else reach
 
 
 def _adapt(
@@ -96,40 +95,39 @@ def _adapt(
 ) -> tuple[Array, Memory]:
     """The next σ, after a step that ended in `block`."""
     memory, value = block.memory, block.found.dual
-    marks = jnp.stack([value, -gap], axis=-1)
+    marks = xp.stack([value, -gap], axis=-1)
     # A step that needed no clipping has gained, even if rounding hides it. It can be part of a
     # cycle too, so it does not make up for the others.
     whole = (undone == 0) & ~failed
-    idle_steps = jnp.where(value > memory.recent, 0, memory.idle_steps + ~whole)
+    idle_steps = xp.where(value > memory.recent, 0, memory.idle_steps + ~whole)
     cut = failed | (idle_steps >= IDLE_STEPS)
-    lift = jnp.where((marks > memory.records).any(axis=-1), RECOVERY, 1)
-    ceiling = jnp.where(cut, CUT * block.step_size, memory.ceiling * lift)
+    lift = xp.where((marks > memory.records).any(axis=-1), RECOVERY, 1)
+    ceiling = xp.where(cut, CUT * block.step_size, memory.ceiling * lift)
     harmless = undone <= HARMLESS_CLIPPING * gain
-    step_size = jnp.minimum(jnp.where(harmless, GROWTH, 1) * block.step_size, ceiling)
+    step_size = xp.minimum(xp.where(harmless, GROWTH, 1) * block.step_size, ceiling)
     return step_size, memory._replace(
         ceiling=ceiling,
-        records=jnp.fmax(marks, memory.records),
-        recent=jnp.where(cut, value, jnp.fmax(value, memory.recent)),
-        idle_steps=jnp.where(cut, 0, idle_steps),
+        records=xp.fmax(marks, memory.records),
+        recent=xp.where(cut, value, xp.fmax(value, memory.recent)),
+        idle_steps=xp.where(cut, 0, idle_steps),
         rung_steps=memory.rung_steps + 1,
         clock=memory.clock + 1,
     )
 
 
-def _climb(problem: KernelProblem, block: _Block) -> _Block:
-    """Go up a rung where the last has settled. Rows at their bound stay there, so β is scaled."""
-    limit = replace(problem, C=block.memory.C).limit()
-    at_bound = (jnp.abs(block.dual) >= limit) & (limit > 0)
-    rising = block.settled & ((block.memory.C < problem.C) | (block.memory.rung_steps < 0))
+def _climb(problem: KernelProblem, block: _Block, rising: Array) -> _Block:
+    """Go up a rung in the `rising` lanes. Rows at their bound stay there, so β is scaled."""
+    limit = replace(problem, C=block.memory.C).limit
+    at_bound = (abs(block.dual) >= limit) & (limit > 0)
     bound, support = (ops.row_sum(rows.astype(limit.dtype)) for rows in (at_bound, block.dual != 0))
     pressing = bound > FEW_BOUND * (support - bound)
-    C = jnp.where(pressing, jnp.minimum(CLIMB * block.memory.C, problem.C), problem.C)
+    C = xp.where(pressing, xp.minimum(CLIMB * block.memory.C, problem.C), problem.C)
     # Up here a bound holds nothing that rounding would not swamp.
-    C = jnp.where(C * problem.eps > 1, problem.C, C)
-    growth = jnp.where(pressing & (C * problem.eps <= 1), C / block.memory.C, 1)
+    C = xp.where(C * problem.eps > 1, problem.C, C)
+    growth = xp.where(pressing & (C * problem.eps <= 1), C / block.memory.C, 1)
     rung = replace(problem, C=C)
     held = at_bound & (growth != 1)[:, None]
-    dual = jnp.where(held, jnp.sign(block.dual) * rung.limit(), block.dual * growth[:, None])
+    dual = xp.where(held, xp.sign(block.dual) * rung.limit, block.dual * growth[:, None])
     risen = block._replace(
         dual=dual,
         bias=block.bias * growth,
@@ -138,33 +136,33 @@ def _climb(problem: KernelProblem, block: _Block) -> _Block:
         # The old residual names few entrants, so the first step only follows the path.
         memory=Memory.fresh(C, block.memory.lead)._replace(clock=block.memory.clock),
     )
-    return select_lanes(rising, risen, block)
+    return ops.select(rising, risen, block)
 
 
 def _step(
     target: KernelProblem, request: Request, block: _Block, active: Array, wary: bool
 ) -> _Block:
-    dual, bias, residual, found, step_size, memory, *_ = block = _climb(target, block)
-    problem = replace(target, C=memory.C)
+    rising = block.settled & ((block.memory.C < target.C) | (block.memory.rung_steps < 0))
+    block = ops.unless_idle(rising, partial(_climb, target, block, rising), block)
+    dual, bias, residual, found, step_size, memory, *_ = block
+    problem = ops.unless_idle(memory.C != target.C, partial(replace, target, C=memory.C), target)
     K, side = problem.features, problem.side(dual, memory.lead)
     lower, upper = problem.bounds(side)
     # A free row is aimed just outside the margin when β is small, and just inside when it is near
     # its bound, because that is where an error in its score costs least.
-    allowed = request.trust * request.aim.at(found.dual) * jnp.abs(found.dual)
-    spare = jnp.nan_to_num(CLEARANCE_SHARE * allowed / ops.row_sum(jnp.abs(dual)), posinf=0)[
-        :, None
-    ]
+    allowed = request.trust * request.aim.at(found.dual) * abs(found.dual)
+    spare = xp.nan_to_num(CLEARANCE_SHARE * allowed / ops.row_sum(abs(dual)), posinf=0)[:, None]
     blur = found.blur if wary else 0
     clearance = BLURS * blur + spare
-    offset = -clearance if problem.epsilon is None else jnp.maximum(problem.epsilon - clearance, 0)
-    if problem.epsilon is not None:
+    offset = problem.loss.clear_shortfall(clearance)
+    if problem.loss.regression:
         # Without a tube the dual has no corner at zero, and clipping there would only hinder.
         lower, upper = (
-            jnp.where(offset == 0, sign * problem.limit(), bound)
+            xp.where(offset == 0, sign * problem.limit, bound)
             for sign, bound in ((-1, lower), (1, upper))
         )
-    weight = jnp.where(problem.weight > 0, problem.weight, 1)
-    bend = (2 * clearance if problem.power == 1 else 0.5) / (problem.C[:, None] * weight)
+    weight = xp.where(problem.present, problem.weight, 1)
+    bend = (2 * clearance if problem.loss.bounded else 0.5) / (problem.C[:, None] * weight)
     wanted = side * offset + bend * dual
 
     excess = ops.exact_sum(dual)
@@ -172,31 +170,31 @@ def _step(
     chosen, crowded = choose_rows(
         problem, dual, memory.lead - wanted, (lower, upper), excess=excess, **terms
     )
-    chosen &= active[:, None]
+    chosen = chosen & active[:, None]
     solved = K.solve(chosen, bend + 1 / (step_size[:, None] * weight), residual - wanted)
     totals = ops.row_sum(solved)
     shift = (totals[:, 0] + excess) / totals[:, 1]
-    moved = jnp.isfinite(shift)
-    shift = jnp.where(moved, shift, 0)
+    moved = xp.isfinite(shift)
+    shift = xp.where(moved, shift, 0)
     # Rounded first, so that the residual follows the β that is really held.
-    unclipped = dual + jnp.where(moved[:, None], solved[:, 0] - shift[:, None] * solved[:, 1], 0)
+    unclipped = dual + xp.where(moved[:, None], solved[:, 0] - shift[:, None] * solved[:, 1], 0)
     move = unclipped - dual
     lead = residual - K.product(move) - shift[:, None]
-    clipped = jnp.clip(unclipped, lower, upper)
+    clipped = xp.clip(unclipped, lower, upper)
     after = lead - K.product(clipped - unclipped)
 
     gain = ops.row_sum(move * (residual - lead))
     undone = ops.row_sum((clipped - unclipped) * (lead - after))
     # A step that clipping undoes entirely moves only b, which can then swing for ever across the
     # narrow range in which rows would leave in opposite directions.
-    back = jnp.where((undone != 0) & (clipped == dual).all(axis=-1), shift / 2, 0)
+    back = xp.where((undone != 0) & (clipped == dual).all(axis=-1), shift / 2, 0)
     shift, lead, after = shift - back, lead + back[:, None], after + back[:, None]
 
-    found = objectives(problem, clipped, bias + shift, problem.y - (bias + shift)[:, None] - after)
+    found = problem.objectives(clipped, bias + shift, problem.y - (bias + shift)[:, None] - after)
     # Clipping leaves Σβ off zero, which the Lagrangian prices at b.
     excess = ops.exact_sum(clipped)
     found = found._replace(dual=found.dual - (bias + shift) * excess)
-    imbalance = jnp.nan_to_num(jnp.abs(excess) / ops.row_sum(jnp.abs(clipped)))
+    imbalance = xp.nan_to_num(abs(excess) / ops.row_sum(abs(clipped)))
     gap = relative_gap(found.primal, found.dual) + imbalance
     block = _Block(
         clipped,
@@ -212,8 +210,8 @@ def _step(
     step_size, memory = _adapt(block, gap, gain, undone, ~moved & (totals[:, 1] != 0))
     # Where w is nearly zero, a small C still needs long steps. Only unclipped ones earn them.
     reach = MOST_STEP_SIZE * _reach(problem, clipped)
-    earned = jnp.minimum(jnp.where(undone == 0, step_size, block.step_size), MOST_STEP_SIZE)
-    step_size = jnp.minimum(step_size, request.trust * jnp.maximum(reach, earned))
+    earned = xp.minimum(xp.where(undone == 0, step_size, block.step_size), MOST_STEP_SIZE)
+    step_size = xp.minimum(step_size, request.trust * xp.maximum(reach, earned))
     return block._replace(step_size=step_size, memory=memory)
 
 
@@ -230,8 +228,11 @@ class ActiveSet:
 
     def start(self, problem: KernelProblem) -> tuple[Iterate, Anchor]:
         """The state at β = 0."""
-        zeros, bias = jnp.zeros_like(problem.weight), problem.constant_score()[:, None]
-        C = jnp.minimum(problem.C, FIRST_C)
+        zeros, bias = (
+            xp.zeros_like(problem.weight),
+            problem.loss.first_score(problem.y, problem.weight)[:, None],
+        )
+        C = xp.minimum(problem.C, FIRST_C)
         step_size = FIRST_STEP_SIZE * _reach(replace(problem, C=C), zeros)
         memory = Memory.fresh(C, problem.y - bias)
         return Iterate(bias, problem.y - bias, zeros, step_size, memory), Anchor(zeros, zeros)
@@ -240,14 +241,14 @@ class ActiveSet:
         self, problem: KernelProblem, iterate: Iterate, anchor: Anchor, growth: Array
     ) -> tuple[Iterate, Anchor]:
         """Mark the last C as a rung that has settled."""
-        settled = iterate.memory._replace(rung_steps=-jnp.ones_like(iterate.memory.clock))
+        settled = iterate.memory._replace(rung_steps=-xp.ones_like(iterate.memory.clock))
         return iterate._replace(memory=settled), anchor
 
     def advance(self, problem: KernelProblem, iterate: Iterate, request: Request) -> Proposal:
         """Step until every lane looks optimal, or the block ends."""
-        limit = jnp.minimum(request.steps_left, BLOCK_STEPS)
+        limit = xp.minimum(request.steps_left, BLOCK_STEPS)
         dual, bias, anchor = iterate.multiplier, iterate.params[:, 0], request.anchor
-        change = jnp.where(limit[:, None] > 0, dual - anchor.dual, 0)
+        change = xp.where(limit[:, None] > 0, dual - anchor.dual, 0)
         pull = anchor.pull + problem.features.product(change)
         residual = problem.y - iterate.params - pull
 
@@ -257,19 +258,19 @@ class ActiveSet:
         def step(block: _Block) -> _Block:
             active = is_active(block)
             stepped = _step(problem, request, block, active, self.wary)
-            return stepped if active.size == 1 else select_lanes(active, stepped, block)
+            return stepped if active.size == 1 else ops.select(active, stepped, block)
 
         start = _Block(
             dual,
             bias,
             residual,
-            objectives(replace(problem, C=iterate.memory.C), dual, bias, pull),
+            replace(problem, C=iterate.memory.C).objectives(dual, bias, pull),
             iterate.step_size,
             iterate.memory,
             settled=iterate.memory.rung_steps < 0,
-            ready=jnp.zeros_like(limit, bool),
-            steps=jnp.zeros_like(limit),
+            ready=xp.zeros_like(limit, bool),
+            steps=xp.zeros_like(limit),
         )
-        end = lax.while_loop(lambda block: is_active(block).any(), step, start)
+        end = ops.while_loop(lambda block: is_active(block).any(), step, start)
         ended = Iterate(end.bias[:, None], end.residual, end.dual, end.step_size, end.memory)
         return Proposal(ended, end.dual, end.steps)

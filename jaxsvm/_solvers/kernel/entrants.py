@@ -1,12 +1,11 @@
 """Which rows an active-set step may move."""
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.choice import ops, xp
 from jaxsvm._data.kernel_matrix import system_sides
-from jaxsvm._problem.problem import KernelProblem
+from jaxsvm._problem.kernel import KernelProblem
 
 # A system has room for at least this many entrants, and these shares of the free and of all rows.
 FEWEST_ENTRANTS, SHARE_OF_FREE, SHARE_OF_ALL = 50, 0.15, 1 / 100
@@ -22,26 +21,26 @@ def _fill_system(free: Array, violation: Array, clock: Array) -> tuple[Array, Ar
     n, dtype = free.shape[-1], violation.dtype
     sides = np.array(system_sides(n), dtype)
     # A golden-ratio sequence breaks ties evenly over the rows, and differently at each step.
-    stride = np.uint32(0x9E3779B9) + clock.astype(jnp.uint32)[:, None] * np.uint32(0x3C6EF372)
-    luck = ((jnp.arange(1, n + 1, dtype=jnp.uint32) * stride) >> 8).astype(dtype) / 2**24
+    stride = np.uint32(0x9E3779B9) + clock.astype(xp.uint32)[:, None] * np.uint32(0x3C6EF372)
+    luck = ((xp.arange(1, n + 1, dtype=xp.uint32) * stride) >> 8).astype(dtype) / 2**24
     fullness = ops.row_sum(free.astype(dtype)) / (MOST_FREE_SHARE * sides[-1]) * (n > sides[-1])
-    free &= luck * fullness[:, None] < 1
-    urge = jnp.where(free, 0, violation * (1 + luck))
-    staying, waiting = ops.row_sum(free.astype(dtype)), ops.row_sum(jnp.sign(urge))
-    entrants = FEWEST_ENTRANTS + jnp.maximum(SHARE_OF_FREE * staying, SHARE_OF_ALL * n)
-    wanted = staying + jnp.minimum(waiting, entrants)
-    room = jnp.where(sides >= wanted[:, None], sides, sides[-1]).min(axis=-1) - staying
+    free = free & (luck * fullness[:, None] < 1)
+    urge = xp.where(free, 0, violation * (1 + luck))
+    staying, waiting = ops.row_sum(free.astype(dtype)), ops.row_sum(xp.sign(urge))
+    entrants = FEWEST_ENTRANTS + xp.maximum(SHARE_OF_FREE * staying, SHARE_OF_ALL * n)
+    wanted = staying + xp.minimum(waiting, entrants)
+    room = xp.where(sides >= wanted[:, None], sides, sides[-1]).min(axis=-1) - staying
 
     def bisect(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket
-        middle = high * jnp.sqrt(low / high)
+        middle = high * xp.sqrt(low / high)
         crowded = ops.row_sum((urge > middle[:, None]).astype(dtype)) > room
-        return jnp.where(crowded, middle, low), jnp.where(crowded, high, middle)
+        return xp.where(crowded, middle, low), xp.where(crowded, high, middle)
 
     crowded, most = waiting > room, urge.max(axis=-1)
-    bisections = jnp.where(crowded.any(), BISECTIONS + n.bit_length() // 8, 0)
-    threshold = lax.fori_loop(0, bisections, bisect, (most * 1e-4, most))[1]
-    return free | (urge > jnp.where(crowded, threshold, 0)[:, None]), crowded & (fullness <= 1)
+    bisections = xp.where(crowded.any(), BISECTIONS + n.bit_length() // 8, 0)
+    threshold = ops.fori_loop(0, bisections, bisect, (most * 1e-4, most))[1]
+    return free | (urge > xp.where(crowded, threshold, 0)[:, None]), crowded & (fullness <= 1)
 
 
 def choose_rows(
@@ -61,17 +60,17 @@ def choose_rows(
     lane aims for, and `excess` is Σβ.
     """
     (lower, upper), free = box, problem.is_free(dual)
-    violation = jnp.where(jnp.where(slope > 0, dual < upper, dual > lower), jnp.abs(slope), 0)
-    cost = jnp.where(free, 0, problem.row_loss(violation - leeway))
-    negligible = NEGLIGIBLE_SHARE * allowed / (problem.C * ops.row_sum(jnp.sign(cost)))
-    violation = jnp.where(free | (cost > jnp.nan_to_num(negligible)[:, None]), violation, 0)
+    violation = xp.where(xp.where(slope > 0, dual < upper, dual > lower), abs(slope), 0)
+    cost = xp.where(free, 0, problem.row_loss(violation - leeway))
+    negligible = NEGLIGIBLE_SHARE * allowed / (problem.C * ops.row_sum(xp.sign(cost)))
+    violation = xp.where(free | (cost > xp.nan_to_num(negligible)[:, None]), violation, 0)
     chosen, crowded = _fill_system(free, violation, clock)
 
     # With no free row, the one nearest to leaving its bound has to take up Σβ, or to offset rows
     # that all want to move one way. Without it they would just push b back and forth.
     rise, fall = ((chosen & (free | way)).any(axis=-1) for way in (slope > 0, slope < 0))
-    surplus = jnp.where(rise | fall, rise.astype(dual.dtype) - fall, jnp.sign(excess))[:, None]
-    able = (surplus != 0) & ~crowded[:, None] & jnp.where(surplus > 0, dual > lower, dual < upper)
-    nearness = jnp.where(able, -surplus * slope, -jnp.inf)
-    nearest = jnp.arange(dual.shape[-1]) == nearness.argmax(axis=-1)[:, None]
+    surplus = xp.where(rise | fall, rise.astype(dual.dtype) - fall, xp.sign(excess))[:, None]
+    able = (surplus != 0) & ~crowded[:, None] & xp.where(surplus > 0, dual > lower, dual < upper)
+    nearness = xp.where(able, -surplus * slope, -xp.inf)
+    nearest = xp.arange(dual.shape[-1]) == nearness.argmax(axis=-1)[:, None]
     return chosen | (nearest & able), crowded

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.choice import ops
-from jaxsvm._problem.problem import LinearProblem
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._problem.linear import LinearProblem, with_bias
 from jaxsvm._solvers.linear.curvature import EMPTY_MARGIN_ROWS
 
 # The share of the gradient that a direction may leave, and the most products spent on one.
@@ -34,9 +33,9 @@ def conjugate_direction(
     The less `trust` a lane has, the more accurate its direction. At zero it is skipped. Also
     returns the effort, in units of a factorisation.
     """
-    features, stiffness = problem.features, jnp.where(free, scale[:, None] * problem.weight, 0)
+    features, stiffness = problem.features, xp.where(free, scale[:, None] * problem.weight, 0)
     total, bend = ops.row_sum(stiffness), features.gram_operator(stiffness)
-    penalty = problem.penalty.at[:, -1].set(jnp.where(total > 0, 0, scale * EMPTY_MARGIN_ROWS))
+    penalty = with_bias(problem.penalty.factors, xp.where(total > 0, 0, scale * EMPTY_MARGIN_ROWS))
     diagonal = penalty + DIAGONAL_SHARE * total[:, None] * features.mean_square
 
     def is_running(state: _State) -> Array:
@@ -45,27 +44,27 @@ def conjugate_direction(
     def iterate(state: _State) -> _State:
         direction, residual, search, size, iterations = state
         bent = penalty * search + bend(search)
-        length = jnp.where(is_running(state), size / ops.inner(search, bent), 0)[:, None]
-        residual -= length * bent
+        length = xp.where(is_running(state), size / ops.inner(search, bent), 0)[:, None]
+        residual = residual - length * bent
         new_size = ops.inner(residual, residual / diagonal)
-        turned = residual / diagonal + jnp.where(size > 0, new_size / size, 0)[:, None] * search
+        turned = residual / diagonal + xp.where(size > 0, new_size / size, 0)[:, None] * search
         return _State(
             direction + length * search, residual, turned, new_size, iterations + is_running(state)
         )
 
     search = -gradient / diagonal
     start = _State(
-        jnp.zeros_like(search),
+        xp.zeros_like(search),
         -gradient,
         search,
         -ops.inner(gradient, search),
-        jnp.zeros_like(trust, jnp.int32),
+        xp.zeros_like(trust, xp.int32),
     )
-    end = lax.while_loop(
+    end = ops.while_loop(
         lambda state: is_running(state).any() & (state.iterations.max() < MOST_ITERATIONS),
         iterate,
         start,
     )
-    return end.direction, (trust > 0) + jnp.where(
+    return end.direction, (trust > 0) + xp.where(
         trust < 1, 0, end.iterations // ITERATIONS_PER_EFFORT
     )

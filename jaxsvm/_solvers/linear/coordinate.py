@@ -2,7 +2,7 @@
 
 A sweep maximises over one β at a time, in a new order, and keeps w = Xᵀβ. b is the multiplier of
 Σβ = 0, in an augmented Lagrangian. Momentum between sweeps saves most of them at large C, and rows
-rest while they are far from leaving their bound.
+rest while they are far from leaving their bound. The sweep is that of Hsieh et al. (2008).
 """
 
 from dataclasses import dataclass, replace
@@ -14,14 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import select_lanes
 from jaxsvm._backend.choice import ops
 from jaxsvm._backend.xla import batch_max
 from jaxsvm._data import row_loops
 from jaxsvm._data.sparse import SparseRows, shuffled_rows
-from jaxsvm._problem.bounds import dual_mass, relative_gap
-from jaxsvm._problem.linear import bound_from_above
-from jaxsvm._problem.problem import LinearProblem, Problem
+from jaxsvm._problem.bounds import relative_gap
+from jaxsvm._problem.linear import LinearProblem
+from jaxsvm._problem.problem import Problem
 from jaxsvm._solvers.interface import Iterate, Proposal, Request
 from jaxsvm._solvers.linear import smoothing
 from jaxsvm._solvers.linear.newton import Newton
@@ -106,7 +105,7 @@ def _balancing_shift(problem: Problem, rows: _Rows, dual: Array, residual: Array
 
     Free rows answer a change in b at once. Without them it could take the penalty many sweeps.
     """
-    step_size = 1 / (rows.curvature * jnp.where(problem.weight > 0, problem.weight, 1))
+    step_size = 1 / (rows.curvature * jnp.where(problem.present, problem.weight, 1))
     needed = ops.row_sum(problem.is_free(dual).astype(dual.dtype)) * BALANCE_PENALTY < 1
 
     def bisect(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -114,7 +113,7 @@ def _balancing_shift(problem: Problem, rows: _Rows, dual: Array, residual: Array
         excess = ops.row_sum(problem.ascend(dual, residual - middle[:, None], step_size))
         return middle + jnp.sign(excess) * reach, reach / 2
 
-    reach = jnp.where(problem.weight > 0, jnp.abs(residual), 0).max(axis=-1)
+    reach = jnp.where(problem.present, jnp.abs(residual), 0).max(axis=-1)
     bisections = jnp.where(needed[0], BISECTIONS, 0)
     return lax.fori_loop(0, bisections, bisect, (jnp.zeros_like(reach), reach))[0]
 
@@ -125,12 +124,12 @@ def _sweep(problem: LinearProblem, rows: _Rows, state: _State) -> _State:
     ahead = state.params + momentum * state.params_step
     # This may leave the box, but every row that it moves is visited and clipped.
     dual_ahead = state.dual + momentum * state.dual_step
-    visited = (problem.weight > 0) & ((state.clearance <= 0) | (state.dual_step != 0))
+    visited = (problem.present) & ((state.clearance <= 0) | (state.dual_step != 0))
     side = problem.side(state.dual, state.residual)
     lower, upper = problem.bounds(side)
     rule = row_loops.Rule(
-        jnp.where(visited, 1 / (rows.curvature + problem.ridge()), 0),
-        problem.y - side * problem.tube - problem.ridge() * dual_ahead,
+        jnp.where(visited, 1 / (rows.curvature + problem.ridge), 0),
+        problem.y - side * problem.loss.tube - problem.ridge * dual_ahead,
         lower - dual_ahead,
         upper - dual_ahead,
     )
@@ -164,9 +163,11 @@ def _sweep(problem: LinearProblem, rows: _Rows, state: _State) -> _State:
 def _first_state(problem: LinearProblem, iterate: Iterate, request: Request, unit: Array) -> _State:
     """The best multiple of the last dual point, which may have been another C's."""
     dual, pull = request.anchor
-    bend = ops.row_sum(problem.ridge() * dual * dual)
-    best = (dual_mass(problem, dual) + bend / 2) / (problem.dual_squared_norm(pull) + bend)
-    most = jnp.where(dual != 0, problem.limit() / jnp.abs(dual), jnp.inf).min(axis=-1)
+    bend = ops.row_sum(problem.ridge * dual * dual)
+    best = (problem.dual_gain(dual, problem.y) + bend / 2) / (
+        problem.penalty.dual_squared_norm(pull) + bend
+    )
+    most = jnp.where(dual != 0, problem.limit / jnp.abs(dual), jnp.inf).min(axis=-1)
     growth = jnp.minimum(jnp.where(best > 0, best, 1), most)
     growth = jnp.where(jnp.isfinite(growth), growth, 1)[:, None]
     params = (growth * pull / unit).at[:, -1].set(iterate.params[:, -1])
@@ -177,7 +178,7 @@ def _first_state(problem: LinearProblem, iterate: Iterate, request: Request, uni
 
 def _sweep_lane(problem: LinearProblem, iterate: Iterate, request: Request) -> Proposal:
     """Sweep one lane until it looks optimal, or the gap falls too slowly."""
-    unit = jnp.sqrt(problem.penalty).at[:, -1].set(1)
+    unit = jnp.sqrt(problem.penalty.factors).at[:, -1].set(1)
     X = problem.features.X
     X = replace(X, value=X.value / lax.optimization_barrier(unit[0])[X.index])
     squares = replace(X, value=X.value**2).times(jnp.ones_like(unit).T).T
@@ -190,10 +191,10 @@ def _sweep_lane(problem: LinearProblem, iterate: Iterate, request: Request) -> P
         state, narrowest, _ = run
         sweeps = jnp.minimum(limit - state.steps, SWEEPS_PER_CHECK)
         state = lax.fori_loop(0, sweeps, lambda _, state: _sweep(problem, rows, state), state)
-        above = bound_from_above(problem, state.params / unit, state.residual, state.dual).value
+        above = problem.bound_from_above(state.params / unit, state.residual, state.dual).value
         # In this form the stale residuals of resting rows cancel from the gap.
-        w, linear = state.params[:, :-1], state.dual * state.residual - problem.row_cost(state.dual)
-        below = ops.inner(w, w) / 2 + ops.row_sum(linear)
+        w = state.params[:, :-1]
+        below = ops.inner(w, w) / 2 + problem.dual_gain(state.dual, state.residual)
         gap = relative_gap(above, below) + state.imbalance / above
         return state, jnp.fmin(gap, narrowest), gap <= request.trust * request.aim.at(above)
 
@@ -239,7 +240,7 @@ class Coordinate(Newton):
         def only_if(taken: Array, method: Any, otherwise: Proposal) -> Proposal:
             own = request._replace(steps_left=jnp.where(taken, request.steps_left, 0))
             proposal = lax.cond(batch_max(taken[0]), method, lambda _: otherwise, own)
-            return select_lanes(taken, proposal, otherwise)
+            return ops.select(taken, proposal, otherwise)
 
         unmoved = Proposal(iterate, iterate.multiplier, jnp.zeros_like(request.steps_left))
         swept = only_if(sweeping, partial(_sweep_lane, problem, iterate), unmoved)

@@ -1,12 +1,11 @@
 """Factor penalty + Σ weight·xxᵀ, the matrix with which every solver is preconditioned."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.choice import ops
-from jaxsvm._problem.problem import LinearProblem
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._problem.linear import LinearProblem, with_bias
 
 # The diagonal grows by this many roundings, and by RETRY_GROWTH more after each failure.
 JITTER_ROUNDINGS = 2
@@ -34,11 +33,11 @@ class MarginGram(NamedTuple):
     @classmethod
     def empty(cls, problem: LinearProblem) -> "MarginGram":
         """The matrix of no rows."""
-        lanes, size = problem.penalty.shape
+        lanes, size = problem.penalty.factors.shape
         return cls(
-            jnp.zeros((lanes, size, size), problem.C.dtype),
-            jnp.zeros_like(problem.weight, bool),
-            jnp.zeros_like(problem.penalty),
+            xp.zeros((lanes, size, size), problem.C.dtype),
+            xp.zeros_like(problem.weight, bool),
+            xp.zeros_like(problem.penalty.factors),
         )
 
 
@@ -46,19 +45,19 @@ def factor_curvature(
     gram: Array, scale: Array, penalty: Array, active: Array, roundings: float = JITTER_ROUNDINGS
 ) -> Array:
     """One lane's upper Cholesky factor of penalty + scale·gram, made definite by jitter."""
-    eps = jnp.finfo(gram.dtype).eps
-    diagonal = scale * jnp.abs(jnp.diagonal(gram))
-    extra = penalty.at[-1].set(jnp.where(diagonal[-1] > 0, 0, scale * EMPTY_MARGIN_ROWS))
-    identity = jnp.eye(penalty.size, dtype=gram.dtype)
+    eps = xp.finfo(gram.dtype).eps
+    diagonal = scale * abs(xp.diagonal(gram))
+    extra = with_bias(penalty, xp.where(diagonal[-1] > 0, 0, scale * EMPTY_MARGIN_ROWS))
+    identity = xp.eye(penalty.size, dtype=gram.dtype)
 
     def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         _, jitter, _ = state
         matrix = scale * gram + identity * (extra + jitter * diagonal)
         factor = ops.cholesky(matrix, between_products=True)
-        return factor, jitter * RETRY_GROWTH, jnp.isnan(factor[-1, -1]) & (jitter < MOST_JITTER)
+        return factor, jitter * RETRY_GROWTH, xp.isnan(factor[-1, -1]) & (jitter < MOST_JITTER)
 
-    first_jitter = jnp.asarray(roundings * eps)
-    return lax.while_loop(lambda state: state[2], attempt, (identity, first_jitter, active))[0]
+    first_jitter = xp.asarray(roundings * eps, gram.dtype)
+    return ops.while_loop(lambda state: state[2], attempt, (identity, first_jitter, active))[0]
 
 
 def whiten(factor: Array, gradient: Array) -> Array:
@@ -75,19 +74,16 @@ def factor_margin(
     problem: LinearProblem, held: MarginGram, rows: Array, scale: Array, active: Array
 ) -> tuple[MarginGram, Array]:
     """Bring the `active` lanes' Gram matrices to `rows`, and factor penalty + scale·gram."""
-    rows = jnp.where(active[:, None], rows, held.rows)
-    diagonal = jnp.diagonal(held.gram, axis1=1, axis2=2) + problem.penalty / scale[:, None]
+    rows = xp.where(active[:, None], rows, held.rows)
+    diagonal = xp.diagonal(held.gram, axis1=1, axis2=2) + problem.penalty.factors / scale[:, None]
     worn = (held.peak > MOST_WEAR * diagonal).any(axis=-1)
     # Rebuilding reads the rows on the margin, and updating those that changed.
-    saving = ops.row_sum(jnp.where(held.rows, jnp.where(rows, 1, -1), 0).astype(scale.dtype))
+    saving = ops.row_sum((2 * (held.rows & rows).astype(scale.dtype)) - held.rows)
     rebuild = active & (worn | (saving <= 0))
     kept = held.rows & ~rebuild[:, None]
-    change = jnp.where(rows == kept, 0, jnp.where(rows, problem.weight, -problem.weight))
+    change = problem.weight * (rows.astype(scale.dtype) - kept)
 
-    def update(gram: Array, rebuild: Array, change: Array, *rest: Any) -> tuple[Array, Array]:
-        gram = problem.features.add_gram(jnp.where(rebuild, 0, gram), change)
-        return gram, factor_curvature(gram, *rest)
-
-    gram, factor = ops.map_lanes(update, held.gram, rebuild, change, scale, problem.penalty, active)
-    peak = jnp.where(rebuild[:, None], 0, held.peak)
-    return MarginGram(gram, rows, jnp.maximum(peak, jnp.diagonal(gram, axis1=1, axis2=2))), factor
+    gram = problem.features.add_gram(xp.where(rebuild[:, None, None], 0, held.gram), change)
+    factor = ops.map_lanes(factor_curvature, gram, scale, problem.penalty.factors, active)
+    peak = xp.where(rebuild[:, None], 0, held.peak)
+    return MarginGram(gram, rows, xp.maximum(peak, xp.diagonal(gram, axis1=1, axis2=2))), factor

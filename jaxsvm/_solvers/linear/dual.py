@@ -3,16 +3,16 @@
 Each step ascends and projects onto the box, then corrects for the curvature XXᵀ and for Σβ = 0
 with one factored solve. Over-relaxation accelerates it, and each row has its own step size:
 long where β is free, so that its margin reaches 1 quickly, and short where β rests on a bound,
-so that it stops disturbing the rest.
+so that it stops disturbing the rest. See Lions and Mercier (1979), Eckstein and Bertsekas (1992).
 """
 
 from dataclasses import dataclass
+from functools import partial
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.choice import ops
-from jaxsvm._problem.problem import LinearProblem
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._problem.linear import LinearProblem
 from jaxsvm._solvers.interface import Iterate, Proposal, Request
 from jaxsvm._solvers.linear.curvature import factor_curvature, unwhiten, whiten
 from jaxsvm._solvers.linear.starts import LinearSolver
@@ -38,48 +38,46 @@ class Dual(LinearSolver):
 
     def init_memory(self, problem: LinearProblem) -> Array:
         """The memory for a cold start."""
-        return jnp.ones_like(problem.weight)
+        return xp.ones_like(problem.weight)
 
     def advance(self, problem: LinearProblem, iterate: Iterate, request: Request) -> Proposal:
         """Take one block of steps, and adapt the step sizes."""
-        limit = jnp.minimum(request.steps_left, BLOCK_STEPS)
+        limit = xp.minimum(request.steps_left, BLOCK_STEPS)
         step_size = iterate.step_size[:, None] * iterate.memory
         stiffness = step_size * problem.weight
 
-        def factor_lane(share: Array, scale: Array, penalty: Array, active: Array) -> Array:
-            empty = jnp.zeros((penalty.size, penalty.size), penalty.dtype)
-            gram = problem.features.add_gram(empty, jnp.where(active, share, 0))
-            return factor_curvature(gram, scale, penalty, active, JITTER_ROUNDINGS)
-
-        shares = iterate.memory * problem.weight
-        factor = ops.map_lanes(factor_lane, shares, iterate.step_size, problem.penalty, limit > 0)
+        factors, active = problem.penalty.factors, limit > 0
+        empty = xp.zeros(factors.shape + factors.shape[1:], factors.dtype)
+        gram = problem.features.add_gram(empty, active[:, None] * iterate.memory * problem.weight)
+        factor_lane = partial(factor_curvature, roundings=JITTER_ROUNDINGS)
+        factor = ops.map_lanes(factor_lane, gram, iterate.step_size, factors, active)
 
         def step(index: Array, state: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
             now, lead = state
             active = (index < limit)[:, None]
             dual = problem.ascend(now.multiplier, now.residual, step_size)
             gradient = request.gradient(problem, now.params, 2 * dual - now.multiplier)
-            direction = jnp.where(active, -unwhiten(factor, whiten(factor, gradient)), 0)
+            direction = xp.where(active, -unwhiten(factor, whiten(factor, gradient)), 0)
             change = problem.features.scores(direction)
             level = now.multiplier + stiffness * change
-            relaxation = jnp.where(index < RELAXED_STEPS, RELAXATION, 1).astype(dual.dtype)
+            relaxation = xp.where(index < RELAXED_STEPS, RELAXATION, 1).astype(dual.dtype)
             now = now._replace(
                 params=now.params + direction,
                 residual=now.residual - change,
-                multiplier=jnp.where(active, level + relaxation * (dual - level), now.multiplier),
+                multiplier=xp.where(active, level + relaxation * (dual - level), now.multiplier),
             )
-            return now, lead + jnp.where(active, jnp.where(problem.is_free(dual), 1, -1), 0)
+            return now, lead + xp.where(active, xp.where(problem.is_free(dual), 1, -1), 0)
 
-        iterate, lead = lax.fori_loop(0, limit.max(), step, (iterate, jnp.zeros_like(step_size)))
+        iterate, lead = ops.fori_loop(0, limit.max(), step, (iterate, xp.zeros_like(step_size)))
         dual = problem.ascend(iterate.multiplier, iterate.residual, step_size)
 
-        present = problem.weight > 0
+        present = problem.present
         wanted = step_size * ADAPTATION ** (lead / BLOCK_STEPS)
-        largest = jnp.where(present, jnp.abs(dual) / problem.weight, 0).max(axis=-1)
-        ceiling = jnp.where(largest > 0, MOST_STEP_SIZE * largest, jnp.inf)
-        if problem.power == 2:
+        largest = xp.where(present, abs(dual) / problem.weight, 0).max(axis=-1)
+        ceiling = xp.where(largest > 0, MOST_STEP_SIZE * largest, xp.inf)
+        if not problem.loss.bounded:
             # The best step size for a quadratic loss is its curvature.
-            ceiling = jnp.minimum(ceiling, 2 * problem.C)
-        longest = jnp.minimum(jnp.where(present, wanted, 0).max(axis=-1), ceiling)
-        shares = jnp.clip(wanted / longest[:, None], 1 / MOST_RATIO, 1)
+            ceiling = xp.minimum(ceiling, 2 * problem.C)
+        longest = xp.minimum(xp.where(present, wanted, 0).max(axis=-1), ceiling)
+        shares = xp.clip(wanted / longest[:, None], 1 / MOST_RATIO, 1)
         return Proposal(iterate._replace(step_size=longest, memory=shares), dual, limit)

@@ -1,13 +1,12 @@
-"""Semismooth Newton steps on the smoothed primal."""
+"""Semismooth Newton steps on the smoothed primal (Qi and Sun, 1993; Yan and Li, 2020)."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.choice import ops
-from jaxsvm._problem.problem import LinearProblem
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._problem.linear import LinearProblem
 from jaxsvm._solvers.interface import Iterate, Proposal, Request
 from jaxsvm._solvers.linear import smoothing
 from jaxsvm._solvers.linear.conjugate import conjugate_direction
@@ -33,14 +32,14 @@ class _Block(NamedTuple):
 
 def _smoothing_gap(problem: LinearProblem, iterate: Iterate, dual: Array) -> tuple[Array, Array]:
     """Estimates of the gap that would remain at a zero gradient, and of the objective."""
-    norm = problem.squared_norm(iterate.params)
-    loss = ops.row_sum(problem.row_loss(problem.shortfall(iterate.residual)))
-    linear = ops.row_sum(dual * iterate.residual - problem.row_cost(dual))
+    norm = problem.penalty.squared_norm(iterate.params)
+    loss = problem.total_loss(iterate.residual)
+    linear = problem.dual_gain(dual, iterate.residual)
     cost = problem.price(loss)
-    if problem.epsilon is None:
+    if problem.loss.stretches:
         # Stretching (w, b) removes a small slack at a price of Σα, which may be far below C.
-        cost = jnp.minimum(cost, (norm + linear) * loss ** (1 / problem.power))
-    return jnp.abs(cost - linear), norm / 2 + cost
+        cost = xp.minimum(cost, (norm + linear) * loss ** (1 / problem.loss.degree))
+    return abs(cost - linear), norm / 2 + cost
 
 
 def newton_direction(
@@ -57,7 +56,9 @@ def newton_direction(
         iterate, factor = smoothing.factor_hessian(problem, iterate, dual, active)
         return iterate, -unwhiten(factor, whiten(factor, gradient))
     free, scale = problem.is_free(dual), smoothing.curvature_scale(problem, iterate)
-    direction, effort = conjugate_direction(problem, free, scale, gradient, active * trust)
+    direction, effort = conjugate_direction(
+        problem, free, scale, gradient, (active * trust).astype(dual.dtype)
+    )
     return iterate._replace(memory=memory._replace(effort=memory.effort + effort)), direction
 
 
@@ -67,10 +68,10 @@ def _gradient_gap(problem: LinearProblem, iterate: Iterate, dual: Array, gradien
         totals = problem.features.pull(problem.is_free(dual) * problem.weight)
     else:
         totals = iterate.memory.margin.gram[:, -1]
-    free_weight = jnp.maximum(totals[:, -1], problem.eps)
+    free_weight = xp.maximum(totals[:, -1], problem.eps)
     shift = gradient[:, -1] / free_weight
     imbalance = gradient[:, -1] * shift / smoothing.curvature_scale(problem, iterate)
-    return problem.dual_squared_norm(gradient - shift[:, None] * totals) / 2 + imbalance
+    return problem.penalty.dual_squared_norm(gradient - shift[:, None] * totals) / 2 + imbalance
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Newton(LinearSolver):
 
     def advance(self, problem: LinearProblem, iterate: Iterate, request: Request) -> Proposal:
         """Step until every lane looks optimal, or the block ends."""
-        limit = jnp.minimum(request.steps_left, BLOCK_STEPS)
+        limit = xp.minimum(request.steps_left, BLOCK_STEPS)
 
         def is_active(block: _Block) -> Array:
             return ~block.ready & (block.steps < limit)
@@ -105,12 +106,12 @@ class Newton(LinearSolver):
 
             dual = smoothing.slope(problem, iterate)
             gradient = request.gradient(problem, iterate.params, dual)
-            gap += _gradient_gap(problem, iterate, dual, gradient)
-            ready = jnp.where(active, ~updated & (gap <= allowed), block.ready)
+            gap = gap + _gradient_gap(problem, iterate, dual, gradient)
+            ready = xp.where(active, ~updated & (gap <= allowed), block.ready)
             return _Block(iterate, dual, gradient, ready, block.steps + active)
 
         dual = smoothing.slope(problem, iterate)
         gradient = request.gradient(problem, iterate.params, dual)
-        start = _Block(iterate, dual, gradient, jnp.zeros_like(limit, bool), jnp.zeros_like(limit))
-        end = lax.while_loop(lambda block: is_active(block).any(), step, start)
+        start = _Block(iterate, dual, gradient, xp.zeros_like(limit, bool), xp.zeros_like(limit))
+        end = ops.while_loop(lambda block: is_active(block).any(), step, start)
         return Proposal(end.iterate, end.dual, end.steps)

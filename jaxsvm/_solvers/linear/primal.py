@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import select_lanes
-from jaxsvm._problem.problem import LinearProblem
+from jaxsvm._backend.choice import ops
+from jaxsvm._problem.linear import LinearProblem
 from jaxsvm._solvers.interface import Iterate, Proposal, Request
 from jaxsvm._solvers.linear import smoothing
 from jaxsvm._solvers.linear.curvature import unwhiten, whiten
@@ -40,8 +40,18 @@ def _smoothed_change(
     unclipped = iterate.multiplier + iterate.step_size[:, None] * lane.weight * iterate.residual
     overshoot = unclipped * lane.shrinkage(iterate.step_size[:, None]) - dual
     bend = jump * ((overshoot - jump / 2) / jnp.where(lane.weight > 0, stiffness, 1) - change)
-    bend -= lane.tube * (jnp.abs(dual + jump) - jnp.abs(dual))
-    return (gradient * step).sum() + lane.squared_norm(lane_step).sum() / 2 + bend.sum()
+    bend -= lane.loss.tube * (jnp.abs(dual + jump) - jnp.abs(dual))
+    return (gradient * step).sum() + lane.penalty.squared_norm(lane_step).sum() / 2 + bend.sum()
+
+
+def _unwhiten_smoothly(factor: Array, step: Array) -> Array:
+    """`unwhiten`, for optimisers that differentiate along their line."""
+    return lax.custom_linear_solve(
+        lambda x: jnp.triu(factor) @ x,
+        step,
+        lambda _, right: unwhiten(factor, right),
+        lambda _, right: whiten(factor, right),
+    )
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,7 @@ class Primal(LinearSolver):
             def propose(lane: Array, grad: Array, state: Any, position: Array) -> Any:
                 def value(trial: Array) -> Array:
                     view = jax.tree.map(lambda x: x[lane][None], now._replace(memory=None))
-                    move = unwhiten(factor[lane], trial - position) * unit[lane]
+                    move = _unwhiten_smoothly(factor[lane], trial - position) * unit[lane]
                     change = _smoothed_change(
                         problem.lanes(lane[None]), view, dual[lane][None], gradient[lane], move
                     )
@@ -105,7 +115,7 @@ class Primal(LinearSolver):
             length = -jnp.sign((white * update).sum(axis=-1)) * descent.length
             position = block.position + length[:, None] * update
             after = _Block(descent.iterate, position, state, first_size, size, block.steps + 1)
-            frozen = select_lanes(active, after[1:], block[1:])
+            frozen = ops.select(active, after[1:], block[1:])
             return _Block(descent.iterate, *frozen)
 
         origin = jnp.zeros_like(iterate.params)

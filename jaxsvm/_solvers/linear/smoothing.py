@@ -2,16 +2,16 @@
 
 For a multiplier a and a step size σ, the augmented Lagrangian rounds the hinge's corner into a
 parabola. Its slope in each row is `problem.ascend(a, y - f, σ)`, a point of the dual's box.
-Moving a to that point after each rough minimisation converges to the exact, unsmoothed optimum.
+Moving a to that point after each rough minimisation converges to the exact, unsmoothed optimum:
+this is the method of multipliers (Hestenes, 1969; Rockafellar, 1976).
 """
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.choice import ops
-from jaxsvm._problem.problem import LinearProblem
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._problem.linear import LinearProblem
 from jaxsvm._solvers.interface import Iterate
 from jaxsvm._solvers.linear.curvature import MarginGram, factor_margin
 
@@ -47,8 +47,8 @@ class Descent(NamedTuple):
 
 def init_memory(problem: LinearProblem) -> Memory:
     """The memory for a cold start."""
-    margin = MarginGram.empty(problem) if problem.is_factored else None
-    return Memory(margin, jnp.zeros_like(problem.C, jnp.int32))
+    margin = MarginGram.empty(problem) if problem.features.has_gram else None
+    return Memory(margin, xp.zeros_like(problem.C, xp.int32))
 
 
 def slope(problem: LinearProblem, iterate: Iterate) -> Array:
@@ -58,7 +58,7 @@ def slope(problem: LinearProblem, iterate: Iterate) -> Array:
 
 def curvature_scale(problem: LinearProblem, iterate: Iterate) -> Array:
     """The smoothed loss's second derivative on the margin, per unit of weight."""
-    return iterate.step_size * problem.shrinkage(iterate.step_size[:, None])[:, 0]
+    return iterate.step_size * problem.loss.shrinkage(iterate.step_size, problem.C)
 
 
 def factor_hessian(
@@ -87,22 +87,22 @@ def _next_trial(search: _Search, gain: Array) -> _Search:
     Lengths span ten orders of magnitude, so the interpolation is in logarithms.
     """
     over = ~(gain <= 1)
-    short = jnp.where(over, search.short, search.length)
-    short_gain = jnp.where(over, search.short_gain, gain)
-    long = jnp.where(over, search.length, search.long)
-    long_gain = jnp.where(over, gain, search.long_gain)
+    short = xp.where(over, search.short, search.length)
+    short_gain = xp.where(over, search.short_gain, gain)
+    long = xp.where(over, search.length, search.long)
+    long_gain = xp.where(over, gain, search.long_gain)
 
-    share = jnp.where(short_gain > 0, -jnp.log(short_gain) / jnp.log(long_gain / short_gain), 0.5)
+    share = xp.where(short_gain > 0, -xp.log(short_gain) / xp.log(long_gain / short_gain), 0.5)
     # Where the slope is nearly a step function interpolation crawls, so it gives way to bisection,
     # and the search for a bracket to ever longer strides.
-    share = jnp.where(search.trials < INTERPOLATIONS, jnp.clip(share, 0.1, 0.9), 0.5)
+    share = xp.where(search.trials < INTERPOLATIONS, xp.clip(share, 0.1, 0.9), 0.5)
     between = short * (long / short) ** share
-    stride = jnp.minimum(1 + search.trials**2, MOST_EXTRAPOLATION).astype(gain.dtype)
-    shrunk, grown = jnp.clip(gain, stride, 1e6), jnp.clip(gain, 1 / MOST_EXTRAPOLATION, 1 / stride)
-    proportional = search.length / jnp.where(over, shrunk, grown)
-    length = jnp.where((short > 0) & jnp.isfinite(long), between, proportional)
-    done = search.done | (jnp.abs(gain - 1) <= SLOPE_LEFT) | jnp.isnan(gain)
-    length = jnp.where(done, search.length, length)
+    stride = xp.minimum(1 + search.trials**2, MOST_EXTRAPOLATION).astype(gain.dtype)
+    shrunk, grown = xp.clip(gain, stride, 1e6), xp.clip(gain, 1 / MOST_EXTRAPOLATION, 1 / stride)
+    proportional = search.length / xp.where(over, shrunk, grown)
+    length = xp.where((short > 0) & xp.isfinite(long), between, proportional)
+    done = search.done | (abs(gain - 1) <= SLOPE_LEFT) | xp.isnan(gain)
+    length = xp.where(done, search.length, length)
     return _Search(length, short, short_gain, long, long_gain, done, search.trials + 1)
 
 
@@ -116,11 +116,11 @@ def descend(
 ) -> Descent:
     """Move the `active` lanes to the minimum of the smoothed primal along a line."""
     decrement = -ops.inner(gradient, direction)
-    moving = active & (jnp.abs(decrement) > 0) & jnp.isfinite(decrement)
-    direction = jnp.where(moving[:, None], jnp.sign(decrement)[:, None] * direction, 0)
-    decrement = jnp.abs(decrement)
+    moving = active & (abs(decrement) > 0) & xp.isfinite(decrement)
+    direction = xp.where(moving[:, None], xp.sign(decrement)[:, None] * direction, 0)
+    decrement = abs(decrement)
     change = problem.features.scores(direction)
-    bend = problem.squared_norm(direction)
+    bend = problem.penalty.squared_norm(direction)
 
     def moved(length: Array) -> Iterate:
         return iterate._replace(
@@ -133,14 +133,14 @@ def descend(
         gain = ops.row_sum((dual - slope(problem, moved(search.length))) * change)
         return _next_trial(search, (gain + search.length * bend) / decrement)
 
-    zero = jnp.zeros_like(decrement)
-    search = lax.while_loop(
+    zero = xp.zeros_like(decrement)
+    search = ops.while_loop(
         lambda search: ~search.done.all() & (search.trials < MOST_TRIALS),
         try_length,
-        _Search(zero + 1, zero, zero, zero + jnp.inf, zero + jnp.inf, ~moving, jnp.int32(0)),
+        _Search(zero + 1, zero, zero, zero + xp.inf, zero + xp.inf, ~moving, xp.int32(0)),
     )
-    length = jnp.where(search.done, search.length, search.short)
-    length = jnp.where(jnp.isfinite(length), length, 0)
+    length = xp.where(search.done, search.length, search.short)
+    length = xp.where(xp.isfinite(length), length, 0)
     return Descent(moved(length), length, decrement)
 
 
@@ -154,16 +154,16 @@ def update_multiplier(
     iterate, length, decrement = descent
     memory: Memory = iterate.memory
     jump = dual - iterate.multiplier
-    travel = ops.row_sum(jnp.where(problem.weight > 0, jump / iterate.step_size[:, None] * jump, 0))
-    allowed = jnp.where(length > 0.5, ROUGH_DECREMENT, FINE_DECREMENT) * travel
-    update = wanted & (decrement * jnp.maximum(length, 1) <= allowed)
+    travel = ops.row_sum(xp.where(problem.present, jump / iterate.step_size[:, None] * jump, 0))
+    allowed = xp.where(length > 0.5, ROUGH_DECREMENT, FINE_DECREMENT) * travel
+    update = wanted & (decrement * xp.maximum(length, 1) <= allowed)
 
-    growths = jnp.asarray(STEP_SIZE_GROWTH, dual.dtype)
-    growth = growths[jnp.clip(memory.effort - 1, 0, growths.size - 1)]
-    grown = jnp.minimum(iterate.step_size * growth, MOST_STEP_SIZE * problem.C)
+    growths = xp.asarray(STEP_SIZE_GROWTH, dual.dtype)
+    growth = growths[xp.clip(memory.effort - 1, 0, growths.size - 1)]
+    grown = xp.minimum(iterate.step_size * growth, MOST_STEP_SIZE * problem.C)
     updated = iterate._replace(
-        multiplier=jnp.where(update[:, None], dual, iterate.multiplier),
-        step_size=jnp.where(update, grown, iterate.step_size),
-        memory=memory._replace(effort=jnp.where(update, 0, memory.effort)),
+        multiplier=xp.where(update[:, None], dual, iterate.multiplier),
+        step_size=xp.where(update, grown, iterate.step_size),
+        memory=memory._replace(effort=xp.where(update, 0, memory.effort)),
     )
     return updated, update

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.choice import ops, xp
 from jaxsvm._problem.bounds import Anchor
-from jaxsvm._problem.problem import LinearProblem
+from jaxsvm._problem.linear import LinearProblem, with_bias
 from jaxsvm._solvers.interface import Iterate
 
 
@@ -27,17 +26,17 @@ class LinearSolver:
 
     def start(self, problem: LinearProblem) -> tuple[Iterate, Anchor]:
         """The state at w = 0."""
-        zeros, rows = jnp.zeros_like(problem.penalty), jnp.zeros_like(problem.weight)
+        zeros, rows = xp.zeros_like(problem.penalty.factors), xp.zeros_like(problem.weight)
         # The penalty should match a typical feature's curvature at first, whatever C: from a longer
         # step, separable data would be fitted with no regard for the margin.
-        curvature = problem.features.mean_square[:-1] / problem.penalty[:, :-1]
+        curvature = problem.features.mean_square[:, :-1] / problem.penalty.factors[:, :-1]
         varying = curvature > 0
-        typical = ops.row_sum(jnp.where(varying, jnp.log(curvature), 0)) / ops.row_sum(
-            jnp.sign(curvature)
+        typical = ops.row_sum(xp.where(varying, xp.log(curvature), 0)) / ops.row_sum(
+            xp.sign(curvature)
         )
-        step_size = jnp.minimum(problem.C / 2, jnp.exp(-jnp.nan_to_num(typical)))
-        bias = problem.constant_score()
-        params, residual = zeros.at[:, -1].set(bias), problem.y - bias[:, None]
+        step_size = xp.minimum(problem.C / 2, xp.exp(-xp.nan_to_num(typical)))
+        bias = problem.loss.first_score(problem.y, problem.weight)
+        params, residual = with_bias(zeros, bias), problem.y - bias[:, None]
         iterate = Iterate(params, residual, rows, step_size, self.init_memory(problem))
         return iterate, Anchor(rows, zeros)
 
@@ -48,6 +47,6 @@ class LinearSolver:
         step_size = iterate.step_size * growth
         resumed = iterate._replace(
             multiplier=anchor.dual * growth[:, None],
-            step_size=jnp.maximum(step_size / 2, jnp.minimum(step_size, problem.C / 2)),
+            step_size=xp.maximum(step_size / 2, xp.minimum(step_size, problem.C / 2)),
         )
         return resumed, anchor

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxsvm._backend.arrays import ArrayLike, float_dtype, to_device
 from jaxsvm._backend.choice import ops, xp
-from jaxsvm._backend.float_pairs import Pair
+from jaxsvm._backend.compensated import Pair
 from jaxsvm._inputs.checks import as_numbers, blank_unless, choose, require, whole_number
 from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
 from jaxsvm.metrics._ranking import pr_area, precision_of, roc_area

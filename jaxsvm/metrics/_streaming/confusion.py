@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxsvm._backend.arrays import ArrayLike, is_traced, namespace, to_host
-from jaxsvm._backend.float_pairs import Pair
+from jaxsvm._backend.compensated import Pair
 from jaxsvm._inputs.checks import blank_unless, choose
 from jaxsvm._inputs.labels import Labels, as_classes
 from jaxsvm.metrics._calls import finish, follows_input, sweep

@@ -17,7 +17,8 @@ from jaxsvm._backend.arrays import (
     to_host,
 )
 from jaxsvm._backend.choice import ops, xp
-from jaxsvm._backend.float_pairs import Pair, to_pair
+from jaxsvm._backend.compensated import Pair
+from jaxsvm._backend.float_pairs import to_pair
 from jaxsvm._inputs.checks import as_scalar, blank_unless, choose
 from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
 from jaxsvm.metrics._moments import (

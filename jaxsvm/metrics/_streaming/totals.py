@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxsvm._backend.arrays import float_dtype, pick, to_device, to_host
 from jaxsvm._backend.choice import ops, xp
-from jaxsvm._backend.float_pairs import Pair, add_pairs
+from jaxsvm._backend.compensated import Pair, add_pairs
 from jaxsvm._inputs.checks import require
 from jaxsvm.metrics._calls import finish, sweep
 

@@ -1,14 +1,23 @@
-"""Xᵀβ in twice the working precision, for sums that cancel almost entirely."""
+"""Sums in twice the working precision, for terms that cancel almost entirely."""
 
 import math
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm._backend.float_pairs import Pair, add_pairs
-
 # Rows per loop step: enough to fill the vector units, and few enough to stay in cache.
 MOST_ROWS_PER_STEP = 64
+
+
+Pair = tuple[Array, Array]
+
+
+def add_pairs(a: Pair, b: Pair) -> Pair:
+    """Add two numbers that are each a value and its rounding error, by Knuth's two-sum."""
+    total = a[0] + b[0]
+    taken = total - a[0]
+    error = (a[0] - (total - taken)) + (b[0] - taken)
+    return total, error + a[1] + b[1]
 
 
 def _split(values: Array) -> Pair:
@@ -18,11 +27,8 @@ def _split(values: Array) -> Pair:
     return head, values - head
 
 
-def compensated_pull(X: Array, dual: Array, needed: Array) -> tuple[Pair, Array]:
-    """Sum the rows of X times `dual` (lanes, n), if `needed`; otherwise give zeros.
-
-    Returns the sums as pairs, and each column's largest magnitude over the rows that enter them.
-    """
+def compensated_product(dual: Array, X: Array, needed: Array) -> tuple[Array, Array, Array]:
+    """`Backend.exact_product`, by error-free sums and products (Ogita, Rump and Oishi, 2005)."""
     rows = math.gcd(X.shape[0], MOST_ROWS_PER_STEP)
 
     def add_block(block: Array, state: tuple[Pair, Array]) -> tuple[Pair, Array]:
@@ -33,14 +39,14 @@ def compensated_pull(X: Array, dual: Array, needed: Array) -> tuple[Pair, Array]
         product = x_head * beta_head, x_head * beta_tail + x_tail * beta
         return add_pairs(total, product), jnp.maximum(reach, jnp.where(beta != 0, jnp.abs(x), 0))
 
-    def accumulate() -> tuple[Pair, Array]:
+    def accumulate() -> tuple[Array, Array, Array]:
         zeros = jnp.zeros((dual.shape[0], rows, X.shape[1]), X.dtype)
         # Under vmap both branches of a cond run, so the trip count has to skip the work too.
         blocks = jnp.where(needed, X.shape[0] // rows, 0)
         total, reach = lax.fori_loop(0, blocks, add_block, ((zeros, zeros), zeros))
         zero = X.dtype.type(0)
         value, error = lax.reduce(total, (zero, zero), add_pairs, (1,))
-        return (value, error), reach.max(axis=1)
+        return value, error, reach.max(axis=1)
 
     skipped = jnp.zeros((dual.shape[0], X.shape[1]), X.dtype)
-    return lax.cond(needed, accumulate, lambda: ((skipped, skipped), skipped))
+    return lax.cond(needed, accumulate, lambda: (skipped,) * 3)

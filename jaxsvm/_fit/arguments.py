@@ -1,0 +1,218 @@
+"""From a user's arguments to checked arrays and static settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsvm import kernels
+from jaxsvm._backend.arrays import (
+    ArrayLike,
+    float_dtype,
+    is_traced,
+    namespace,
+    to_host,
+)
+from jaxsvm._backend.compiling import run_small
+from jaxsvm._backend.shards import WHOLE
+from jaxsvm._data.dataset import (
+    Dataset,
+    as_matrix,
+    centre_targets,
+    make_dataset,
+    require_finite,
+)
+from jaxsvm._data.scaling import SCALES, usual_gamma
+from jaxsvm._data.splits import first_of_group
+from jaxsvm._fit.grid import Grid
+from jaxsvm._fit.job import Job
+from jaxsvm._fit.options import DEFAULT_EPSILON, FitOptions, KernelLike
+from jaxsvm._fit.placement import choose_placement
+from jaxsvm._fit.terms import Settings
+from jaxsvm._inputs.checks import (
+    OutOfRangeError,
+    Validity,
+    as_labels,
+    as_numbers,
+    as_scalar,
+    check_per_row,
+    check_weights,
+    choose,
+    column_names,
+    require,
+)
+from jaxsvm._inputs.keys import key_words
+from jaxsvm._inputs.labels import Labels, find_classes
+from jaxsvm._models.multiclass import STRATEGIES
+from jaxsvm._problem.losses import LOSSES
+from jaxsvm._solvers.choice import check_solver
+from jaxsvm._solvers.driver import Stopping
+from jaxsvm.kernels import Kernel
+
+
+def _check_scalar(name: str, value: ArrayLike, dtype: Any) -> tuple[Any, Any]:
+    value = to_host(as_scalar(name, value))
+    if dtype == np.int32 and not is_traced(value):
+        value = np.minimum(np.float64(value), np.iinfo(np.int32).max)
+    valid = require(value > 0, lambda: f"{name} must be positive, not {value:g}")
+    value = value.astype(dtype)
+    return value, valid & require(value > 0, f"{name} is too small")
+
+
+def _class_factors(class_weight: Any, labels: Labels, dtype: np.dtype) -> Any:
+    """The weight of each class, apart from balancing, which is learnt in each fold."""
+    if not isinstance(class_weight, Mapping):
+        choose("class_weight, if it is no dict of labels,", class_weight, (None, "balanced"))
+        return np.ones(labels.values.size, dtype)
+    classes = to_host(labels.classes)
+    given = {label: to_host(as_numbers("class_weight", w)) for label, w in class_weight.items()}
+    xp = namespace(classes, *given.values())
+    factors = xp.ones(classes.size, dtype)
+    for label, factor in given.items():
+        match = classes == label
+        require(match.any(), f"class_weight names {label!r}, which is not a label in y")
+        factors = xp.where(match, factor, factors)
+    return factors.astype(dtype)
+
+
+def _check_classes(
+    y: Any, present: Any, classes: ArrayLike, class_weight: Any, dtype: np.dtype
+) -> tuple[Labels, Any, Any, Validity]:
+    """The classes, each row's index in them, and their weights."""
+    labels, index, valid = find_classes(y, present, classes)
+    factors = _class_factors(class_weight, labels, dtype)
+    valid &= check_weights("class_weight", factors, dtype)
+    require((factors > 0).sum() >= 2, "class_weight leaves fewer than two classes with any weight")
+    return labels, index, factors, valid
+
+
+def check_kernel(kernel: KernelLike, shape: tuple[int, int], scale: str | None) -> Kernel | None:
+    """The kernel that a user's argument names, or None for the linear one."""
+    if not callable(kernel):
+        choose("kernel, if it is no Kernel or function,", kernel, kernels.BY_NAME)
+    if isinstance(kernel, type):
+        raise ValueError(f"kernel must be an instance, such as {kernel.__name__}()")
+    if isinstance(kernel, str):
+        found = kernels.BY_NAME[kernel]
+    else:
+        found = kernel if isinstance(kernel, Kernel) else kernels.Custom(kernel)
+    if isinstance(found, kernels.Precomputed):
+        if shape[0] != shape[1]:
+            raise ValueError(f"A precomputed kernel must be square, not {shape[0]} x {shape[1]}")
+        if scale is not None:
+            raise ValueError("A precomputed kernel has no features to scale")
+    if found is not None and found.own_axes:
+        gamma = found.parameters()["gamma"]
+        if gamma is not None and as_numbers("gamma", gamma).shape[-1:] != shape[1:]:
+            raise ValueError(f"With per_feature, the last axis of gamma must have size {shape[1]}")
+    return found
+
+
+def with_default_gamma(
+    kernel: Kernel | None, X: Any, data: Dataset, origin: Any, scale: str | None
+) -> Kernel | None:
+    """The kernel, with a number for a gamma that was left as None."""
+    if kernel is None or kernel.parameters().get("gamma", 0) is not None:
+        return kernel
+    gamma = to_host(
+        run_small(usual_gamma, data.X, data.weight, origin, cells=10 * data.X.size, scale=scale)
+    )
+    if not is_traced(gamma) and not 0 < gamma < np.inf:
+        require_finite(X, gamma.dtype)
+        raise OutOfRangeError(
+            f"The variance of X is out of {gamma.dtype}'s range: use scale='standard'"
+        )
+    shape = X.shape[1:] * kernel.own_axes
+    return kernel.with_parameters({"gamma": namespace(gamma).broadcast_to(gamma, shape)})
+
+
+def _check_weights(sample_weight: ArrayLike, rows: int, dtype: np.dtype) -> tuple[Any, Validity]:
+    if sample_weight is None:
+        return None, True
+    weight = check_per_row(
+        "sample_weight", to_host(as_numbers("sample_weight", sample_weight)), rows
+    )
+    valid = check_weights("sample_weight", weight, dtype)
+    require((weight > 0).any(), "sample_weight is zero for every row")
+    return weight, valid
+
+
+def _check_groups(groups: ArrayLike, rows: int) -> Any:
+    if groups is None:
+        return None
+    groups = check_per_row("groups", to_host(as_labels("groups", groups)), rows)
+    require(groups.dtype.kind != "f" or (groups == groups).all(), "groups has NaN values")
+    return first_of_group(groups)
+
+
+def prepare(X: ArrayLike, y: ArrayLike, C: ArrayLike, options: FitOptions) -> Job:
+    """Check and convert the arguments of `fit`, once."""
+    choose("loss", options.loss, LOSSES)
+    choose("scale", options.scale, SCALES)
+    choose("multiclass", options.multiclass, STRATEGIES)
+    loss, scale, names, X = LOSSES[options.loss], options.scale, column_names(X), as_matrix(X)
+    rows, dtype = X.shape[0], float_dtype(X)
+    y = check_per_row("y", to_host((as_numbers if loss.regression else as_labels)("y", y)), rows)
+    if rows < 2:
+        raise ValueError(f"X has {rows} rows: a fit needs at least two")
+    kernel = check_kernel(options.kernel, X.shape, scale)
+    linear, solver = kernel is None, options.solver if options.optimizer is None else "primal"
+    one_C = sum(map(np.size, jax.tree.leaves(C))) == 1
+    X, shards, mesh = choose_placement(
+        X, options.mesh, options.shard, linear=linear, solver=solver, one_C=one_C
+    )
+    check_solver(options.solver, options.optimizer, X, linear=linear, whole=shards is WHOLE)
+
+    weight, valid = _check_weights(options.sample_weight, rows, dtype)
+    (tol, valid_tol), max_steps = _check_scalar("tol", options.tol, dtype), options.max_steps
+    if max_steps is not None:
+        max_steps, valid_steps = _check_scalar("max_steps", max_steps, np.int32)
+        valid &= valid_steps
+
+    epsilon, class_weight = options.epsilon, options.class_weight
+    if loss.regression:
+        if options.probability or class_weight is not None or options.classes is not None:
+            raise ValueError(
+                f"probability, class_weight and classes are not for loss={options.loss!r}"
+            )
+        labels, factors, epsilon = None, None, DEFAULT_EPSILON if epsilon is None else epsilon
+        targets, y_origin, y_unit, valid_y = centre_targets(y, weight, dtype, robust=loss.bounded)
+    else:
+        if epsilon is not None:
+            raise ValueError("epsilon is for regression: pass loss='epsilon_insensitive' too")
+        present = None if weight is None else weight > 0
+        labels, y, factors, valid_y = _check_classes(
+            y, present, options.classes, class_weight, dtype
+        )
+        targets, y_origin, y_unit = y, 0, dtype.type(1)
+
+    # Only a kernel that ignores the origin, or a scaling that sets its own, lets X be centred.
+    centred = kernel is None or kernel.stationary or scale is not None
+    data, origin = make_dataset(
+        X, targets, y_unit, weight, dtype, centred=centred, scaled=scale is not None, shards=shards
+    )
+    grid = Grid.of(C, with_default_gamma(kernel, X, data, origin, scale), epsilon, dtype)
+    if loss.regression and linear:
+        # No stretch can pull a rough linear model into the tube, as one pushes it past a margin.
+        require(grid.narrowed("C") < np.inf, "A linear regressor needs a finite C")
+    balanced = class_weight == "balanced"
+    return Job(
+        data,
+        Stopping(tol, max_steps),
+        Settings(options.solver, options.optimizer, loss, scale, balanced, shards, mesh),
+        grid,
+        valid & valid_tol & valid_y,
+        origin,
+        labels,
+        factors,
+        class_weight is not None,
+        options.multiclass if labels is not None and labels.values.size > 2 else None,
+        key_words(options.key) if options.probability else None,
+        _check_groups(options.groups, rows),
+        y,
+        y_origin,
+        weight,
+        X,
+        names,
+    )

@@ -1,0 +1,70 @@
+"""The keywords of `fit`, which every function that fits shares."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from jaxsvm._backend.arrays import ArrayLike
+from jaxsvm._backend.choice import follows_arrays
+from jaxsvm._backend.progress import Progress
+from jaxsvm._inputs.keys import Key
+from jaxsvm.kernels import Kernel
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DEFAULT_TOL, DEFAULT_EPSILON = 1e-3, 0.1
+
+KernelLike = str | Kernel | Callable[..., Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """The keywords and their defaults. `fit` says what each means."""
+
+    kernel: KernelLike = "linear"
+    loss: str = "hinge"
+    epsilon: ArrayLike = None
+    sample_weight: ArrayLike = None
+    class_weight: str | Mapping[Any, ArrayLike] | None = None
+    scale: str | None = None
+    multiclass: str = "one_vs_one"
+    classes: ArrayLike = None
+    probability: bool = False
+    groups: ArrayLike = None
+    key: Key = None
+    solver: str = "auto"
+    optimizer: Any = None
+    tol: ArrayLike = DEFAULT_TOL
+    max_steps: ArrayLike = None
+    mesh: Any = None
+    shard: str = "lanes"
+    progress: Progress = False
+    warn: bool = True
+
+
+def takes_fit_options(function: Callable[P, T]) -> Callable[P, T]:
+    """Show the `FitOptions` in place of a function's `**options`, and refuse any other keyword."""
+    signature = inspect.signature(function)
+    *own, _ = signature.parameters.values()
+    signature = signature.replace(
+        parameters=[*own, *inspect.signature(FitOptions).parameters.values()]
+    )
+
+    @follows_arrays
+    @wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        for name in keywords.keys() - signature.parameters.keys():
+            near = difflib.get_close_matches(name, signature.parameters, 1)
+            hint = f": did you mean {near[0]!r}?" if near else ""
+            if name in ("gamma", "degree", "coef0"):
+                kernel = "RBF" if name == "gamma" else "Polynomial"
+                hint = f": it is the kernel's, as in kernel=jaxsvm.kernels.{kernel}({name}=...)"
+            raise TypeError(f"{function.__name__}() has no keyword {name!r}{hint}")
+        return function(*arguments, **keywords)
+
+    call.__signature__ = signature  # type: ignore[attr-defined]
+    return call

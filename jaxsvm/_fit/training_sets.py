@@ -1,0 +1,97 @@
+"""What is learnt from each set of training rows before any fit: class weights and scaling."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxsvm._backend.arrays import to_host
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._backend.compiling import run_small
+from jaxsvm._backend.shards import WHOLE, Whole
+from jaxsvm._data.dataset import Dataset, pad_rows
+from jaxsvm._data.scaling import learn_scaling
+from jaxsvm._data.splits import inner_folds
+from jaxsvm._fit.terms import Settings, TrainingSets
+from jaxsvm._models.calibration import CALIBRATION_FOLDS, FOLD_STREAM
+
+# A split's own set leaves out no calibration fold.
+_FOLDS = np.arange(-1, CALIBRATION_FOLDS, dtype=np.int8)
+
+
+def split_weight(weight: Array, left_out: Array) -> Array:
+    """The sample weights (n,), with zeros on the rows that a split leaves out."""
+    room = xp.concatenate([weight, weight[:1]])
+    return ops.set(room, xp.minimum(left_out, weight.size), 0)[:-1]
+
+
+def _learn(
+    X: Any,
+    data: Dataset,
+    left_out: Array,
+    factors: Any,
+    key: Any,
+    groups: Any,
+    *,
+    scale: str | None,
+    balanced: bool,
+    shards: Whole,
+) -> Any:
+    def learn_set(weight: Array) -> Any:
+        scaling = scale and learn_scaling(scale, X, data.unit, weight, shards)
+        if factors is None:
+            return None, ops.row_sum(weight) > 0, scaling
+        own, totals = factors, ops.class_sums(data.y.astype(xp.int32), weight, factors.size)
+        if balanced:
+            mean = totals.sum() / xp.sign(totals).sum()
+            own = xp.where(totals > 0, mean / xp.where(totals > 0, totals, 1), 0)
+        return own, (totals * own > 0).sum() >= 2, scaling
+
+    def learn_split(left_out: Array) -> Any:
+        weight = split_weight(data.weight, left_out)
+        if key is None:
+            return None, *ops.map(learn_set, weight[None])
+        folds = inner_folds(weight > 0, key, data.y, CALIBRATION_FOLDS, groups, FOLD_STREAM)
+        held_out = (folds == _FOLDS[:, None]) & (weight > 0)
+        own, trainable, scaling = ops.map(learn_set, weight * ~held_out)
+        # A fold that holds no row would only repeat the split's own fit.
+        return folds, own, trainable & (held_out.any(axis=-1) | (_FOLDS < 0)), scaling
+
+    return ops.map(learn_split, left_out)
+
+
+def _learn_on_shards(X: Any, *arrays: Any, shards: Whole, **static: Any) -> Any:
+    return shards.run(partial(_learn, shards=shards, **static), X, *ops.barrier(arrays))
+
+
+def make_training_sets(
+    data: Dataset,
+    left_out: Any,
+    scored: Any,
+    class_factors: Any,
+    calibration_key: Any,
+    groups: Any,
+    settings: Settings,
+) -> TrainingSets:
+    """The sets for splits that leave out some rows (splits, l), and keep the scores of some."""
+    X, shards = (data.X, settings.shards) if settings.scale else (None, WHOLE)
+    fold = _FOLDS[: 1 if calibration_key is None else None]
+    groups = None if groups is None or calibration_key is None else pad_rows(groups, np.int32)
+    arrays = X, data._replace(X=None), left_out, class_factors, calibration_key, groups
+    folds, *learnt = jax.tree.map(
+        to_host,
+        run_small(
+            _learn_on_shards,
+            *arrays,
+            cells=len(left_out) * fold.size * (0 if X is None else 4 * X.size),
+            portable=X is None or data.is_portable(shards),
+            scale=settings.scale,
+            balanced=settings.balanced,
+            shards=shards,
+        ),
+    )
+    by_split = jax.tree.map(lambda leaf: leaf.repeat(fold.size, 0), (left_out, scored, folds))
+    by_set = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), learnt)
+    return TrainingSets(*by_split, np.tile(fold, len(left_out)), *by_set)  # type: ignore[call-arg]

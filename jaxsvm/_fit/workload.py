@@ -1,0 +1,145 @@
+"""How large a job is, and what follows: its backend, and the shape of its batches."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsvm._backend.arrays import even_groups
+from jaxsvm._backend.choice import using
+from jaxsvm._backend.memory import batch_bytes, require_room
+from jaxsvm._backend.xla import Backend
+from jaxsvm._data.kernel_matrix import is_stored, system_sides
+from jaxsvm.kernels import Kernel
+
+# The working memory of one lane: vectors over the rows, square matrices, and blocks of rows.
+FLOATS_PER_ROW, SQUARE_MATRICES, ROW_BLOCKS = 24, 4, 3
+# On a CPU, more linear lanes than this overflow the cache.
+MOST_CPU_LANES = 8
+# NumPy's cost for each call is shared by the lanes, until their vectors leave the cache.
+NUMPY_CELLS, MOST_NUMPY_LANES = 2**15, 256
+# Below this many numbers in a step's vectors, NumPy's threads only wait for each other.
+FEWEST_THREADED_CELLS = 2**13
+# A batch holds at most this many rounds of lanes, and this many matrices. Each worker gets at least
+# this many batches where that is possible, so that they all finish together.
+MOST_ROUNDS, MOST_MATRICES, BATCHES_PER_WORKER = 32, 16, 4
+
+
+class Cut(NamedTuple):
+    """The shape of a job's batches.
+
+    Attributes:
+        stretches: The lanes among which the sorted values of C are shared out.
+        matrices: The matrices in a batch.
+        lanes: The lanes of each matrix in a batch.
+        width: The lanes that take their steps together.
+        workers: The batches that run at once.
+    """
+
+    stretches: int
+    matrices: int
+    lanes: int
+    width: int
+    workers: int
+
+
+class Workload(NamedTuple):
+    """The sizes of some lanes of one shape.
+
+    Attributes:
+        rows: Those of each matrix.
+        columns: Those of [X, 1].
+        held: The numbers in X on each device.
+        dtype: The working precision.
+        kernel: The kernel, or None.
+        sparse: Whether X is.
+        wide: Whether a linear X is solved in the space of its rows.
+        scaled: Whether scaling gives each lane a matrix of its own.
+        matrices: How many different X or K there are.
+        lanes: The lanes of each, if one walks all of C.
+        bundle: The consecutive lanes that calibration needs in one batch.
+        steps: The values of C.
+    """
+
+    rows: int
+    columns: int
+    held: int
+    dtype: np.dtype
+    kernel: Kernel | None
+    sparse: bool
+    wide: bool
+    scaled: bool
+    matrices: int
+    lanes: int
+    bundle: int
+    steps: int
+
+    def saving(self) -> float:
+        """About how many seconds sooner a compiled program would finish than NumPy."""
+        paths, fits = self.matrices * self.lanes, 1 + 0.5 * (self.steps - 1)
+        together = min(paths, max(NUMPY_CELLS // self.rows, 1))
+        per_row = 2e-6 + self.rows * 6e-10 if self.kernel else 2e-6 + self.columns * 2e-8
+        return paths * fits * (0.012 / together + 0.002 + self.rows * per_row)
+
+    def compiling(self) -> float:
+        """About how many seconds the program takes to compile."""
+        return 3.0 if self.kernel is None else 5.0
+
+    def lane_bytes(self, backend: Backend) -> int:
+        """The working memory of one lane."""
+        if self.sparse:
+            numbers = FLOATS_PER_ROW * self.columns + self.held
+        elif self.kernel is not None:
+            numbers = SQUARE_MATRICES * system_sides(self.rows)[-1] ** 2
+        else:
+            side = self.rows if self.wide else self.columns
+            block = min(backend.gram_rows, self.rows) * side + 64 * self.columns
+            numbers = SQUARE_MATRICES * side**2 + ROW_BLOCKS * block
+        return (FLOATS_PER_ROW * self.rows + numbers) * self.dtype.itemsize
+
+    def _width(self, backend: Backend) -> int:
+        most = max(batch_bytes() // self.lane_bytes(backend), 1)
+        if not backend.compiled:
+            return min(most, max(NUMPY_CELLS // self.rows, 1), MOST_NUMPY_LANES)
+        if backend.wide:
+            return most
+        # Such lanes differ in the rows that they read, so on a CPU they gain nothing together.
+        return 1 if self.kernel is not None or self.sparse else min(most, MOST_CPU_LANES)
+
+    def cut(self, backend: Backend, count_workers: Any, devices: int) -> Cut:
+        """Cut the lanes into batches for some workers, or for a mesh of this many `devices`."""
+        fits, size = self.lanes * self.steps, self.dtype.itemsize
+        with using(backend):
+            stored = self.kernel and is_stored(
+                self.kernel, self.rows, self.columns - 1, self.dtype, fits
+            )
+        shared = (self.held * (1 + self.wide) + bool(stored) * self.rows**2) * size
+        width, lane_bytes = self._width(backend), self.lane_bytes(backend)
+        remedy = "use fewer rows or features, or fit_batches"
+        require_room("One fit", lane_bytes + shared, remedy, on_device=True)
+        total = self.matrices * self.lanes
+        workers = devices or count_workers(width * lane_bytes + shared)
+        if (
+            not backend.compiled
+            and self.rows * min(width, total // workers) < FEWEST_THREADED_CELLS
+        ):
+            workers = 1
+
+        # Cutting up C forgoes warm starts, so it is only for lanes or devices that would idle.
+        spare = max(width // self.lanes if backend.wide else 1, devices * self.bundle // total, 1)
+        stretches = 1 if self.scaled else even_groups(self.steps, -(-self.steps // spare))[0]
+        lanes, fair_share = self.lanes * stretches, -(-total * stretches // workers)
+        most = width
+        if stored or self.wide or (self.matrices > 1 and self.kernel is not None):
+            # Lanes in one batch share the work of making its matrix, but every worker needs one.
+            most = max(width, min(fair_share, MOST_ROUNDS * self.bundle))
+        if devices or not backend.compiled:
+            most = min(most, fair_share)
+        unit = min(self.bundle, lanes)
+        chunks, bundles = even_groups(lanes // unit, most // unit)
+
+        most = self.matrices * chunks // (BATCHES_PER_WORKER * workers)
+        most = min(most, MOST_MATRICES) if backend.compiled else min(width, fair_share) // lanes
+        # Where each calibration fold has a matrix of its own, the bundles are of matrices.
+        run = self.bundle // unit
+        matrices = run * even_groups(self.matrices // run, most // run)[1]
+        return Cut(stretches, matrices, bundles * unit, width, workers)

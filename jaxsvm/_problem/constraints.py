@@ -1,0 +1,61 @@
+"""The dual's equality constraint, whose multiplier is the intercept."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from jax import Array
+
+from jaxsvm._backend.choice import ops, xp
+
+if TYPE_CHECKING:
+    from jaxsvm._problem.problem import Problem
+
+
+@dataclass(frozen=True)
+class SumToZero:
+    """Σβ = 0, which leaves b free of any penalty."""
+
+    def restore(self, problem: "Problem", dual: Array, excess: Array) -> Array:
+        """Take the `excess`, Σβ, off a point of the box without leaving it.
+
+        Free rows move first: that costs the dual nothing to first order, and leaves the rows at
+        their bounds exact. What they cannot absorb is scaled off the heavier side.
+        """
+        lower, upper = problem.bounds(problem.side(dual, dual))
+        room = xp.minimum(dual - lower, upper - dual)
+        total_room = ops.row_sum(room)
+        absorbed = xp.clip(excess, -total_room, total_room)
+        dual = dual - room * xp.where(total_room > 0, absorbed / total_room, 0)[:, None]
+
+        excess = excess - absorbed
+        heavier = xp.maximum(dual * xp.sign(excess)[:, None], 0)
+        total = ops.row_sum(heavier)
+        share = xp.where(total != 0, xp.clip(excess / total, -1, 1), 0)
+        return xp.clip(dual - heavier * share[:, None], lower, upper)
+
+    def bias_interval(
+        self, problem: "Problem", residual: Array, dual: Array, *, or_point: bool = False
+    ) -> tuple[Array, Array]:
+        """The shift of b to the middle of its optimal interval, and whether it has one.
+
+        With no free support vector the objective is flat in b. Either end of the interval is
+        optimal, but can predict one class for every row. A tube of no width can shrink the
+        interval to a point, which counts if `or_point`.
+        """
+        level, tube = xp.sign(dual) * (abs(dual) > problem.limit / 2), problem.loss.tube
+        # The shifts at which a row's loss would next bend, upwards and downwards.
+        rise = residual - xp.where(level > 0, tube, -tube) if problem.loss.regression else residual
+        fall = residual + xp.where(level < 0, tube, -tube) if problem.loss.regression else residual
+        rises, falls = problem.loss.bends(problem.y, level)
+        most = xp.where(problem.present & rises, rise, xp.inf).min(axis=-1)
+        least = xp.where(problem.present & falls, fall, -xp.inf).max(axis=-1)
+        rounding = 4 * problem.eps * dual.shape[-1] ** 0.5
+        flat = abs(ops.row_sum(level * problem.weight)) <= rounding
+        bounded = xp.isfinite(most - least)
+        exists = flat & bounded & (least <= most if or_point else least < most)
+        return xp.where(bounded, (least + most) / 2, 0), exists
+
+    def centring_shift(self, problem: "Problem", residual: Array, dual: Array) -> Array:
+        """The shift of `bias_interval`, or zero where b has no interval."""
+        middle, exists = self.bias_interval(problem, residual, dual, or_point=True)
+        return xp.where(exists, middle, 0)
