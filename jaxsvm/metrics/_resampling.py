@@ -19,7 +19,7 @@ from jaxsvm._backend.arrays import (
 from jaxsvm._backend.choice import compiled_backend, ops, xp
 from jaxsvm._backend.compiling import run
 from jaxsvm._backend.threads import count_workers, spread
-from jaxsvm._inputs.checks import as_labels, blank_unless, check_fraction, whole_number
+from jaxsvm._inputs.checks import as_labels, blank_unless, check_fraction, is_numeric, whole_number
 from jaxsvm._inputs.keys import Key, as_key, key_words
 from jaxsvm._inputs.labels import as_classes, distinct_labels, positions, to_strata
 from jaxsvm.metrics import _ranking as ranking
@@ -113,11 +113,11 @@ def _encode_labels(
         return y, prediction
     given = keywords.get("classes")
     classes = distinct_labels(*arrays) if given is None else to_host(as_classes(given))
-    if classes.size < 2:
+    if classes.size < 2 and is_numeric(classes):
         return y, prediction
     encoded = [positions(classes, to_host(array))[0] for array in arrays]
-    if keywords.get("pos_label") is not None:
-        keywords["pos_label"] = classes.tolist().index(keywords["pos_label"])
+    if (positive := keywords.get("pos_label")) is not None:
+        keywords["pos_label"] = [*classes.tolist(), positive].index(positive)
     elif classes.size == 2:
         encoded = [array.astype(bool) for array in encoded]
     if _accepts(metric.function, "classes") and (classes.size > 2 or given is not None):

@@ -177,6 +177,12 @@ def test_the_bootstrap_takes_every_kind_of_metric():
         assert abs(result.values.mean() - result.estimate) < result.standard_error / 2
 
 
+def test_a_compiled_bootstrap_of_one_text_label(monkeypatch):
+    monkeypatch.setenv("JAXSVM_BACKEND", "cpu")
+    y = ["ham"] * 4
+    assert metrics.bootstrap("specificity", y, y, pos_label="spam", draws=3).low == 1
+
+
 def test_models_along_a_leading_axis_share_their_draws():
     y, scores = binormal(2)
     both = metrics.bootstrap("roc_auc", y, scores, draws=50)
