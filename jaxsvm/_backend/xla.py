@@ -277,13 +277,17 @@ class Backend:
 
     def running_sum(self, values: Array) -> Array:
         """`prefix_sum` along the last axis. Zeros after the last term leave the total as it is."""
-        totals = jnp.vectorize(self.prefix_sum, signature="(n)->(n)")(values)
         if values.dtype == bool:
-            return totals
-        # Each block's total is summed in an order of its own, and so rounds differently.
-        places = jnp.arange(values.shape[-1], dtype=jnp.int32)
-        last = jnp.where(values != 0, places, 0).max(axis=-1, keepdims=True)
-        return jnp.where(places > last, self.take_along(totals, last), totals)
+            return jnp.vectorize(self.prefix_sum, signature="(n)->(n)")(values)
+        triangle = jnp.triu(jnp.ones((PREFIX_BLOCK, PREFIX_BLOCK), values.dtype))
+        within = self.einsum("...bi,ij->...bj", in_blocks(values, PREFIX_BLOCK), triangle)
+        sums = within[..., -1]
+        before = self.after_zero(jnp.cumsum(sums[..., :-1], axis=-1))
+        # Each block's start is summed in an order of its own, and so rounds differently.
+        blocks = jnp.arange(sums.shape[-1], dtype=jnp.int32)
+        last = jnp.where(sums != 0, blocks, 0).max(axis=-1, keepdims=True)
+        before = jnp.where(blocks > last, self.take_along(sums + before, last), before)
+        return (within + before[..., None]).reshape(*sums.shape[:-1], -1)[..., : values.shape[-1]]
 
     def running_max(self, values: Array) -> Array:
         """The largest value so far along the last axis."""
