@@ -63,21 +63,21 @@ def _solve_lanes(
     sides = [(weight * (side * y > 0)).any(axis=-1) for side in (1, -1)]
     trainable = lanes.valid & lanes.training.trainable
     two_sided = xp.ones_like(trainable) if lanes.classes is None else sides[0] & sides[1]
-    surplus = None
+    capped = None
     if data.weight_cap is not None:
-        surplus = ops.constant(weight * xp.fmax(1 - data.weight_cap / sample_weight, 0))
-    ordinary = weight if surplus is None else weight - surplus
-    unit = ops.constant(ops.row_sum(ordinary) / ops.row_sum(xp.sign(weight)))
+        capped = ops.constant(weight * xp.fmin(data.weight_cap / sample_weight, 1))
+    unit = ops.row_sum(weight if capped is None else capped) / ops.row_sum(xp.sign(weight))
+    unit = ops.constant(unit)
     usable = trainable & two_sided & xp.isfinite(unit)
     unit = xp.where(usable, unit, 1)[:, None]
-    weight, surplus = jax.tree.map(
-        lambda values: xp.where(usable[:, None], values / unit, 0), (weight, surplus)
+    weight, capped = jax.tree.map(
+        lambda values: xp.where(usable[:, None], values / unit, 0), (weight, capped)
     )
     tube = () if lanes.epsilon is None else (lanes.epsilon[:, None] / data.y_unit,)
     path = Path(
         y,
         weight,
-        surplus,
+        capped,
         lanes.C * (unit * data.y_unit ** (plan.loss.degree - 2)),
         plan.loss(*tube),
         usable,

@@ -35,7 +35,7 @@ class Path(NamedTuple):
     Attributes:
         y: (lanes, n), or (1, n) if they share it.
         weight: (lanes, n).
-        surplus: See `Problem`.
+        capped: See `Problem`.
         C: (lanes, steps).
         loss: The loss.
         usable: (lanes,).
@@ -46,7 +46,7 @@ class Path(NamedTuple):
 
     y: Array
     weight: Array
-    surplus: Any
+    capped: Any
     C: Array
     loss: Loss
     usable: Array
@@ -111,7 +111,7 @@ def walk_linear(operators: Any, path: Path, solver: Solver, stopping: Stopping) 
         ones = xp.ones((lanes, features.mean_square.shape[1]), path.weight.dtype)
         penalty = L2(with_bias(ones if scaling is None else scaling.square, 0))
         terms = path.y, path.weight, path.C[:, 0], path.loss, penalty
-        return LinearProblem(features, *terms, surplus=path.surplus)
+        return LinearProblem(features, *terms, capped=path.capped)
 
     original = problem_on(features, path.scaling)
 
@@ -177,6 +177,6 @@ def walk_kernel(K: Any, path: Path, solver: Solver, stopping: Stopping) -> Fits:
         dual = found.dual / K.unit[:, None]
         return Fits(info, None, found.params[:, 0], dual, norm, None, found.scores)
 
-    problem = KernelProblem(K, path.y, path.weight, path.C[:, 0], path.loss, surplus=path.surplus)
+    problem = KernelProblem(K, path.y, path.weight, path.C[:, 0], path.loss, capped=path.capped)
     fits = _walk(problem, path, solver, stopping, finish)
     return fits._replace(info=fits.info._replace(objective=fits.info.objective / K.unit[:, None]))

@@ -51,7 +51,7 @@ class Problem:
         weight: (lanes, n). Zero removes a row, and a typical row has about 1.
         C: (lanes,).
         loss: The loss.
-        surplus: (lanes, n), the weight by which a few rows tower over all others, or None.
+        capped: The weights without the surplus by which a few tower over all others, or None.
         constraint: The dual's equality.
     """
 
@@ -60,7 +60,7 @@ class Problem:
     weight: Array
     C: Array
     loss: Loss
-    surplus: Array | None = field(default=None, kw_only=True)
+    capped: Array | None = field(default=None, kw_only=True)
     constraint: SumToZero = field(default=SumToZero(), kw_only=True, metadata={"static": True})
 
     # With fewer rows than this, a fit aims below `tol`. See `Aim`.
@@ -87,6 +87,11 @@ class Problem:
         return xp.where(self.present, self.loss.limit(self.row_price), 0)
 
     @_Derived
+    def stiffness(self) -> Array:
+        """Each row's share of a step size: its weight, short of any that would swamp the others."""
+        return self.capped if self.capped is not None and self.loss.bounded else self.weight
+
+    @_Derived
     def ridge(self) -> Any:
         """The dual's own curvature in each β."""
         return self.loss.ridge(self.row_price)
@@ -97,7 +102,7 @@ class Problem:
 
     def lanes(self, index: Array) -> Self:
         """The listed lanes."""
-        names = "weight", "C", "loss", "surplus"
+        names = "weight", "C", "loss", "capped"
         own = pick({name: getattr(self, name) for name in names}, index)
         y = self.y if len(self.y) == 1 else self.y[index]
         return replace(self, features=self.features.lanes(index), y=y, **own)
@@ -142,9 +147,9 @@ class Problem:
     def ascend(self, dual: Array, residual: Array, step_size: Array) -> Array:
         """One projected ascent step on the dual, whose gradient is the residual y - f.
 
-        `step_size` is (lanes, 1) or (lanes, n), and counts per unit of weight.
+        `step_size` is (lanes, 1) or (lanes, n), and counts per unit of `stiffness`.
         """
-        stride = step_size * self.weight
+        stride = step_size * self.stiffness
         moved = dual + stride * residual
         side = self.side(moved, moved)
         moved = self.loss.toward_zero(moved, side, stride)
@@ -168,9 +173,9 @@ class Problem:
 
         The gap is measured against it, or that loss would hide every other row.
         """
-        if self.surplus is None:
+        if self.capped is None:
             return 1.0
-        towering = self.price(replace(self, weight=self.surplus).total_loss(residual))
+        towering = self.price(replace(self, weight=self.weight - self.capped).total_loss(residual))
         return xp.where(objective > 0, xp.fmax(1 - towering / objective, self.eps), 1)
 
     def best_constant(self, needed: Array) -> tuple[Array, Array]:

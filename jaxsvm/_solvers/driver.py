@@ -58,14 +58,14 @@ class WarmStart(NamedTuple):
         anchor: The last dual point checked.
         C: The C that was solved, or NaN where there is nothing to start from.
         loss_share: The loss's share of the objective.
-        reach: (lanes, n), to which far targets were drawn in, or None.
+        targets: (lanes, n), a regression's y with the far ones drawn in, or None.
     """
 
     iterate: Iterate
     anchor: Anchor
     C: Array
     loss_share: Array
-    reach: Any
+    targets: Any
 
 
 class _Run(NamedTuple):
@@ -115,7 +115,9 @@ def _solution_from(
 
     def or_constant() -> Any:
         constant = problem.constant_model(*problem.best_constant(failed.any()))
-        worse = failed & xp.isfinite(constant.value) & ~(above.value <= constant.value)
+        # Rounding, or an indefinite kernel, can flatter a model with a negative ‖w‖².
+        value = above.value - xp.minimum(above.squared_norm, 0)
+        worse = failed & xp.isfinite(constant.value) & ~(value <= constant.value)
         return ops.select(worse, (constant, xp.zeros_like(dual), xp.ones_like(gap)), found)
 
     above, dual, gap = ops.unless_idle(failed, or_constant, found)
@@ -213,7 +215,7 @@ def solve(
     solution = _solution_from(problem, found, end.share, status, end.steps, stopping.tol)
     loss_share = 1 - solution.model.squared_norm / (2 * solution.model.value)
     solved = xp.where(solution.info.converged, problem.C, xp.nan)
-    return solution, WarmStart(end.iterate, found.anchor, solved, loss_share, last.reach)
+    return solution, WarmStart(end.iterate, found.anchor, solved, loss_share, last.targets)
 
 
 def recertify(problem: Problem, params: Array, solution: Solution, stopping: Stopping) -> Solution:

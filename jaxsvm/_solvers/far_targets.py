@@ -2,11 +2,12 @@
 
 Under a loss of bounded slope, a row outside the tube pulls equally hard however far off it is. Its
 distance only adds a constant to the objective, which would swamp the gap. So each target is drawn
-in to a `reach`, and that grows for any row which the model then comes close to.
+in to a window around its score, and moved out again if the model then comes close to it.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -17,40 +18,52 @@ from jaxsvm._solvers.driver import Solution, Stopping, WarmStart, solve, unsolve
 from jaxsvm._solvers.interface import Solver
 
 # In the targets' unit, which is about their median deviation. Few Gaussian targets lie further out.
-FIRST_REACH = 8.0
+FIRST_WINDOW = 8.0
+# At a small C the scores hardly vary, and nearly all targets are far. They get this window.
+NARROW_WINDOW = 1 / 16
 GROWTH = 16.0
-# A drawn-in target has to stay this share of its reach outside the tube.
+# A drawn-in target has to stay this share of the first or the narrow window outside the tube.
 CLEARANCE = 0.125
 
 
 class _Round(NamedTuple):
     solution: Solution
+    end: WarmStart
     start: WarmStart
+    window: Array
     running: Array
 
 
 def drawn_in(problem: Problem, start: WarmStart) -> tuple[Problem, Array | float]:
     """The problem that was solved, and the constant that its objective lacks."""
-    if start.reach is None:
+    if start.targets is None:
         return problem, 0.0
-    y = xp.where(abs(problem.y) > start.reach, xp.sign(problem.y) * start.reach, problem.y)
-    left_out = ops.row_sum(problem.weight * (abs(problem.y) - abs(y)))
+    y = xp.where(start.targets == problem.y, problem.y, start.targets)
+    left_out = ops.row_sum(problem.weight * xp.sign(problem.y - y) * (problem.y - y))
     return replace(problem, y=y), xp.where(xp.isinf(problem.C), 0, problem.C) * left_out
 
 
 def cold_start(problem: Problem, solver: Solver) -> WarmStart:
     """What precedes the first C."""
-    zeros, start = xp.zeros_like(problem.C), solver.start(problem)
-    if not (problem.loss.regression and problem.loss.bounded):
-        return WarmStart(*start, zeros * xp.nan, zeros, None)
-    reach = xp.zeros_like(problem.weight) + FIRST_REACH + 2 * problem.loss.tube
-    return WarmStart(*start, zeros * xp.nan, zeros, reach)
+    zeros, draws_in = xp.zeros_like(problem.C), problem.loss.regression and problem.loss.bounded
+    targets = xp.zeros_like(problem.weight) if draws_in else None
+    return WarmStart(*solver.start(problem), zeros * xp.nan, zeros, targets)
+
+
+def _moved(
+    problem: Problem, start: WarmStart, scores: Array, window: Array, rows: Any
+) -> WarmStart:
+    """The start, with the targets of some `rows` drawn in to a window around their scores."""
+    reach = window[:, None] + 2 * problem.loss.tube
+    targets = xp.where(rows, xp.clip(problem.y, scores - reach, scores + reach), start.targets)
+    residual = start.iterate.residual + (targets - start.targets)
+    return start._replace(iterate=start.iterate._replace(residual=residual), targets=targets)
 
 
 def _with_true_gap(problem: Problem, solution: Solution, start: WarmStart, tol: Array) -> Solution:
     """The gap has to hold for the targets as given too, where a far row's β is off its bound."""
     info, left_out = solution.info, drawn_in(problem, start)[1]
-    beyond = xp.maximum(abs(problem.y) - start.reach, 0)
+    beyond = abs(problem.y - start.targets)
     unmet = xp.where(beyond > 0, beyond * (problem.limit - abs(solution.dual)), 0)
     true_gap = (info.gap * info.objective + ops.row_sum(unmet)) / (info.objective + left_out)
     gap = xp.where(true_gap > info.gap, xp.minimum(true_gap, 1), info.gap)
@@ -60,39 +73,48 @@ def _with_true_gap(problem: Problem, solution: Solution, start: WarmStart, tol: 
     return solution._replace(info=info)
 
 
+def _solve_round(problem: Problem, solver: Solver, stopping: Stopping, last: _Round) -> _Round:
+    near, spent = drawn_in(problem, last.start)[0], last.solution.info.steps
+    limits = stopping._replace(max_steps=stopping.max_steps - spent)
+    solution, end = solve(near, solver, limits, last.running, last.start)
+    info, residual = solution.info._replace(steps=spent + solution.info.steps), end.iterate.residual
+    scores, has_steps = near.y - residual, info.steps < stopping.max_steps
+
+    outside = xp.sign(problem.y - near.y) * residual - problem.loss.tube
+    clearance = CLEARANCE * xp.minimum(last.window, FIRST_WINDOW)[:, None]
+    close = problem.present & (near.y != problem.y) & (outside < clearance)
+    widen = close.any(axis=-1) & (info.status != Status.NOT_SEPARABLE)
+    most, least = (
+        xp.where(problem.present, side, -xp.inf).max(axis=-1) for side in (scores, -scores)
+    )
+    spread = most + least + problem.loss.tube[:, 0]
+    narrow = ~widen & info.converged & (spread > 0) & (spread < NARROW_WINDOW)
+    again = last.running & (widen | narrow) & has_steps & ~last.solution.info.converged
+    window = xp.where(widen, GROWTH * last.window, NARROW_WINDOW).astype(spread.dtype)
+    start = _moved(problem, end, scores, window, again[:, None] & (close | narrow[:, None]))
+
+    # Out of steps, the solution is that of the wrong targets.
+    unproved = info._replace(
+        gap=xp.ones_like(info.gap),
+        converged=xp.zeros_like(widen),
+        status=xp.full_like(info.status, Status.STEP_LIMIT),
+    )
+    solution = solution._replace(info=ops.select(widen, unproved, info))
+    # A narrow window only refines a solution, so it must not cost one its proof.
+    stands = (last.solution.info.converged & ~solution.info.converged) | ~last.running
+    return _Round(*ops.select(stands, last[:2], (solution, end)), start, window, again)
+
+
 def solve_near(
     problem: Problem, solver: Solver, stopping: Stopping, valid: Array, start: WarmStart
 ) -> tuple[Solution, WarmStart]:
     """`solve` for the problem of `drawn_in`, whose solution is that of the `problem`."""
-    if start.reach is None:
+    if start.targets is None:
         return solve(problem, solver, stopping, valid, start)
-
-    def solve_round(last: _Round) -> _Round:
-        near, spent = drawn_in(problem, last.start)[0], last.solution.info.steps
-        limits = stopping._replace(max_steps=stopping.max_steps - spent)
-        solution, start = solve(near, solver, limits, last.running, last.start)
-        info, residual = solution.info, start.iterate.residual
-        outside = xp.sign(near.y) * residual - problem.loss.tube
-        close = problem.present & (near.y != problem.y) & (outside < CLEARANCE * start.reach)
-        wanted = last.running & close.any(axis=-1) & (info.status != Status.NOT_SEPARABLE)
-        again = wanted & (spent + info.steps < stopping.max_steps)
-
-        # Out of steps, the solution is that of the wrong targets.
-        unproved = info._replace(
-            gap=xp.ones_like(info.gap),
-            converged=xp.zeros_like(wanted),
-            status=xp.full_like(info.status, Status.STEP_LIMIT),
-        )
-        info = ops.select(wanted, unproved, info)._replace(steps=spent + info.steps)
-        further = GROWTH * xp.maximum(start.reach, abs(near.y - residual))
-        start = start._replace(reach=xp.where(close & again[:, None], further, start.reach))
-        moved = drawn_in(problem, start)[0].y - near.y
-        start = start._replace(iterate=start.iterate._replace(residual=residual + moved))
-        found = solution._replace(info=info), start
-        return _Round(*ops.select(last.running, found, last[:2]), again)
-
-    # A start of zeros, from which a fit begins cold, has no reach yet.
-    start = start._replace(reach=xp.maximum(start.reach, cold_start(problem, solver).reach))
-    first = _Round(unsolved(problem), start, valid)
-    solution, start, _ = ops.while_loop(lambda last: last.running.any(), solve_round, first)
+    scores = xp.where((start.C > 0)[:, None], start.targets - start.iterate.residual, 0)
+    window = xp.full_like(problem.C, FIRST_WINDOW)
+    start = _moved(problem, start, scores, window, True)
+    first = _Round(unsolved(problem), start, start, window, valid)
+    solve_round = partial(_solve_round, problem, solver, stopping)
+    solution, start, *_ = ops.while_loop(lambda last: last.running.any(), solve_round, first)
     return _with_true_gap(problem, solution, start, stopping.tol), start

@@ -18,7 +18,7 @@ from jaxsvm._models.storage import from_bytes, to_bytes
 from jaxsvm._problem import status
 from jaxsvm._problem.status import FitInfo, Status, has_model, warn_unless_converged
 from jaxsvm.sklearn import _parameters as parameters
-from jaxsvm.sklearn._precision import in_float64, needs_float64, with_enough_digits
+from jaxsvm.sklearn._precision import in_float64, lacks_digits, needs_float64, with_enough_digits
 
 FLOATS = (np.float64, np.float32)
 REMEDIES = status.REMEDIES | {
@@ -143,8 +143,11 @@ class BaseSVM(BaseEstimator):
             rows = X.astype(float, copy=False) if wide else X
             return function(rows, *given, progress=bool(self.verbose), warn=False, **options)
 
+        def falls_short(outcome: T) -> bool:
+            return lacks_digits(info_of(outcome), self.max_iter != -1)
+
         try:
-            return with_enough_digits(attempt, info_of, needs_float64(tol, gamma))
+            return with_enough_digits(attempt, falls_short, needs_float64(tol, gamma))
         except ValueError:
             self._refuse_non_finite(X)
             raise

@@ -34,17 +34,21 @@ def needs_float64(tol: float, gamma: Any) -> bool:
     return extreme or tol < FINEST_FLOAT32_TOL
 
 
+def lacks_digits(info: FitInfo, own_limit: bool) -> bool:
+    """Whether float64 might finish a fit. Running out of steps counts, unless the user set them."""
+    short = [Status.PRECISION_LIMIT, Status.KERNEL_OVERFLOW] + [Status.STEP_LIMIT] * (not own_limit)
+    return info.gap.dtype == np.float32 and bool(np.isin(info.status, short).any())
+
+
 def with_enough_digits(
-    attempt: Callable[[bool], T], info_of: Callable[[T], FitInfo], wide: bool
+    attempt: Callable[[bool], T], falls_short: Callable[[T], bool], wide: bool
 ) -> T:
     """`attempt(False)`, or `attempt(True)` in float64 if `wide` or if the first falls short."""
     if default_device().platform == "tpu":
         return attempt(False)
     if not wide:
         with contextlib.suppress(OutOfRangeError):
-            info = info_of(outcome := attempt(False))
-            limited = np.isin(info.status, [Status.PRECISION_LIMIT, Status.KERNEL_OVERFLOW]).any()
-            if not limited or info.gap.dtype != np.float32:
+            if not falls_short(outcome := attempt(False)):
                 return outcome
     with in_float64(True):
         return attempt(True)

@@ -33,7 +33,7 @@ def conjugate_direction(
     The less `trust` a lane has, the more accurate its direction. At zero it is skipped. Also
     returns the effort, in units of a factorisation.
     """
-    features, stiffness = problem.features, xp.where(free, scale[:, None] * problem.weight, 0)
+    features, stiffness = problem.features, xp.where(free, scale[:, None] * problem.stiffness, 0)
     total, bend = ops.row_sum(stiffness), features.gram_operator(stiffness)
     penalty = with_bias(problem.penalty.factors, xp.where(total > 0, 0, scale * EMPTY_MARGIN_ROWS))
     diagonal = penalty + DIAGONAL_SHARE * total[:, None] * features.mean_square

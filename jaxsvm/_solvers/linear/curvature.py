@@ -81,7 +81,7 @@ def factor_margin(
     saving = ops.row_sum((2 * (held.rows & rows).astype(scale.dtype)) - held.rows)
     rebuild = active & (worn | (saving <= 0))
     kept = held.rows & ~rebuild[:, None]
-    change = problem.weight * (rows.astype(scale.dtype) - kept)
+    change = problem.stiffness * (rows.astype(scale.dtype) - kept)
 
     gram = problem.features.add_gram(xp.where(rebuild[:, None, None], 0, held.gram), change)
     factor = ops.map_lanes(factor_curvature, gram, scale, problem.penalty.factors, active)

@@ -44,11 +44,13 @@ class Dual(LinearSolver):
         """Take one block of steps, and adapt the step sizes."""
         limit = xp.minimum(request.steps_left, BLOCK_STEPS)
         step_size = iterate.step_size[:, None] * iterate.memory
-        stiffness = step_size * problem.weight
+        stiffness = step_size * problem.stiffness
 
         factors, active = problem.penalty.factors, limit > 0
         empty = xp.zeros(factors.shape + factors.shape[1:], factors.dtype)
-        gram = problem.features.add_gram(empty, active[:, None] * iterate.memory * problem.weight)
+        gram = problem.features.add_gram(
+            empty, active[:, None] * iterate.memory * problem.stiffness
+        )
         factor_lane = partial(factor_curvature, roundings=JITTER_ROUNDINGS)
         factor = ops.map_lanes(factor_lane, gram, iterate.step_size, factors, active)
 
@@ -73,7 +75,7 @@ class Dual(LinearSolver):
 
         present = problem.present
         wanted = step_size * ADAPTATION ** (lead / BLOCK_STEPS)
-        largest = xp.where(present, abs(dual) / problem.weight, 0).max(axis=-1)
+        largest = xp.where(present, abs(dual) / problem.stiffness, 0).max(axis=-1)
         ceiling = xp.where(largest > 0, MOST_STEP_SIZE * largest, xp.inf)
         if not problem.loss.bounded:
             # The best step size for a quadratic loss is its curvature.

@@ -65,7 +65,7 @@ def newton_direction(
 def _gradient_gap(problem: LinearProblem, iterate: Iterate, dual: Array, gradient: Array) -> Array:
     """An estimate of what the gradient adds to the gap, once the free rows have balanced Σβ."""
     if iterate.memory.margin is None:
-        totals = problem.features.pull(problem.is_free(dual) * problem.weight)
+        totals = problem.features.pull(problem.is_free(dual) * problem.stiffness)
     else:
         totals = iterate.memory.margin.gram[:, -1]
     free_weight = xp.maximum(totals[:, -1], problem.eps)

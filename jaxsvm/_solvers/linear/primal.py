@@ -36,8 +36,8 @@ def _smoothed_change(
     lane_step = step[None]
     change = lane.features.scores(lane_step)
     jump = smoothing.slope(lane, iterate._replace(residual=iterate.residual - change)) - dual
-    stiffness = smoothing.curvature_scale(lane, iterate)[:, None] * lane.weight
-    unclipped = iterate.multiplier + iterate.step_size[:, None] * lane.weight * iterate.residual
+    stiffness = smoothing.curvature_scale(lane, iterate)[:, None] * lane.stiffness
+    unclipped = iterate.multiplier + iterate.step_size[:, None] * lane.stiffness * iterate.residual
     overshoot = unclipped * lane.shrinkage(iterate.step_size[:, None]) - dual
     bend = jump * ((overshoot - jump / 2) / jnp.where(lane.weight > 0, stiffness, 1) - change)
     bend -= lane.loss.tube * (jnp.abs(dual + jump) - jnp.abs(dual))
