@@ -188,6 +188,9 @@ class Polynomial(_OfProduct):
             power = power * power * xp.where((degree >> bit) & 1 == 1, affine, 1)
         return power
 
+    def rounding(self, rows: Array) -> Any:
+        return (1 + self.degree) / 2
+
     def is_semidefinite(self) -> Any:
         return self.coef0 >= 0
 

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 # The entries of X that are widened at a time, which then stay in cache.
 WIDENED_CELLS = 2**16
+# The rows of K that are added in the working precision, as a compiled program does.
+SUMMED_ROWS = 16
 
 
 def _same(value: T) -> T:
@@ -217,7 +219,24 @@ class NumPyBackend(Backend):
         return _RowCache(rows_of, side)
 
     def add_rows(self, matrix: Any, rows: Any, weight: Any) -> Any:
-        return weight @ self.take(matrix, rows)
+        tile, runs = self.take(matrix, rows), rows.size // SUMMED_ROWS
+        if runs < 2:
+            return weight @ tile
+        # BLAS adds rows one after another, so longer runs would gather too much rounding.
+        whole = runs * SUMMED_ROWS
+        spaced = tile[:whole].reshape(SUMMED_ROWS, runs, -1).swapaxes(0, 1)
+        sums = np.ascontiguousarray(weight[:whole].reshape(SUMMED_ROWS, runs).T)[:, None] @ spaced
+        return np.add.reduce(sums[:, 0], 0, np.float64) + weight[whole:] @ tile[whole:]
+
+    def sum_rows(self, weight: Any, size: int, term: Callable[[Any, Any], Any]) -> Any:
+        total = self.fold_rows(
+            weight,
+            size,
+            lambda total, *own: total + term(*own),
+            np.zeros(weight.shape),
+            interleave=True,
+        )
+        return total.astype(weight.dtype)
 
     def square_system(self, block: Any, diagonal: Any, real: Any) -> Any:
         np.einsum("ii->i", block)[:] += diagonal

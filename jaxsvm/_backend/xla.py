@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsvm._backend import lapack
-from jaxsvm._backend.compensated import compensated_product
+from jaxsvm._backend.compensated import Pair, add_pairs, compensated_product
 from jaxsvm._backend.devices import default_device, has_bfloat16_units
 
 T = TypeVar("T")
@@ -239,8 +239,7 @@ class Backend:
     ) -> T:
         """`total = add(total, rows, weight[..., rows])` for blocks of the rows that have weight.
 
-        With `interleave`, for which `size` is a power of two, each block draws on the whole
-        length, so that rows sorted by class cancel as they are summed.
+        With `interleave`, for which `size` is a power of two, neighbours come from far apart.
         """
         listed, count = self.list_rows(weight != 0 if weight.ndim == 1 else weight.any(axis=0))
         blocks = batch_max(-(-count // size))
@@ -254,6 +253,18 @@ class Backend:
             return add(total, rows, jnp.where(ranks < count, weight[..., rows], 0))
 
         return lax.fori_loop(0, blocks, add_block, total)
+
+    def sum_rows(self, weight: Array, size: int, term: Callable[[Array, Array], Array]) -> Array:
+        """Σ `term(rows, weight[..., rows])` over blocks, with no rounding between the blocks.
+
+        Each block draws on the whole length, so that rows sorted by class cancel as they go.
+        """
+        zeros = jnp.zeros_like(weight)
+
+        def add(total: Pair, rows: Array, weight: Array) -> Pair:
+            return add_pairs(total, (term(rows, weight), zeros))
+
+        return jnp.add(*self.fold_rows(weight, size, add, (zeros, zeros), interleave=True))
 
     def on_rows(
         self, chosen: Array, sizes: Sequence[int], function: Callable[[Array, Array], Array]

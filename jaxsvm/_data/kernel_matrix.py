@@ -10,7 +10,6 @@ from jax import Array, lax
 
 from jaxsvm._backend import memory
 from jaxsvm._backend.choice import ops, xp
-from jaxsvm._backend.compensated import Pair, add_pairs
 from jaxsvm._backend.xla import batch_max, in_blocks
 from jaxsvm._inputs.keys import scramble
 from jaxsvm.kernels import Kernel
@@ -137,22 +136,16 @@ class KernelMatrix:
         block = ops.take(self.stored, index[:, None], index)
         return (block + self.lowered) / self.unit
 
-    def _add_rows(self, total: Pair, index: Array, weight: Array) -> Pair:
-        if self.stored is None:
-            tile = self.kernel.lowered(self.rows, self.basis[index], self.lowered)
-            added = ops.einsum("nc,c->n" if weight.ndim == 1 else "nc,lc->ln", tile, weight)
-        else:
-            added = ops.add_rows(self.stored, index, weight)
-        return add_pairs(total, (added, xp.zeros_like(added)))
+    def _weighted_rows(self, index: Array, weight: Array) -> Array:
+        if self.stored is not None:
+            return ops.add_rows(self.stored, index, weight)
+        tile = self.kernel.lowered(self.rows, self.basis[index], self.lowered)
+        return ops.einsum("nc,c->n" if weight.ndim == 1 else "nc,lc->ln", tile, weight)
 
     def product(self, vectors: Array) -> Array:
         """Kv for each lane (lanes, n), in time that grows with the non-zero entries of v."""
         size = ops.kernel_rows[self.stored is not None]
-
-        def multiply(vectors: Array) -> Array:
-            zeros = (xp.zeros_like(vectors),) * 2
-            return xp.add(*ops.fold_rows(vectors, size, self._add_rows, zeros, interleave=True))
-
+        multiply = partial(ops.sum_rows, size=size, term=self._weighted_rows)
         # An accelerator reads each row once, for all the lanes, in one large product.
         products = multiply(vectors) if ops.wide else ops.map_lanes(multiply, vectors)
         if self.kernel.stationary:

@@ -122,7 +122,11 @@ def _expand(X: Array, kernel: Kernel, support: _Support, dual: Array, groups: in
 
     def add_up(values: Callable[[Array, Array], Array]) -> Array:
         # A machine's β sums to zero, so a constant can come off k, which keeps partial sums small.
-        typical = values(X, sample).mean(axis=1, keepdims=True)
+        sampled = values(X, sample)
+        typical = sampled.mean(axis=1, keepdims=True)
+        if not kernel.stationary:
+            # The mean may dwarf most values, and would magnify the rounding of that zero.
+            typical = xp.clip(0, sampled.min(axis=1), sampled.max(axis=1))[:, None]
 
         @ops.recomputed
         def add_block(block: Array, sums: Array) -> Array:

@@ -16,6 +16,8 @@ from jaxsvm._problem.problem import Problem
 
 # Scores are taken to be anywhere within this many roundings of their typical term's size.
 SCORE_ROUNDINGS = 1.5
+# Under a hard margin the worst row counts, and not the average one.
+HARD_MARGIN_CAUTION = 3.0
 # A score's standard error is about this share of that reach.
 SPREAD_SHARE = 0.25
 # The classes' hulls count as touching when βᵀKβ is within this many roundings of its terms.
@@ -64,7 +66,8 @@ class KernelProblem(Problem):
     def objectives(self, dual: Array, bias: Array, pull: Array) -> Objectives:
         """Evaluate a point of the box, given its `pull` Kβ."""
         terms = product_rounding(self.features, dual) + abs(bias)[:, None] + abs(self.y)
-        blur = SCORE_ROUNDINGS * self.eps * terms
+        roundings = SCORE_ROUNDINGS * xp.where(xp.isinf(self.C), HARD_MARGIN_CAUTION, 1.0)
+        blur = (roundings * self.eps).astype(terms.dtype)[:, None] * terms
         # Errors cancel where the loss is straight, so only the rows near a corner pay for them.
         shortfall = self.shortfall(self.y - bias[:, None] - pull)
         near = reduce(
