@@ -149,7 +149,8 @@ def _solve(
     X: Any, data: Dataset, stopping: Stopping, matrices: Any, lanes: Any, plan: Plan
 ) -> Fits:
     # Data that a caller's jit closes over must not be folded at compile time, which is slow.
-    data, matrices, lanes = ops.barrier((data._replace(X=X), matrices, lanes))
+    # One barrier around it all would give every array a derivative, if any had one.
+    data, matrices, lanes = jax.tree.map(ops.barrier, (data._replace(X=X), matrices, lanes))
     lanes = lanes._replace(valid=lanes.valid & _is_finite(data.X, plan))
     count, each = lanes.valid.shape
 
