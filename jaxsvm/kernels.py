@@ -5,6 +5,7 @@ A gamma left as None becomes 1 / (features × the variance of all of X), after a
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax
@@ -12,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import ArrayLike
+from jaxsvm._backend.arrays import ArrayLike, namespace
 from jaxsvm._backend.choice import ops, xp
+from jaxsvm._backend.closures import Program, convert_closure
 from jaxsvm._distances import (
     distance_rounding,
     lift,
@@ -61,6 +63,10 @@ class Kernel:
     def own_axes(self) -> int:
         """How many trailing axes of each parameter belong to one kernel, and not to a grid."""
         return 0
+
+    def repeated(self, shape: tuple[int, ...]) -> Self:
+        """The kernel with these leading axes on any arrays that are not parameters."""
+        return self
 
     def basis(self, X: Any) -> Any:
         """What a model has to keep of its training rows."""
@@ -237,12 +243,35 @@ class Precomputed(Kernel):
 class Custom(Kernel):
     """`function(x, z, **params)`, any JAX function of two rows that gives a number.
 
+    It may close over arrays, such as a network's weights, and a fit can be differentiated by them.
     `semidefinite=True` vouches for its matrices, and skips the check that they are.
     """
 
     function: Callable[..., Any] = field(metadata=_STATIC)
     params: Mapping[str, ArrayLike] = field(default_factory=dict)
     semidefinite: bool = field(default=False, kw_only=True, metadata=_STATIC)
+    # The traced arrays that the user's function closed over, which `function` then takes first.
+    _captured: tuple[Any, ...] = field(default=(), kw_only=True, repr=False)
+    # Tells compiled programs apart where one function has come to read other values.
+    _digest: str = field(default="", kw_only=True, repr=False, metadata=_STATIC)
+
+    def closed(self, features: int, dtype: np.dtype) -> Self:
+        """The same kernel for such rows, with nothing that JAX has to know hidden in a closure."""
+        row, number = jax.ShapeDtypeStruct((features,), dtype), jax.ShapeDtypeStruct((), dtype)
+        params = dict.fromkeys(self.params, number)
+        whole = partial(self.function, *self._captured)
+        program, captured, digest = convert_closure(whole, row, row, **params)
+        function = program if captured or self._captured else self.function
+        return replace(self, function=function, _captured=captured, _digest=digest)
+
+    def repeated(self, shape: tuple[int, ...]) -> Self:
+        if not isinstance(self.function, Program):
+            return self
+        captured = (
+            namespace(value).broadcast_to(value, shape + value.shape)
+            for value in self.function.shaped(self._captured)
+        )
+        return replace(self, _captured=tuple(captured))
 
     def parameters(self) -> dict[str, Any]:
         return dict(sorted(self.params.items()))
@@ -252,7 +281,7 @@ class Custom(Kernel):
 
     def between(self, A: Array, B: Array) -> Array:
         def entry(x: Array, z: Array) -> Array:
-            value = jnp.asarray(self.function(x, z, **self.params), A.dtype)
+            value = jnp.asarray(self.function(*self._captured, x, z, **self.params), A.dtype)
             if value.ndim:
                 raise ValueError(f"A kernel must give one number for two rows, not {value.shape}")
             return value

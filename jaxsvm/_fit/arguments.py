@@ -87,8 +87,9 @@ def _check_classes(
     return labels, index, factors, valid
 
 
-def check_kernel(kernel: KernelLike, shape: tuple[int, int], scale: str | None) -> Kernel | None:
+def check_kernel(kernel: KernelLike, X: Any, scale: str | None) -> Kernel | None:
     """The kernel that a user's argument names, or None for the linear one."""
+    shape = X.shape
     if not callable(kernel):
         choose("kernel, if it is no Kernel or function,", kernel, kernels.BY_NAME)
     if isinstance(kernel, type):
@@ -97,6 +98,8 @@ def check_kernel(kernel: KernelLike, shape: tuple[int, int], scale: str | None) 
         found = kernels.BY_NAME[kernel]
     else:
         found = kernel if isinstance(kernel, Kernel) else kernels.Custom(kernel)
+    if isinstance(found, kernels.Custom):
+        return found.closed(shape[1], float_dtype(X))
     if isinstance(found, kernels.Precomputed):
         if shape[0] != shape[1]:
             raise ValueError(f"A precomputed kernel must be square, not {shape[0]} x {shape[1]}")
@@ -156,7 +159,7 @@ def prepare(X: ArrayLike, y: ArrayLike, C: ArrayLike, options: FitOptions) -> Jo
     y = check_per_row("y", to_host((as_numbers if loss.regression else as_labels)("y", y)), rows)
     if rows < 2:
         raise ValueError(f"X has {rows} rows: a fit needs at least two")
-    kernel = check_kernel(options.kernel, X.shape, scale)
+    kernel = check_kernel(options.kernel, X, scale)
     linear, solver = kernel is None, options.solver if options.optimizer is None else "primal"
     one_C = sum(map(np.size, jax.tree.leaves(C))) == 1
     X, shards, mesh = choose_placement(

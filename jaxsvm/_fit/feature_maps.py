@@ -84,7 +84,7 @@ def _map_block(mapping: FeatureMap, X: Array) -> Array:
 def _prepare(X: ArrayLike, kernel: KernelLike) -> tuple[FeatureMap, Any]:
     """A map with only its kernel and origin, and the centred rows."""
     names, X = column_names(X), as_dense_matrix(X)
-    chosen, dtype = check_kernel(kernel, X.shape, None), float_dtype(X)
+    chosen, dtype = check_kernel(kernel, X, None), float_dtype(X)
     if chosen is None or isinstance(chosen, Precomputed) or not len(X):
         raise ValueError("A feature map needs some rows, and a kernel that is a function of them")
     require_finite(X, dtype)

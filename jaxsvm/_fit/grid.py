@@ -102,7 +102,8 @@ class Grid:
                 (1,) * before + axes + (1,) * after + value.shape[len(axes) :]
             )
             before += len(axes)
-        return self.with_values(values)
+        kernel = self.kernel and self.kernel.repeated((1,) * depth)
+        return replace(self, kernel=kernel).with_values(values)
 
     def _take(self, names: Iterable[str], index: Any) -> dict[str, Any]:
         """Some parameters' values at a flat index of their combinations."""
@@ -129,7 +130,7 @@ class Grid:
     def kernels(self) -> tuple[Kernel | None, Any]:
         """Every kernel of the grid, on one axis, and which of them are valid."""
         points, valid = self._points(() if self.kernel is None else self.kernel.parameters())
-        return points.kernel, valid
+        return points.kernel and points.kernel.repeated(valid.shape), valid
 
     def epsilons(self) -> tuple[Any, Any]:
         """The same for epsilon."""
