@@ -27,6 +27,7 @@ from jaxsvm._solvers.derivative.implicit import differentiable
 from jaxsvm._solvers.driver import Solution, Stopping, WarmStart, recertify
 from jaxsvm._solvers.far_targets import cold_start, drawn_in, solve_near
 from jaxsvm._solvers.interface import Solver
+from jaxsvm._solvers.ties import resolution, with_ties, without_traces
 
 
 class Path(NamedTuple):
@@ -120,6 +121,10 @@ def walk_linear(operators: Any, path: Path, solver: Solver, stopping: Stopping) 
         constant = ops.constant(problem)
         if reduced is not None:
             solution = recertify(constant, reduced.lift(solution.model.params), solution, stopping)
+        step = xp.zeros_like(constant.C)
+        if problem.loss.bounded and not problem.loss.regression and reduced is None:
+            step = resolution(constant, solution.dual)
+            solution = without_traces(constant, solution, step, ops.constant(stopping.tol))
         params = solution.model.params
         scores = constant.features.scores(params)
         if reduced is not None:
@@ -128,7 +133,13 @@ def walk_linear(operators: Any, path: Path, solver: Solver, stopping: Stopping) 
             end = end._replace(iterate=iterate, anchor=anchor)
         found, info = differentiable(problem, solution, params, scores, end)
         coef = found.params if path.scaling is None else found.params / path.scaling.unit
-        return Fits(info, coef[:, :-1], found.params[:, -1], found.dual, scores=found.scores)
+        return Fits(
+            info,
+            coef[:, :-1],
+            found.params[:, -1],
+            found.dual,
+            scores=with_ties(found.scores, step),
+        )
 
     solved = original if reduced is None else problem_on(reduced, None)
     return _walk(solved, path, solver, stopping, finish)
