@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxsvm._backend.choice import forced_backend, ops
+from jaxsvm._backend.choice import forced_backend, ops, xp
 from jaxsvm._backend.xla import ACCELERATOR
 
 T = TypeVar("T")
@@ -80,6 +80,8 @@ def to_host(value: ArrayLike) -> Any:
     Labels, weights, parameters and results are handled on the host, which compiles nothing and
     keeps float64's digits. Only X, and what is as large, stays on an accelerator.
     """
+    if type(value) is np.ndarray:
+        return value
     value = as_array(value)
     return value if isinstance(value, jax.core.Tracer) else np.asarray(value)
 
@@ -174,4 +176,4 @@ def pick(tree: T, index: Any) -> T:
 
 def zero_unless(keep: Array, tree: T) -> T:
     """A pytree with zeros in all but some lanes."""
-    return ops.select(keep, tree, jax.tree.map(lambda _: 0, tree))
+    return ops.select(keep, tree, jax.tree.map(xp.zeros_like, tree))

@@ -16,8 +16,16 @@ T = TypeVar("T")
 
 # The entries of X that are widened at a time, which then stay in cache.
 WIDENED_CELLS = 2**16
+# From this size on, masking is quicker than choosing.
+MASKED_CELLS = 2048
+# The entries of K that are gathered at a time, likewise.
+CACHED_CELLS = 2**17
 # The rows of K that are added in the working precision, as a compiled program does.
 SUMMED_ROWS = 16
+# Rows of K are computed this many at a time, and all at once up to this side.
+COMPUTED_ROWS, WHOLE_SIDE = 256, 512
+# A block of K is gathered entry by entry if it is narrower than K by this factor.
+SCATTERED_SHARE = 8
 
 
 def _same(value: T) -> T:
@@ -71,16 +79,27 @@ class _RowCache:
 
     def __getitem__(self, index: tuple[Any, ...]) -> Any:
         rows = index[0].ravel()
-        missing = rows[self.place[rows] < 0]
-        if missing.size or self.rows is None:
-            found = self.rows_of(missing)
+        places = self.place.take(rows)
+        if self.rows is None or (self.count < self.place.size and places.min(initial=0) < 0):
+            self._compute(rows[places < 0])
+            places = self.place.take(rows)
+        if not index[1:]:
+            return self.rows.take(places, 0)
+        if self.place.size < SCATTERED_SHARE * rows.size:
+            return self.rows.take(places, 0).take(index[1], 1)
+        return self.rows.take(places[:, None] * self.place.size + index[1])
+
+    def _compute(self, missing: Any) -> None:
+        side = self.place.size
+        if side <= WHOLE_SIDE:
+            missing = np.arange(side)
+        for first in range(0, max(missing.size, 1), COMPUTED_ROWS):
+            found = self.rows_of(own := missing[first : first + COMPUTED_ROWS])
             if self.rows is None:
                 # Memory that is never written is never taken.
-                self.rows = np.empty((self.place.size,) * 2, found.dtype)
-            start, self.count = self.count, self.count + missing.size
-            self.rows[start : self.count], self.place[missing] = found, range(start, self.count)
-        taken = self.rows.take(self.place[rows], 0)
-        return taken.take(index[1], 1) if index[1:] else taken
+                self.rows = np.empty((side, side), found.dtype)
+            start, self.count = self.count, self.count + own.size
+            self.rows[start : self.count], self.place[own] = found, np.arange(start, self.count)
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
@@ -88,6 +107,11 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
         # In 64 bits, two plain numbers would widen every float32 that they met.
         small = type(a) is type(b) is int and max(abs(a), abs(b)) < 2**15
         a = (np.int16 if small else np.float32)(a)
+    elif (
+        type(b) is int and not b and getattr(a, "size", 0) >= MASKED_CELLS and a.dtype == np.float32
+    ):
+        # `where` branches on every entry. Multiplying the bits does not, and clears NaN too.
+        return (a.view(np.int32) * condition).view(np.float32)
     return np.where(condition, a, b)
 
 
@@ -148,10 +172,12 @@ class NumPyBackend(Backend):
         return then() if taken else otherwise()
 
     def unless_idle(self, lanes: Any, work: Callable[[], T], idle: T) -> T:
-        return work() if lanes.any() else idle
+        return work() if np.count_nonzero(lanes) else idle
 
     def select(self, lanes: Any, chosen: T, other: T) -> T:
-        return chosen if lanes.all() else super().select(lanes, chosen, other)
+        if (count := np.count_nonzero(lanes)) == lanes.size:
+            return chosen
+        return super().select(lanes, chosen, other) if count else other
 
     def set(self, array: Any, index: Any, value: Any) -> Any:
         array = array.copy()
@@ -229,17 +255,18 @@ class NumPyBackend(Backend):
         return np.add.reduce(sums[:, 0], 0, np.float64) + weight[whole:] @ tile[whole:]
 
     def sum_rows(self, weight: Any, size: int, term: Callable[[Any, Any], Any]) -> Any:
-        total = self.fold_rows(
-            weight,
-            size,
-            lambda total, *own: total + term(*own),
-            np.zeros(weight.shape),
-            interleave=True,
-        )
+        (listed,) = (weight != 0).nonzero()
+        blocks = -(-listed.size // max(size, CACHED_CELLS // weight.size))
+        if blocks == 1:
+            return term(listed, weight[listed]).astype(weight.dtype, copy=False)
+        total = np.zeros(weight.shape)
+        for block in range(blocks):
+            total += term(rows := listed[block::blocks], weight[rows])
         return total.astype(weight.dtype)
 
     def square_system(self, block: Any, diagonal: Any, real: Any) -> Any:
-        np.einsum("ii->i", block)[:] += diagonal
+        block = np.ascontiguousarray(block)
+        block.ravel()[:: len(block) + 1] += diagonal
         return block
 
     def fold_rows(
@@ -262,7 +289,7 @@ class NumPyBackend(Backend):
         self, chosen: Any, sizes: Sequence[int], function: Callable[[Any, Any], Any]
     ) -> Any:
         rows = chosen.nonzero()[0][: sizes[-1]]
-        found = function(rows, np.True_)
+        found = function(rows, True)
         result = np.zeros((len(found), chosen.size), found.dtype)
         result[:, rows] = found
         return result
@@ -321,4 +348,4 @@ class NumPyBackend(Backend):
 
 
 # Each operation makes a pass of its own, and costs microseconds of Python, so blocks are larger.
-NUMPY = NumPyBackend("numpy", False, 4096, (128, 128), 128, 1024, 2**17)
+NUMPY = NumPyBackend("numpy", False, 4096, (32, 32), 128, 1024, 2**17)

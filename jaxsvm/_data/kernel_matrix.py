@@ -16,6 +16,8 @@ from jaxsvm.kernels import Kernel
 
 # A cheap kernel is stored only if much of it stays in cache, and several fits read it.
 CACHED_BYTES, FEWEST_SHARING_FITS = 2**26, 3
+# Up to this many rows, NumPy reads a block sooner than it calls even a cheap kernel.
+FEW_ROWS = 2048
 # The sides of the systems that can be solved. Each compiles its own branch, and a factorisation
 # takes the cube of its side, so they lie closer together as they grow. 248 is the last that
 # OpenBLAS factors without waking its threads.
@@ -131,10 +133,13 @@ class KernelMatrix:
     def block(self, index: Array) -> Array:
         """The square block of the listed rows."""
         # Gathering scattered entries is slower than a cheap kernel.
-        if self.stored is None or self.kernel.is_cheap(self.rows.shape[1]):
-            return self.kernel.between(self.rows[index], self.basis[index]) / self.unit
-        block = ops.take(self.stored, index[:, None], index)
-        return (block + self.lowered) / self.unit
+        cheap = self.kernel.is_cheap(self.rows.shape[1])
+        if self.stored is None or (cheap and (ops.compiled or len(self.rows) > FEW_ROWS)):
+            block = self.kernel.between(self.rows[index], self.basis[index])
+        else:
+            block = ops.take(self.stored, index[:, None], index)
+            block = ops.unless_idle(self.lowered, lambda: block + self.lowered, block)
+        return block if self.kernel.stationary else block / self.unit
 
     def _weighted_rows(self, index: Array, weight: Array) -> Array:
         if self.stored is not None:
@@ -149,7 +154,12 @@ class KernelMatrix:
         # An accelerator reads each row once, for all the lanes, in one large product.
         products = multiply(vectors) if ops.wide else ops.map_lanes(multiply, vectors)
         if self.kernel.stationary:
-            products = products + self.lowered * ops.exact_sum(vectors)[:, None]
+
+            def restore() -> Array:
+                return products + self.lowered * ops.exact_sum(vectors)[:, None]
+
+            # The unit of such a kernel is 1.
+            return ops.unless_idle(self.lowered, restore, products)
         return products / self.unit
 
     def smooth_product(self, vectors: Array, columns: Array) -> Array:
@@ -173,44 +183,49 @@ class KernelMatrix:
         start = xp.broadcast_to(self.lowered * ops.row_sum(vectors)[:, None], vectors.shape)
         return ops.scan(add_chunk, start, (real[:, 0], self.basis[index], weights))[0] / self.unit
 
-    def solve(
-        self,
-        chosen: Array,
-        ridge: Array,
-        right: Array,
-        refinements: int = 0,
-        caution: Array | float = 1.0,
-    ) -> Array:
-        """Solve K + diag(ridge) on each lane's `chosen` rows, for `right` and for ones.
+    def solve_blocks(self, chosen: Array, table: Array, refinements: int = 0) -> Array:
+        """See `solve_on_rows`. `table` (lanes, 4, n) has two right sides, ridge and jitter."""
 
-        Returns (lanes, 2, n), with NaN where the block is not positive definite. The factorisation
-        needs some jitter, which `caution` multiplies and `refinements` undo.
-        """
-        eps = xp.finfo(right.dtype).eps
+        def solve_block(table: Array, rows: Array, real: Array) -> Array:
+            own = table[:, rows] if real is True else xp.where(real, table[:, rows], 0)
+            factor = ops.cholesky(ops.square_system(self.block(rows), own[2], real))
 
-        def solve_lane(chosen: Array, ridge: Array, right: Array) -> Array:
-            count = chosen.sum().astype(ridge.dtype)
-            jitter = caution * JITTER_ROUNDINGS * eps * xp.sqrt(count) * self.diagonal[0]
-            table = xp.stack([right, xp.ones_like(right), ridge + jitter, jitter])
+            def invert(right: Array) -> Array:
+                half = ops.solve_triangular(factor, right, transpose=True)
+                return ops.solve_triangular(factor, half, transpose=False)
 
-            def solve_block(rows: Array, real: Array) -> Array:
-                own = xp.where(real, table[:, rows], 0)
-                factor = ops.cholesky(ops.square_system(self.block(rows), own[2], real))
+            if not refinements:
+                return invert(own[:2])
+            zeros = xp.zeros_like(own[:2])
+            return ops.fori_loop(0, refinements, lambda _, x: invert(own[:2] + own[3] * x), zeros)
 
-                def refine(_: Any, last: Array) -> Array:
-                    half = ops.solve_triangular(factor, own[:2] + own[3] * last, transpose=True)
-                    return ops.solve_triangular(factor, half, transpose=False)
+        sides = system_sides(chosen.shape[1])
+        return ops.map_lanes(
+            lambda rows, table: ops.on_rows(rows, sides, partial(solve_block, table)), chosen, table
+        )
 
-                zeros = xp.zeros_like(own[:2])
-                return (
-                    ops.fori_loop(0, refinements, refine, zeros)
-                    if refinements
-                    else refine(0, zeros)
-                )
+    def solve(self, *terms: Any) -> Array:
+        """See `solve_on_rows`."""
+        return solve_on_rows(self, *terms)
 
-            return ops.on_rows(chosen, system_sides(chosen.size), solve_block)
 
-        return ops.map_lanes(solve_lane, chosen, ridge + xp.zeros_like(right), right)
+def solve_on_rows(
+    K: KernelMatrix,
+    chosen: Array,
+    ridge: Any,
+    right: Array,
+    refinements: int = 0,
+    caution: Array | float = 1.0,
+) -> Array:
+    """Solve K + diag(ridge) on each lane's `chosen` rows, for `right` and for ones.
+
+    Returns (lanes, 2, n), with NaN where the block is not positive definite. The factorisation
+    needs some jitter, which `caution` multiplies and `refinements` undo.
+    """
+    count = ops.row_sum(chosen.astype(right.dtype))[:, None]
+    jitter = caution * JITTER_ROUNDINGS * xp.finfo(right.dtype).eps * xp.sqrt(count) * K.diagonal
+    table = xp.stack([right, xp.ones_like(right), ridge + jitter, jitter], axis=1)
+    return K.solve_blocks(chosen, table, refinements=refinements)
 
 
 def product_rounding(K: KernelMatrix, dual: Array) -> Array:

@@ -24,8 +24,11 @@ class Stacked:
         """The operators of the listed lanes."""
         return Stacked(self._operators, self._owner[index])
 
-    def _call(self, name: str, *arguments: np.ndarray) -> Any:
-        found = [getattr(one, name)(*(a[lanes] for a in arguments)) for one, lanes in self._runs]
+    def _call(self, name: str, *arguments: np.ndarray, **static: Any) -> Any:
+        found = [
+            getattr(one, name)(*[a[lanes] for a in arguments], **static)
+            for one, lanes in self._runs
+        ]
         if type(found[0]) is np.ndarray:
             return np.concatenate(found)
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *found)

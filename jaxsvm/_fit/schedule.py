@@ -159,8 +159,7 @@ def solve_machines(
     traced, workers = is_traced(arrays), min(cut.workers, len(table))
     fit_count = math.prod(shape) // cut.stretches // bundle * C.size
     watch = watch_tasks(fit_count, 1 if mesh else len(table), traced)
-    # One linear batch keeps BLAS's threads, which pay on its few large factorisations.
-    crowded = not traced and (workers > 1 or kernels is not None)
+    crowded = not traced and (workers > 1 or not work.repays_blas_threads(backend))
     with limit_blas(workers) if crowded else contextlib.nullcontext():
         if mesh is None:
             fits = spread(solve, len(table), workers, traced=traced, watch=watch, fetch=to_host)

@@ -19,6 +19,8 @@ MOST_CPU_LANES = 8
 NUMPY_CELLS, MOST_NUMPY_LANES = 2**15, 256
 # Below this many numbers in a step's vectors, NumPy's threads only wait for each other.
 FEWEST_THREADED_CELLS = 2**13
+# BLAS's threads repay waking them from this size of X on.
+THREADED_PRODUCT_CELLS = 2**19
 # A batch holds at most this many rounds of lanes, and this many matrices. Each worker gets at least
 # this many batches where that is possible, so that they all finish together.
 MOST_ROUNDS, MOST_MATRICES, BATCHES_PER_WORKER = 32, 16, 4
@@ -83,6 +85,11 @@ class Workload(NamedTuple):
     def compiling(self) -> float:
         """About how many seconds the program takes to compile."""
         return 3.0 if self.kernel is None else 5.0
+
+    def repays_blas_threads(self, backend: Backend) -> bool:
+        """Whether one batch has factorisations, or NumPy products, that several cores speed up."""
+        large = self.rows * self.columns >= THREADED_PRODUCT_CELLS
+        return self.kernel is None and (backend.compiled or large)
 
     def lane_bytes(self, backend: Backend) -> int:
         """The working memory of one lane."""

@@ -258,7 +258,8 @@ def score_in_blocks(
 
     workers = count_workers(X, origin, weights, expansion)
     fetch = to_host if namespace(X) is np else as_array
-    with limit_blas(workers) if points * count > 1 and not traced else contextlib.nullcontext():
+    crowded = not traced and (points * count > 1 or (kernel is not None and not backend.compiled))
+    with limit_blas(workers) if crowded else contextlib.nullcontext():
         scores = spread(score, points * count, workers, traced=traced, fetch=fetch)
     library, columns = namespace(scores), scores.shape[-1]
     scores = scores.reshape(points, count, -1, size, columns).swapaxes(1, 2)

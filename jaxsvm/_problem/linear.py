@@ -33,6 +33,8 @@ class LinearProblem(Problem):
     penalty: L2
 
     full_size_rows: ClassVar[int] = 16_000
+    # Chosen so that the AUC on w8a, of which 3% is positive, stays within 0.002.
+    rows_per_rare_row: ClassVar[float] = 6
 
     def lanes(self, index: Array) -> Self:
         return replace(super().lanes(index), penalty=pick(self.penalty, index))

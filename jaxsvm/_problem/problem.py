@@ -65,6 +65,8 @@ class Problem:
 
     # With fewer rows than this, a fit aims below `tol`. See `Aim`.
     full_size_rows: ClassVar[int]
+    # At most this many rows count for each row of the rarer class.
+    rows_per_rare_row: ClassVar[float] = np.inf
 
     @property
     def eps(self) -> float:
@@ -165,7 +167,9 @@ class Problem:
         rows = ops.row_sum(self.present.astype(tol.dtype))
         mean = (ops.row_sum(self.weight * self.y) / ops.row_sum(self.weight))[:, None]
         losses = [self.total_loss(self.y - b) for b in self.loss.good_constants(self.y, mean)]
-        size = xp.minimum(rows / self.full_size_rows, 1)
+        positives = ops.row_sum((self.present & (self.y > 0)).astype(tol.dtype))
+        rare = xp.maximum(xp.minimum(positives, rows - positives), 1)
+        size = xp.minimum(xp.minimum(rows, self.rows_per_rare_row * rare) / self.full_size_rows, 1)
         return Aim(tol + xp.zeros_like(size), size, self.C * xp.minimum(*losses))
 
     def ordinary_share(self, residual: Array, objective: Array) -> Any:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
+from jaxsvm._data.kernel_matrix import solve_on_rows
 from jaxsvm._problem.bounds import Anchor, relative_gap
 from jaxsvm._problem.kernel import KernelProblem, Objectives
 from jaxsvm._solvers.interface import Iterate, Proposal, Request
@@ -171,7 +172,7 @@ def _step(
         problem, dual, memory.lead - wanted, (lower, upper), excess=excess, **terms
     )
     chosen = chosen & active[:, None]
-    solved = K.solve(chosen, bend + 1 / (step_size[:, None] * weight), residual - wanted)
+    solved = solve_on_rows(K, chosen, bend + 1 / (step_size[:, None] * weight), residual - wanted)
     totals = ops.row_sum(solved)
     shift = (totals[:, 0] + excess) / totals[:, 1]
     moved = xp.isfinite(shift)
