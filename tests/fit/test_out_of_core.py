@@ -1,16 +1,27 @@
 import tracemalloc
 
+import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
+from sklearn.svm import SVR
 
 import jaxsvm
+from jaxsvm._fit.out_of_core import sample, search
 from tests.kernel_reference import wavy
 from tests.reference import noisy, objective, solve_qp
 
 X, y = noisy(3000)
 X = X * [1, 30, 0.1, 1, 1, 1] + [1e6, 0, 0, 0, 0, 0]
 CS = [1e-3, 1, 100]
+REGRESS = {"loss": "epsilon_insensitive"}
+
+
+@pytest.fixture(autouse=True)
+def small_samples(monkeypatch):
+    """Most rows then have to be merged, as in a job that is larger than memory."""
+    monkeypatch.setattr(sample, "FEWEST_ROWS", 512)
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
@@ -46,33 +57,111 @@ def test_separable_rows_with_repeated_and_constant_columns():
     np.testing.assert_allclose(model.info.objective, jaxsvm.fit(X, y, CS).info.objective, rtol=1e-3)
 
 
-def test_regression():
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+def test_regression(loss):
     X, target = wavy(3000)
-    target, options = 50 * (target + X[:, 2]) + 1000, {"loss": "epsilon_insensitive", "epsilon": 5}
+    target, options = 50 * (target + X[:, 2]) + 1000, {"loss": loss, "epsilon": 5}
     model = jaxsvm.fit_batches(jaxsvm.Batches(X, target, size=256), CS, **options)
     expected = jaxsvm.fit(X, target, CS, **options)
     np.testing.assert_allclose(model.info.objective, expected.info.objective, rtol=1e-3)
     np.testing.assert_allclose(model.predict(X), expected.predict(X), atol=2)
 
 
+def hard_labels(case):
+    (X, y), random = noisy(3000), np.random.default_rng(1)
+    weight = np.ones(y.size)
+    if case == "ties":
+        y = X[:, 0] + 3 * random.normal(size=y.size) > 3
+    elif case == "copies":
+        X = np.float32(X > 0.5)
+    elif case == "far rows":
+        X[:10] *= 1e5
+    elif case == "rare class":
+        y = np.arange(y.size) == 7
+    else:
+        X[1], y[:2], weight[:2] = X[0], (0, 1), 1e6
+    return X, y, weight
+
+
+@pytest.mark.parametrize("case", ["ties", "copies", "far rows", "rare class", "huge weights"])
+def test_hard_labels_reach_the_optimum(case):
+    X, y, weight = hard_labels(case)
+    model = jaxsvm.fit_batches(jaxsvm.Batches(X, y, weight, 256))
+    # Two copies of a row with opposite labels cost twice their weight, whatever the model.
+    fixed = 2 * weight[0] * (case == "huge weights")
+    found = objective(X, y, model.coef, model.intercept, 1, weight) - fixed
+    assert 1 - (solve_qp(X, y, 1, weight).objective - fixed) / found <= model.info.gap + 1e-5
+
+
+@pytest.mark.parametrize("outlier", [999_999_999, -1e17, None])
+def test_outliers_and_heavy_tails_in_the_targets_hide_nothing(outlier):
+    X = noisy(2000, 24)[0]
+    target = 3 * X[:, 0] + np.random.default_rng(1).normal(size=2000)
+    if outlier:
+        target[:10] = outlier
+    else:
+        target = np.exp(1.7 * target)
+    model = jaxsvm.fit_batches(jaxsvm.Batches(X, target, size=256), **REGRESS)
+    # A target outside the tube pulls equally hard from any distance.
+    exact = SVR(kernel="linear").fit(X.astype(float), target.clip(-1e4, 1e4)).predict(X)
+    assert np.std(model.predict(X) - exact) < 0.02 * exact.std()
+
+
+def test_far_targets_keep_their_digits():
+    X = noisy(2000)[0]
+    target = 1.7e9 + 50 + 10 * X[:, 0].astype(float)
+    model = jaxsvm.fit_batches(jaxsvm.Batches(X, target, size=256), [1, 10], **REGRESS)
+    assert abs(model.predict(X) - target).max() < 0.15
+
+
+def test_data_frames_are_matched_by_name():
+    frame = pd.DataFrame(X, columns=[*"abcdef"], index=np.arange(y.size)[::-1])
+    backwards, expected = frame.iloc[:, ::-1], jaxsvm.fit(X, y).predict(X)
+    mixed = [(frame[:1000], y[:1000]), (backwards[1000:], y[1000:])]
+    for source in (mixed, jaxsvm.Batches(frame, pd.Series(y, frame.index), size=256)):
+        model = jaxsvm.fit_batches(source)
+        assert model.feature_names == tuple("abcdef")
+        assert np.mean(model.predict(backwards) == expected) > 0.995
+    with pytest.raises(ValueError, match="not those of the first batch: it lacks 'a'"):
+        jaxsvm.fit_batches([(frame, y), (frame.rename(columns={"a": "z"}), y)])
+
+
+def test_an_unfinished_fit_is_no_worse_than_a_constant():
+    X, y = noisy(3000, 15, noise=100)
+    y = y * (np.arange(y.size) % 10 > 0)
+    with pytest.warns(jaxsvm.ConvergenceWarning, match=r"raise max_steps\.$"):
+        model = jaxsvm.fit_batches([(X, y)], epochs=0, max_steps=1)
+    assert objective(X, y, model.coef, model.intercept, 1) <= 2 * y.sum() * (1 + 1e-5)
+
+
+def test_a_precision_limit_is_lifted_by_float64():
+    X, y = noisy(1000, noise=0)
+    with pytest.warns(jaxsvm.ConvergenceWarning, match="precision limit.*float64"):
+        jaxsvm.fit_batches([(X, y)], 1e4, tol=1e-9)
+    with jax.enable_x64(True):
+        assert jaxsvm.fit_batches([(X.astype(float), y)], 1e4, tol=1e-9).info.converged
+
+
 def test_too_few_passes_give_the_true_gap_and_a_warning():
     with pytest.warns(jaxsvm.ConvergenceWarning, match="step limit"):
-        model = jaxsvm.fit_batches(jaxsvm.Batches(X, y, size=256), CS, epochs=4, max_steps=1)
+        model = jaxsvm.fit_batches(jaxsvm.Batches(X, y, size=256), CS, epochs=0, max_steps=1)
     optimum = jaxsvm.fit(X, y, CS).info.objective
     assert (1 - optimum / model.info.objective <= model.info.gap).all()
     np.testing.assert_allclose(model.info.objective, optimum, rtol=0.2)
 
 
-def test_memory_does_not_grow_with_the_rows():
+def test_memory_does_not_grow_with_the_rows(monkeypatch):
+    monkeypatch.setattr(search, "MOST_DOUBLINGS", 0)
+
     def peak(copies):
         tracemalloc.start()
-        jaxsvm.fit_batches([(X[:256], y[:256])] * copies, CS, epochs=1)
+        jaxsvm.fit_batches([(X[:256], y[:256])] * copies)
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return size
 
     peak(2)
-    assert peak(60) < peak(2) + 10 * X[:256].nbytes
+    assert peak(300) < peak(30) + 2 * 300 * 256
 
 
 class Shrinking(list):

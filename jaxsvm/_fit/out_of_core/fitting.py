@@ -1,58 +1,46 @@
-"""`fit_batches`: minibatch epochs over a whole grid of C, and then passes that prove the result."""
+"""`fit_batches`: passes that each measure a model for every C, and find a better one."""
 
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxsvm._backend.arrays import ArrayLike, is_traced, to_device
+from jaxsvm._backend.choice import forced_backend, using
 from jaxsvm._backend.float_pairs import to_pair
-from jaxsvm._data.dataset import centre, pad_rows
+from jaxsvm._backend.host import NUMPY
+from jaxsvm._backend.memory import require_room
+from jaxsvm._backend.threads import limit_blas
+from jaxsvm._data.dataset import TOWERING, centre, centre_targets, is_far
 from jaxsvm._data.scaling import FROZEN, SCALES
 from jaxsvm._fit.grid import Grid
 from jaxsvm._fit.options import DEFAULT_EPSILON, DEFAULT_TOL
-from jaxsvm._fit.out_of_core.passes import Pass, Terms, minibatch_step
-from jaxsvm._fit.out_of_core.proof import prove
-from jaxsvm._fit.out_of_core.source import Summary, read, summarise
+from jaxsvm._fit.out_of_core.passes import Rows, Terms
+from jaxsvm._fit.out_of_core.search import Lane, search
+from jaxsvm._fit.out_of_core.source import Source, Summary, summarise
 from jaxsvm._inputs.checks import as_scalar, choose, require, whole_number
 from jaxsvm._inputs.labels import Labels
-from jaxsvm._models.model import Model
+from jaxsvm._models.model import Model, with_intercept_offset
 from jaxsvm._problem.losses import LOSSES
-from jaxsvm._problem.status import FitInfo, Status, warn_unless_converged
-
-# In whitened coordinates a step of 1 moves the scores by about 1.
-LEARNING_RATE = 0.1
+from jaxsvm._problem.status import REMEDIES, FitInfo, Status, warn_unless_converged
+from jaxsvm._solvers.choice import check_solver
 
 
-@cache
-def _default_optimizer() -> Any:
-    import optax
+def _typical_square(summary: Summary, origin: np.ndarray) -> np.ndarray:
+    """Each feature's. A far row inflates a variance, and a sample can miss a rare feature."""
+    sampled = np.quantile(np.square(summary.sample[0] - origin), 0.9, axis=0)
+    return np.where(sampled > 0, np.minimum(sampled, summary.variance), summary.variance)
 
-    return optax.adam(LEARNING_RATE)
 
-
-def _descend(one_pass: Pass, terms: Terms, summary: Summary, epochs: int, *static: Any) -> Any:
-    """(w, b) for each lane after minibatch steps, whose length falls in a line to zero."""
-    width, dtype = terms.penalty.size, summary.dtype
-    covariance = np.eye(width)
-    covariance[:-1, :-1] = summary.covariance[: width - 1, : width - 1]
-    curvature = covariance + np.diag(terms.penalty) / (terms.C[:, None, None] * summary.weight)
-    curvature *= 1 + 1e-6 * np.eye(width)
-    whitening = np.linalg.inv(np.linalg.cholesky(curvature)).mT
-    position = np.zeros((terms.C.size, width), dtype)
-    state, steps = (position, jax.vmap(static[1].init)(position)), epochs * summary.batches
-    on_device, done = to_device(whitening.astype(dtype)), 0
-    for _ in range(epochs):
-        for batch, weight in one_pass():
-            numbers = dtype.type(weight / summary.weight), dtype.type(1 - done / steps)
-            # Waiting keeps batches from piling up in memory.
-            state = jax.block_until_ready(
-                minibatch_step(batch, terms, on_device, *numbers, state, *static)
-            )
-            done += 1
-    return np.nan_to_num(np.einsum("lij,lj->li", whitening, state[0])).astype(dtype)
+def _results(lane: Lane, y_unit: float) -> tuple[np.ndarray, FitInfo]:
+    """(w, b) and the proof, in the units of y."""
+    narrow, converged = lane.terms.dtype.type, lane.status == Status.CONVERGED
+    counts = np.int32(lane.status), np.int32(lane.passes)
+    proof: Any = narrow(lane.objective * y_unit**2), narrow(lane.gap), converged, *counts
+    return narrow(lane.params * y_unit), FitInfo(*proof)
 
 
 def fit_batches(
@@ -76,67 +64,80 @@ def fit_batches(
         loss: As for `fit`.
         epsilon: As for `fit`, but one number.
         scale: As for `fit`.
-        epochs: The passes of minibatch steps.
-        optimizer: The optax optimiser for those, in whitened coordinates. The default is Adam.
+        epochs: Passes that are allowed besides `max_steps`.
+        optimizer: As for `fit`. It solves the sample of rows that each pass leaves.
         tol: The relative duality gap that counts as converged.
-        max_steps: The most passes that follow. Each measures the gap, and takes a Newton step.
+        max_steps: The most passes. Each measures the gap, and finds a better model.
 
     Returns:
         The model. Its `dual_coef` is empty, because nothing is kept for each row.
     """
     choose("loss", loss, LOSSES)
     choose("scale", scale, SCALES)
-    power, regression = LOSSES[loss].degree, LOSSES[loss].regression
+    check_solver("auto", optimizer, np.empty((0, 0)), linear=True, whole=True)
+    forced_backend()
+    kind, tube = LOSSES[loss], None
     if is_traced(C, epsilon, tol):
         raise ValueError("fit_batches reads its source in Python, so it cannot be traced")
-    require(epsilon is None or regression, "epsilon is for regression")
-    require(as_scalar("tol", tol) > 0, "tol must be positive")
-    epochs, max_steps = whole_number("epochs", epochs, 0), whole_number("max_steps", max_steps, 1)
-    tube = (
-        as_scalar("epsilon", DEFAULT_EPSILON if epsilon is None else epsilon)
-        if regression
-        else None
-    )
+    require(epsilon is None or kind.regression, "epsilon is for regression")
+    tol = float(as_scalar("tol", tol))
+    require(tol > 0, "tol must be positive")
+    passes = whole_number("epochs", epochs, 0) + whole_number("max_steps", max_steps, 1)
+    if kind.regression:
+        tube = as_scalar("epsilon", DEFAULT_EPSILON if epsilon is None else epsilon)
     grid = Grid.of(C, None, tube, np.dtype(np.float32))
     require(np.isfinite(grid.narrowed("C")), "fit_batches needs a finite C")
 
-    summary = summarise(source, regression)
-    dtype, features = summary.dtype, summary.mean.size - regression
-    variance = np.where(summary.half_range > 0, np.diag(summary.covariance), 0)
-    square = {None: np.ones_like(variance), "standard": variance, "minmax": summary.half_range**2}
-    penalty = np.where(square[scale] > 0, square[scale], FROZEN)[:features]
-    origin = np.stack(to_pair(summary.mean[:features], dtype))
-    y_origin, y_unit = (summary.mean[-1], variance[-1] ** 0.5 or 1.0) if regression else (0.0, 1.0)
+    checked = Source(source, kind.regression)
+    rows, variance, half_range, outcomes, (X, y, weight), dtype = summary = summarise(checked)
+    # Each C holds a sample in float64, and two more are in the works.
+    needed = 1.5 * (grid.size + 2) * X.size * 8
+    require_room("A sample of rows for each C", needed, "use fewer C, or fit with a sparse X")
+    origin: Any = np.stack(
+        to_pair(np.percentile(X.astype(float), 50, axis=0, method="lower"), dtype)
+    )
+    y_origin, y_unit = 0.0, dtype.type(1)
+    if kind.regression:
+        _, y_origin, y_unit, _ = centre_targets(
+            np.append(y, outcomes), None, dtype, robust=kind.bounded
+        )
+    unit = float(y_unit)
+
+    def to_rows(X: Any, y: Any, weight: Any) -> Rows:
+        y = (y.astype(float) - y_origin) / unit if kind.regression else 2.0 * (y == outcomes[1]) - 1
+        return Rows(centre(X, origin.astype(float), len(X)), y, weight)
+
+    typical = _typical_square(summary, origin[0].astype(float))
+    square = {None: np.ones_like(variance), "standard": variance, "minmax": half_range**2}[scale]
     terms = Terms(
-        (grid.C.ravel() * y_unit ** (power - 2)).astype(dtype),
-        np.append(penalty, 0).astype(dtype),
-        None if tube is None else dtype.type(tube / y_unit),
+        kind() if tube is None else kind(np.full((1, 1), float(tube) / unit)),
+        np.append(np.where(square > 0, square, FROZEN), 0),
+        np.append(1 / np.where(typical > 0, typical, np.inf), 1),
+        TOWERING * np.quantile(weight, 0.9, method="lower"),
+        rows,
+        dtype,
+        tol,
+        optimizer,
     )
-
-    def one_pass() -> Iterator[tuple[tuple[Any, ...], float]]:
-        rows = 0
-        for X, y, weight in read(source, regression):
-            y = (
-                (y - y_origin) / y_unit
-                if summary.classes is None
-                else 2 * (y == summary.classes[1]) - 1
-            )
-            yield (centre(X, origin), pad_rows(y, dtype), pad_rows(weight, dtype)), weight.sum()
-            rows += len(X)
-        if rows != summary.rows:
-            raise ValueError(f"The source gave {summary.rows:,} rows at first, and then {rows:,}")
-
-    params = _descend(one_pass, terms, summary, epochs, power, optimizer or _default_optimizer())
-    params, objective, gap, steps = prove(one_pass, terms, params, power, tol, max_steps)
-    status: Any = np.where(gap <= tol, Status.CONVERGED, Status.STEP_LIMIT).astype(np.int32)
-    objective = (objective * y_unit**2).astype(dtype)
-    info = FitInfo(objective, gap.astype(dtype), gap <= tol, status, steps)
-    coef, bias = params[:, :-1] * y_unit, params[:, -1] * y_unit + y_origin
-    coef, bias, dual, info = jax.tree.map(
-        lambda leaf: to_device(leaf.reshape(grid.shape + leaf.shape[1:])),
-        (coef.astype(dtype), bias.astype(dtype), np.zeros((len(params), 0), dtype), info),
+    Cs = grid.C.astype(float).ravel() * unit ** (kind.degree - 2)
+    with using(NUMPY), np.errstate(all="ignore"), limit_blas(1):
+        lanes = search(lambda: starmap(to_rows, checked), terms, to_rows(X, y, weight), Cs, passes)
+        found = [_results(lane, unit) for lane in lanes]
+    params, info = jax.tree.map(
+        lambda *leaves: np.reshape(leaves, grid.shape + np.shape(leaves[0])), *found
     )
-    warn_unless_converged(info)
-    labels = None if summary.classes is None else Labels.of(summary.classes)
-    epsilon_by_lane = jax.tree.map(to_device, grid.aligned().epsilon)
-    return Model(coef, bias, dual, info, to_device(origin), labels, epsilon=epsilon_by_lane)
+    warn_unless_converged(info, REMEDIES | {Status.STEP_LIMIT: "raise max_steps"})
+    model = Model(
+        params[..., :-1],
+        params[..., -1],
+        params[..., :0],
+        info,
+        origin,
+        None if kind.regression else Labels.of(outcomes),
+        epsilon=replace(grid, dtype=dtype).aligned().epsilon,
+        feature_names=checked.feature_names,
+    )
+    if kind.regression:
+        model = with_intercept_offset(model, y_origin, is_far(y, y_origin, y_unit))
+    with jax.default_device(checked.device or jax.default_device.value):
+        return jax.tree.map(lambda leaf: to_device(np.asarray(leaf)), model)

@@ -1,135 +1,138 @@
-"""What one batch adds to a pass: a minibatch step, or its share of the objectives and Hessian.
+"""A pass over the source: it measures each C's model, and boils the rows down to a few.
 
-Both descend the smoothed primal whose multiplier is zero, so that nothing is kept for each row.
-The hinge's corner is then rounded over a `width` of the residual.
+Rows near the margin are sampled, and the others merged into a mean for each sign of β (Portnoy and
+Koenker, 1997). Everything is in float64, and in the solvers' units.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-from jaxsvm._backend.choice import ops
-from jaxsvm._data.dense import DenseFeatures
-from jaxsvm._problem.linear import LinearProblem
-from jaxsvm._problem.losses import LOSSES
-from jaxsvm._problem.penalties import L2
+from jaxsvm._fit.out_of_core.sample import Sample
+from jaxsvm._solvers.far_targets import FIRST_WINDOW
 
-# The smoothed primal is also measured at these shares of the way back to the previous point.
-RETREATS = (0.0, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 0.998, 0.9999, 1.0)
-# The width for minibatch steps, whose noise a sharper corner would only add to.
-MINIBATCH_WIDTH = 0.1
+# Longer batches are cut up, so that the lanes' vectors stay in cache.
+BLOCK_CELLS = 2**16
+# Distances from a corner are counted by their power of two, within this many of 1.
+OCTAVES = 64
 
-# Gives each batch as ([X - origin, 1], y, weight), padded, with its total weight.
-Pass = Callable[[], Iterator[tuple[tuple[Any, ...], float]]]
+
+class Rows(NamedTuple):
+    """[X - origin, 1], y and the weights. Of labels, y is ±1."""
+
+    X: Any
+    y: Any
+    weight: Any
 
 
 class Terms(NamedTuple):
-    """C (lanes,), the penalty on each feature (d + 1,), and epsilon or None."""
-
-    C: Any
-    penalty: Any
-    epsilon: Any
-
-
-class Totals(NamedTuple):
-    """Sums over rows, for each lane. Those of β come as (2, ...), for its two signs.
+    """What the lanes share.
 
     Attributes:
-        loss: Σ weight·slack^power.
-        smoothed: (lanes, RETREATS), the smoothed loss, times C.
-        pull: Xᵀβ and then Σβ.
-        mass: y·β - ε‖β‖₁.
-        ridge: The dual's ridge.
-        hessian: That of the smoothed loss.
+        loss: The loss.
+        factors: (d + 1,), the penalty on each feature and on b.
+        precision: (d + 1,), 1 / each feature's typical square, by which a row's size is judged.
+        weight_cap: The weight above which a row towers over the others.
+        rows: How many there are.
+        dtype: The precision in which the model is returned.
+        tol: The gap that counts as converged.
+        optimizer: The user's, or None.
     """
 
     loss: Any
-    smoothed: Any
-    pull: Any
-    mass: Any
-    ridge: Any
-    hessian: Any
+    factors: Any
+    precision: np.ndarray
+    weight_cap: float
+    rows: int
+    dtype: np.dtype
+    tol: Any
+    optimizer: Any
 
 
-def _problem(batch: tuple[Array, ...], terms: Terms, power: int) -> LinearProblem:
-    X, y, weight = batch
-    lanes, sizes = terms.C.size, jnp.ones_like(terms.penalty)[None]
-    weight, penalty = (jnp.tile(values, (lanes, 1)) for values in (weight, terms.penalty))
-    features = DenseFeatures(X, sizes, sizes)
-    kinds = [kind for kind in LOSSES.values() if kind.degree == power]
-    loss = kinds[0]() if terms.epsilon is None else kinds[1](jnp.full((lanes, 1), terms.epsilon))
-    return LinearProblem(features, y[None], weight, terms.C, loss, L2(penalty))
+class Digest:
+    """What a pass learns about one model.
 
-
-def _slope(problem: LinearProblem, residual: Array, width: Array) -> tuple[Array, Array]:
-    """β, and the shift of the residual that centres the rounding on the corner."""
-    step_size = (problem.C / width)[:, None]
-    shift = problem.side(residual, residual) * width[:, None] / 2 * (problem.loss.bounded)
-    if problem.loss.regression:
-        shift = jnp.clip(shift, -problem.loss.tube, problem.loss.tube)
-    return problem.ascend(jnp.zeros_like(residual), residual + shift, step_size), shift
-
-
-@partial(jax.jit, static_argnames=("power", "optimizer"))
-def minibatch_step(
-    batch: tuple[Array, ...],
-    terms: Terms,
-    whitening: Array,
-    share: Array,
-    rate: Array,
-    state: Any,
-    power: int,
-    optimizer: Any,
-) -> Any:
-    """One optax step in whitened coordinates, on a batch that holds a `share` of all weight.
-
-    `whitening` (lanes, d + 1, d + 1) maps a position to (w, b), and `rate` scales the update.
+    Attributes:
+        params: Its w and b.
+        blur: Each row's corner is moved by a fixed random share of this. Where many rows tie at the
+            margin, the moved corners decide which of them have a β.
+        sample: Of X, y, weight, the moved y, β / C and the importance.
+        merged: (2, d + 2), Σ |β|·[x, 1, y] / C over all other rows, for β > 0 and for β < 0.
+        losses: The total loss; that less a constant, which far targets would swamp; the part that
+            no towering weight or far row inflates; and what the moved corners hide.
     """
-    position, optimizer_state = state
-    problem = _problem(batch, terms, power)
-    params = ops.einsum("lij,lj->li", whitening, position)
-    width = jnp.full_like(terms.C, MINIBATCH_WIDTH)
-    dual, _ = _slope(problem, problem.y - problem.features.scores(params), width)
-    gradient = problem.penalty.gradient(params) - problem.features.pull(dual) / share
-    size = terms.C * ops.row_sum(problem.weight) / share
-    gradient = ops.einsum("lij,li->lj", whitening, gradient) / size[:, None]
-    update, optimizer_state = jax.vmap(optimizer.update)(gradient, optimizer_state, position)
-    return position + rate * update, optimizer_state
+
+    def __init__(self, params: np.ndarray, blur: float, size: int) -> None:
+        self.params, self.blur, self.losses = params, blur, np.zeros(4)
+        self.merged = np.zeros((2, params.size + 1))
+        self.sample = Sample(size, partial(_merge_evicted, self.merged))
+        self._counts = np.zeros(2 * OCTAVES, int)
+
+    def share_nearer(self, distance: np.ndarray) -> np.ndarray:
+        """For each new row, about the share of all so far that lie as near to their corner."""
+        octave = np.frexp(np.clip(distance, 2.0**-OCTAVES, 2.0 ** (OCTAVES - 2)))[1] + OCTAVES
+        self._counts += np.bincount(octave, minlength=self._counts.size)
+        return (self._counts.cumsum() / self._counts.sum())[octave]
 
 
-@partial(jax.jit, static_argnames="power")
-def batch_totals(
-    batch: tuple[Array, ...], terms: Terms, params: Array, previous: Array, width: Array, power: int
-) -> Totals:
-    """A batch's share of everything that a Newton step and a certificate need."""
-    problem = _problem(batch, terms, power)
-    features, step_size = problem.features, terms.C / width
-    residual, back = problem.y - features.scores(params), features.scores(params - previous)
+def by_sign(dual: np.ndarray) -> np.ndarray:
+    """|β| where it is positive, and where it is negative, on a new first axis."""
+    return np.maximum(np.multiply.outer([1.0, -1.0], dual), 0)
 
-    def smoothed(retreat: Array) -> Array:
-        moved = residual + retreat * back
-        dual, shift = _slope(problem, moved, width)
-        damping = jnp.where(dual != 0, dual**2 / (2 * step_size[:, None] * problem.weight), 0)
-        return ops.row_sum(
-            dual * (moved + shift)
-            - (0 * dual + problem.loss.dual_cost(dual, problem.ridge))
-            - damping
-        )
 
-    dual, _ = _slope(problem, residual, width)
-    sides = jnp.stack([jnp.maximum(dual, 0), jnp.minimum(dual, 0)])
-    tube = ops.row_sum(problem.loss.tube * jnp.abs(sides))
-    stiffness = step_size[:, None] * problem.shrinkage(step_size[:, None]) * problem.weight
-    empty = jnp.zeros(params.shape + params.shape[1:], params.dtype)
-    return Totals(
-        problem.total_loss(residual),
-        jax.lax.map(smoothed, jnp.asarray(RETREATS, params.dtype)).T,
-        jax.vmap(features.pull)(sides),
-        ops.row_sum(problem.y * sides) - tube,
-        ops.row_sum(0 * sides + problem.loss.dual_cost(sides, problem.ridge)) - tube,
-        features.add_gram(empty, stiffness * problem.is_free(dual)),
-    )
+def _sums(X: np.ndarray, y: np.ndarray, dual: np.ndarray) -> np.ndarray:
+    sizes = by_sign(dual).reshape(2 * int(np.prod(dual.shape[:-1])), y.size)
+    return np.column_stack([sizes @ X, sizes @ y]).reshape(2, *dual.shape[:-1], -1)
+
+
+def _merge_evicted(merged: Any, X: Any, y: Any, weight: Any, moved: Any, dual: Any, _: Any) -> None:
+    merged += _sums(X, y, dual)
+
+
+def _add_rows(digests: list[Digest], terms: Terms, rows: Rows, offset: Any, uniform: Any) -> None:
+    (X, y, weight), loss = rows, terms.loss
+    blur = np.array([[digest.blur] for digest in digests])
+    scores = np.array([digest.params for digest in digests]) @ X.T
+    ordinary_weight = np.minimum(weight, terms.weight_cap)
+    residual, shift = y - scores, blur * (offset * ordinary_weight / weight)
+    shortfall, moved = (loss.shortfall(y, r) for r in (residual, residual + shift))
+    slope = loss.slope(np.maximum(moved, 0))
+    side = loss.side(y, residual + shift, residual) if loss.regression else y
+    dual, cost = weight * side * slope, loss.cost(np.maximum(shortfall, 0))
+
+    total = relative = cost @ weight
+    hidden, ordinary = np.zeros_like(total), cost
+    if loss.bounded:
+        ordinary = np.minimum(cost, FIRST_WINDOW)
+        hidden = (cost - slope * (side * residual - loss.tube)) @ weight
+    if loss.bounded and loss.regression:
+        # Past the score and its tube, a target's distance only adds a constant.
+        near = np.clip(y, -abs(scores) - loss.tube, abs(scores) + loss.tube)
+        relative = (np.maximum(abs(near - scores) - loss.tube, 0) - abs(near)) @ weight
+    losses = np.stack([total, relative, ordinary @ ordinary_weight, hidden])
+
+    # Rows at every distance from their corners are sampled, so that steps of any length are right.
+    size = np.sqrt(np.square(X) @ terms.precision)
+    distance = (abs(moved) if loss.bounded else np.maximum(-moved, 0)) / size
+    for lane, digest in enumerate(digests):
+        importance = weight * size / digest.share_nearer(distance[lane])
+        columns = X, y, weight, y + shift[lane], dual[lane], importance
+        dual[lane, digest.sample.offer(importance / uniform, *columns)] = 0
+    for digest, added, sums in zip(
+        digests, losses.T, _sums(X, y, dual).swapaxes(0, 1), strict=True
+    ):
+        digest.losses += added
+        digest.merged += sums
+
+
+def take_pass(batches: Iterable[Rows], terms: Terms, digests: list[Digest], seed: int) -> None:
+    """Fill in the digests. The corners move alike in every pass, and the samples differ."""
+    offsets, chances = np.random.default_rng(0), np.random.default_rng([1, seed])
+    block = max(BLOCK_CELLS // len(digests), 1024)
+    for batch in batches:
+        for start in range(0, batch.y.size, block):
+            rows = Rows(*(column[start : start + block] for column in batch))
+            count = rows.y.size
+            _add_rows(digests, terms, rows, offsets.random(count) - 0.5, 1 - chances.random(count))

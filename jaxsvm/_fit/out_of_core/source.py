@@ -4,12 +4,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxsvm._backend.arrays import ArrayLike, float_dtype
-from jaxsvm._backend.memory import require_room
 from jaxsvm._data.dataset import as_dense_matrix, require_finite
-from jaxsvm._inputs.checks import as_labels, as_numbers, check_per_row, check_weights, whole_number
+from jaxsvm._fit.out_of_core.sample import Sample, sample_size
+from jaxsvm._inputs.checks import (
+    as_labels,
+    as_numbers,
+    check_per_row,
+    check_weights,
+    column_names,
+    match_columns,
+    whole_number,
+)
 from jaxsvm._inputs.labels import distinct_labels
 
 # A batch is made of this many runs of rows from all over the array, which a disk still reads well.
@@ -29,9 +38,10 @@ class Batches:
     size: int = 16_384
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        arrays = [a for a in (self.X, self.y, self.sample_weight) if a is not None]
+        given = (self.X, self.y, self.sample_weight)
+        arrays = [getattr(array, "iloc", array) for array in given if array is not None]
         rows, run = self.X.shape[0], -(-whole_number("size", self.size, 1) // RUNS)
-        if any(array.shape[0] != rows for array in arrays):
+        if any(np.shape(array)[0] != rows for array in given if array is not None):
             raise ValueError("X, y and sample_weight must have the same number of rows")
         count = -(-rows // (run * RUNS))
         for batch in range(count):
@@ -39,85 +49,106 @@ class Batches:
             yield tuple(array[index[index < rows]] for array in arrays)
 
 
-class Batch(NamedTuple):
-    """Checked rows, all of which have weight."""
+class Source:
+    """Gives checked batches (X, y, weight) on the host, of the rows that have weight.
 
-    X: np.ndarray
-    y: np.ndarray
-    weight: np.ndarray
+    Attributes:
+        feature_names: Those of the first DataFrame, by which the others' columns are matched.
+        device: The one that holds the batches, or None.
+    """
 
-
-def read(source: Iterable[Any], regression: bool) -> Iterator[Batch]:
-    """One pass."""
-    for batch in source:
-        if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-            raise ValueError("Each batch must be (X, y) or (X, y, sample_weight)")
-        X = np.asarray(as_dense_matrix(batch[0]))
-        y = check_per_row("y", (as_numbers if regression else as_labels)("y", batch[1]), len(X))
-        if len(batch) == 2 and len(X):
-            yield Batch(X, np.asarray(y), np.ones(len(X)))
-        elif len(X):
-            weight = np.asarray(as_numbers("sample_weight", batch[2]), np.float64)
-            check_weights(
-                "sample_weight", check_per_row("sample_weight", weight, len(X)), float_dtype(X)
+    def __init__(self, batches: Iterable[Any], regression: bool) -> None:
+        if isinstance(batches, Iterator):
+            raise ValueError(
+                "The source is read many times, so it cannot be an iterator or generator"
             )
-            if (kept := weight > 0).any():
-                yield Batch(X[kept], np.asarray(y)[kept], weight[kept])
+        self.batches, self.regression = batches, regression
+        self.feature_names: tuple[str, ...] | None = None
+        self.device: Any = None
+        self._rows: int | None = None
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        rows = 0
+        for batch in self.batches:
+            if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+                raise ValueError("Each batch must be (X, y) or (X, y, sample_weight)")
+            X, y, weight = self._checked(*batch)
+            rows += len(X)
+            if len(X):
+                yield X, y, weight
+        if self._rows not in (None, rows):
+            raise ValueError(f"The source gave {self._rows:,} rows at first, and then {rows:,}")
+        self._rows = rows
+
+    def _checked(self, X: Any, y: Any, weight: Any = None) -> tuple[Any, Any, Any]:
+        self.feature_names = self.feature_names or column_names(X)
+        if isinstance(X, jax.Array) and len(X.devices()) == 1:
+            (self.device,) = X.devices()
+        X = np.asarray(as_dense_matrix(match_columns(X, self.feature_names, "the first batch")))
+        y = np.asarray((as_numbers if self.regression else as_labels)("y", y))
+        check_per_row("y", y, len(X))
+        if weight is None or not len(X):
+            return X, y, np.ones(len(X))
+        weight = np.asarray(as_numbers("sample_weight", weight), np.float64)
+        check_per_row("sample_weight", weight, len(X))
+        check_weights("sample_weight", weight, float_dtype(X))
+        return (
+            (X, y, weight) if weight.all() else (X[weight > 0], y[weight > 0], weight[weight > 0])
+        )
 
 
 class Summary(NamedTuple):
-    """The weighted statistics of all rows, in float64. A regression's y is a last column of them.
+    """What the first pass learns, in float64.
 
     Attributes:
         rows: How many there are.
-        weight: Their total.
-        batches: How many they come in.
-        mean: Each column's.
-        covariance: That of the columns.
-        half_range: Each column's.
-        classes: The labels, or None.
+        variance: Each feature's, by weight.
+        half_range: Each feature's.
+        outcomes: The two labels, or the least and the largest target.
+        sample: (X, y, weight) of rows that were drawn with equal chances.
         dtype: The working precision.
     """
 
     rows: int
-    weight: float
-    batches: int
-    mean: np.ndarray
-    covariance: np.ndarray
+    variance: np.ndarray
     half_range: np.ndarray
-    classes: np.ndarray | None
+    outcomes: np.ndarray
+    sample: list[np.ndarray]
     dtype: np.dtype
 
 
-def summarise(source: Iterable[Any], regression: bool) -> Summary:
+def summarise(source: Source) -> Summary:
     """Read and check every batch."""
-    if iter(source) is source:
-        raise ValueError("The source is read many times, so it cannot be an iterator or generator")
-    rows = batches = 0
-    totals: Any = None
-    classes: list[np.ndarray] = []
-    for X, y, weight in read(source, regression):
+    rows, total, random = 0, 0.0, np.random.default_rng(0)
+    outcomes: list[np.ndarray] = []
+    for index, (X, y, weight) in enumerate(source):
+        if not index:
+            dtype, sample = float_dtype(X), Sample(sample_size(X.shape[1]))
+            least, most, (mean, squares) = X[0], X[0], np.zeros((2, X.shape[1]))
+        if X.shape[1] != mean.size:
+            raise ValueError(f"Batch {index} has {X.shape[1]} features, unlike the first")
         if y.dtype.kind == "f" and not np.isfinite(y).all():
-            raise ValueError(f"Batch {batches} has a y that is not finite")
-        columns = np.column_stack([X, y]) if regression else X
-        if totals is None:
-            dtype, first, width = float_dtype(X), columns[0].astype(np.float64), columns.shape[1]
-            require_room("The features' covariance", 32 * width**2, "use fit with a sparse X")
-            totals, least, most = [0.0, 0.0, 0.0], first, first
-        if columns.shape[1] != width:
-            raise ValueError(f"Batch {batches} has {X.shape[1]} features, unlike the first")
-        require_finite(X, dtype, f"In batch {batches}, ")
-        shifted = (columns - first) * np.sqrt(weight)[:, None]
-        sums = weight.sum(), np.sqrt(weight) @ shifted, shifted.T @ shifted
-        totals = [total + added for total, added in zip(totals, sums, strict=True)]
-        least, most = np.minimum(least, columns.min(axis=0)), np.maximum(most, columns.max(axis=0))
-        rows, batches = rows + len(X), batches + 1
-        classes = [] if regression else [distinct_labels(y, *classes)]
-        if classes and classes[0].size > 2:
+            raise ValueError(f"Batch {index} has a y that is not finite")
+        require_finite(X, dtype, f"In batch {index}, ")
+        if source.regression:
+            outcomes = [np.sort(np.hstack([y.min(), y.max(), *outcomes]))[[0, -1]]]
+        else:
+            outcomes = [distinct_labels(y, *outcomes)]
+        if outcomes[0].size > 2:
             raise ValueError("fit_batches takes two classes, and y has more")
-    if totals is None or (classes and classes[0].size < 2):
+        least, most = np.minimum(least, X.min(axis=0)), np.maximum(most, X.max(axis=0))
+
+        # Each batch is centred on its own mean, so that no large squares cancel.
+        wide, added = X.astype(np.float64), weight.sum()
+        own_mean = weight @ wide / added
+        wide -= own_mean
+        share, total, rows = added / (total + added), total + added, rows + len(X)
+        squares = squares + weight @ np.square(wide, out=wide)
+        squares += (own_mean - mean) ** 2 * share * (total - added)
+        mean = mean + share * (own_mean - mean)
+        sample.offer(random.random(len(X)), X, y, weight)
+    if not outcomes or outcomes[0].size < 2:
         raise ValueError("The source has no rows with weight, or only one class")
-    offset = totals[1] / totals[0]
-    covariance = totals[2] / totals[0] - np.outer(offset, offset)
-    statistics = first + offset, covariance, (most - least) / 2
-    return Summary(rows, totals[0], batches, *statistics, None if regression else classes[0], dtype)
+    half_range = (most.astype(np.float64) - least) / 2
+    variance = np.where(half_range > 0, squares / total, 0)
+    return Summary(rows, variance, half_range, outcomes[0], sample.columns(), dtype)
