@@ -28,6 +28,12 @@ SAVING_PER_CELL, SMALL_COMPILATION = 1e-9, 0.3
 _lost_seconds: Counter[Hashable] = Counter()
 
 
+def may_use_numpy(arrays: Any) -> bool:
+    """Whether a call on these arrays can be left uncompiled."""
+    forced = forced_backend()
+    return not is_traced(arrays) and (forced is NUMPY if forced else compiled_backend() is CPU)
+
+
 def choose_backend(
     arrays: Any, program: Hashable, saving: float, compiling: float, *, portable: bool = True
 ) -> Backend:
@@ -40,17 +46,16 @@ def choose_backend(
         compiling: About how many seconds it takes to compile.
         portable: False if this call needs something that only JAX has.
     """
-    forced, compiled = forced_backend(), compiled_backend()
-    if not portable or is_traced(arrays):
-        return compiled
-    if forced or compiled.wide:
-        return forced or compiled
+    if not (portable and may_use_numpy(arrays)):
+        return compiled_backend()
+    if forced_backend():
+        return NUMPY
     if len(_lost_seconds) >= MOST_REMEMBERED_PROGRAMS:
         _lost_seconds.clear()
     lost = _lost_seconds[program]
     _lost_seconds[program] += saving
     # A first call is no sign of a second, so it has to repay all of the wait by itself.
-    return compiled if saving > compiling or lost > PATIENCE * compiling else NUMPY
+    return CPU if saving > compiling or lost > PATIENCE * compiling else NUMPY
 
 
 @cache

@@ -26,6 +26,20 @@ THREADED_PRODUCT_CELLS = 2**19
 MOST_ROUNDS, MOST_MATRICES, BATCHES_PER_WORKER = 32, 16, 4
 
 
+class _Costs(NamedTuple):
+    """The steps of a cold fit, what NumPy loses on each row in a step, and the compiler's time."""
+
+    first_steps: int
+    row_seconds: float
+    compiling: float
+
+
+# Measured on generated data, on two cores. Only their ratios matter, and only roughly.
+LINEAR_COSTS, KERNEL_COSTS = _Costs(22, 1.2e-8, 3.0), _Costs(12, 1e-7, 5.0)
+# What NumPy loses in each step and on each lane of it, and the steps of a fit from the last C.
+STEP_SECONDS, LANE_SECONDS, WARM_STEPS = 2.5e-4, 5e-5, 7
+
+
 class Cut(NamedTuple):
     """The shape of a job's batches.
 
@@ -77,14 +91,14 @@ class Workload(NamedTuple):
 
     def saving(self) -> float:
         """About how many seconds sooner a compiled program would finish than NumPy."""
-        paths, fits = self.matrices * self.lanes, 1 + 0.5 * (self.steps - 1)
+        paths, costs = self.matrices * self.lanes, KERNEL_COSTS if self.kernel else LINEAR_COSTS
         together = min(paths, max(NUMPY_CELLS // self.rows, 1))
-        per_row = 2e-6 + self.rows * 6e-10 if self.kernel else 2e-6 + self.columns * 2e-8
-        return paths * fits * (0.012 / together + 0.002 + self.rows * per_row)
+        each_step = STEP_SECONDS / together + LANE_SECONDS + self.rows * costs.row_seconds
+        return paths * (costs.first_steps + WARM_STEPS * (self.steps - 1)) * each_step
 
     def compiling(self) -> float:
         """About how many seconds the program takes to compile."""
-        return 3.0 if self.kernel is None else 5.0
+        return (KERNEL_COSTS if self.kernel else LINEAR_COSTS).compiling
 
     def repays_blas_threads(self, backend: Backend) -> bool:
         """Whether one batch has factorisations, or NumPy products, that several cores speed up."""
