@@ -4,8 +4,34 @@ from pathlib import Path
 import jax
 import pytest
 
+from jaxsvm._backend import compiling
 from jaxsvm._data.dataset import as_dense_matrix
 from jaxsvm.cli._readers import read_file
+from tests.thorough import THOROUGH, thorough
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("thorough") and not THOROUGH:
+        pytest.skip("slow: set JAXSVM_THOROUGH=1")
+
+
+@pytest.fixture(
+    params=[
+        "numpy",
+        pytest.param("cpu", marks=thorough),
+        pytest.param("accelerator", marks=thorough),
+    ]
+)
+def backend(request, monkeypatch):
+    """Each backend in turn."""
+    monkeypatch.setenv("JAXSVM_BACKEND", request.param)
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _forget_earlier_calls():
+    # Otherwise a test's backend would depend on the tests before it.
+    compiling._lost_seconds.clear()
 
 
 @pytest.fixture(scope="session")

@@ -54,7 +54,7 @@ def assert_certified(model, K, y, C, weight=1.0, epsilon=None, power=1, tol=1e-3
     np.testing.assert_allclose(model.info.objective, above, rtol=tol)
 
 
-def solve_dual(K, y, C, weight=1.0, epsilon=None, power=1):
+def solve_dual(K, y, C, weight=1.0, epsilon=None, power=1, tol=1e-13):
     """β, b and the optimum by Clarabel, with K in float64. To classify, y is ±1."""
     import clarabel  # The device checks do without it.
 
@@ -68,7 +68,7 @@ def solve_dual(K, y, C, weight=1.0, epsilon=None, power=1):
     bound = np.concatenate([np.zeros(size + 1), limits @ np.nan_to_num(price)])
     settings = clarabel.DefaultSettings()
     settings.verbose = False
-    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-13
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tol
     cones = [clarabel.ZeroConeT(1), clarabel.NonnegativeConeT(bound.size - 1)]
     terms = sp.csc_matrix(np.triu(P)), (epsilon or 0) - y @ signed, sp.csc_matrix(A), bound
     found = clarabel.DefaultSolver(*terms, cones, settings).solve()

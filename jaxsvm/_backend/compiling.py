@@ -1,7 +1,7 @@
 """Run a function on a backend, and compile it only when that will repay itself."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, TypeVar
 
@@ -25,7 +25,7 @@ SAVING_PER_CELL, SMALL_COMPILATION = 1e-9, 0.3
 
 # For each program, the seconds that compiling it would have saved so far. They are counted from
 # the sizes of the calls, and never read off a clock, so that a script gives the same bits each run.
-_lost_seconds: Counter[Hashable] = Counter()
+_lost_seconds: defaultdict[Any, float] = defaultdict(float)
 
 
 def may_use_numpy(arrays: Any) -> bool:
@@ -35,7 +35,7 @@ def may_use_numpy(arrays: Any) -> bool:
 
 
 def choose_backend(
-    arrays: Any, program: Hashable, saving: float, compiling: float, *, portable: bool = True
+    arrays: Any, program: Any, saving: float, compiling: float, *, portable: bool = True
 ) -> Backend:
     """The backend for one call of a program.
 
@@ -72,7 +72,7 @@ def _jitted(
     return jax.jit(traced, static_argnames=static, compiler_options=options)
 
 
-def run(backend: Backend, function: Callable[..., T], *arrays: Any, **static: Hashable) -> T:
+def run(backend: Backend, function: Callable[..., T], *arrays: Any, **static: Any) -> T:
     """Call a function that is written with `xp` and `ops`. Its keywords are static."""
     if backend.compiled:
         outermost = backend is CPU and not is_traced(arrays) and not is_staged()

@@ -38,7 +38,7 @@ def _stack(trees: list[T]) -> T:
 
 def _unstack(tree: Any) -> list[Any]:
     leaves, structure = jax.tree.flatten(tree)
-    return [*map(structure.unflatten, zip(*leaves, strict=True))]
+    return [jax.tree.unflatten(structure, entry) for entry in zip(*leaves, strict=True)]
 
 
 def _flat_index(index: Any, shape: tuple[int, ...]) -> Any:
@@ -137,26 +137,24 @@ class NumPyBackend(Backend):
 
     padded_rows = constant = barrier = recomputed = batch_max = staticmethod(_same)  # type: ignore[assignment]
 
-    def while_loop(self, goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:  # type: ignore[override]
+    def while_loop(self, goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
         while goes_on(state):
             state = step(state)
         return state
 
-    def fori_loop(
-        self, start: Any, stop: Any, step: Callable[[Any, T], T], state: T, **_: Any
-    ) -> T:  # type: ignore[override]
+    def fori_loop(self, start: Any, stop: Any, step: Any, state: T, **_: Any) -> T:
         for index in range(start, stop):
             state = step(index, state)
         return state
 
-    def scan(self, step: Callable[[T, Any], Any], state: T, stacked: Any) -> tuple[T, Any]:  # type: ignore[override]
+    def scan(self, step: Callable[[T, Any], Any], state: T, stacked: Any) -> tuple[T, Any]:
         results = []
         for entry in _unstack(stacked):
             state, result = step(state, entry)
             results.append(result)
         return state, _stack(results)
 
-    def sigmoid(self, x: Any) -> Any:  # type: ignore[override]
+    def sigmoid(self, x: Any) -> Any:
         return 1 / (1 + np.exp(-x))
 
     def map(self, function: Callable[[Any], T], stacked: Any) -> T:
@@ -214,11 +212,6 @@ class NumPyBackend(Backend):
             return super().exact_sum(values)
         return np.add.reduce(values, -1, np.float64).astype(values.dtype)
 
-    def prefix_sum(self, values: Any) -> Any:
-        if values.dtype == bool:
-            return values.cumsum(dtype=np.int32)
-        return values.cumsum(dtype=np.float64).astype(values.dtype)
-
     def class_sums(self, index: Any, weight: Any, classes: int) -> Any:
         return np.bincount(index, weight, classes).astype(weight.dtype)
 
@@ -230,7 +223,7 @@ class NumPyBackend(Backend):
         wide = np.float64 if X.dtype == np.float32 else np.longdouble
         total = np.zeros((len(vectors), X.shape[1]), wide)
         reach = np.zeros(total.shape, X.dtype)
-        for lane in np.flatnonzero(needed):
+        for lane in np.flatnonzero(needed).tolist():
 
             def add(_: None, rows: Any, weight: Any, lane: int = lane) -> None:
                 x = X.take(rows, 0)
@@ -294,7 +287,7 @@ class NumPyBackend(Backend):
         result[:, rows] = found
         return result
 
-    def running_sum(self, values: Any) -> Any:
+    def prefix_sum(self, values: Any) -> Any:
         if values.dtype == bool:
             return values.astype(np.int32).cumsum(-1, np.int32)
         return values.astype(np.float64).cumsum(-1).astype(values.dtype)

@@ -87,12 +87,12 @@ class Backend:
     padded_rows = staticmethod(padded_rows)
     constant = staticmethod(lax.stop_gradient)
     barrier = staticmethod(lax.optimization_barrier)
-    while_loop = staticmethod(lax.while_loop)
-    fori_loop = staticmethod(lax.fori_loop)
-    scan = staticmethod(lax.scan)
+    while_loop: ClassVar[Any] = staticmethod(lax.while_loop)
+    fori_loop: ClassVar[Any] = staticmethod(lax.fori_loop)
+    scan: ClassVar[Any] = staticmethod(lax.scan)
     recomputed = staticmethod(partial(jax.checkpoint, prevent_cse=False))
     batch_max = staticmethod(batch_max)
-    sigmoid = staticmethod(jax.nn.sigmoid)
+    sigmoid: ClassVar[Any] = staticmethod(jax.nn.sigmoid)
 
     def map(self, function: Callable[[Any], T], stacked: Any) -> T:
         """Apply a function along the first axis of a pytree, one entry after another."""
@@ -172,16 +172,24 @@ class Backend:
         return self.row_sum(head) + self.row_sum(values - head)
 
     def prefix_sum(self, values: Array) -> Array:
-        """The running total of a vector. That of a mask is an exact integer.
+        """The running total along the last axis. That of a mask is an exact integer.
 
         A product with a triangle of ones does each block, three times faster than `cumsum`.
+        Zeros after the last term leave the total as it is.
         """
         dtype = jnp.float32 if values.dtype == bool else values.dtype
         triangle = jnp.triu(jnp.ones((PREFIX_BLOCK, PREFIX_BLOCK), dtype))
-        within = self.einsum("bi,ij->bj", in_blocks(values.astype(dtype), PREFIX_BLOCK), triangle)
+        blocks = in_blocks(values.astype(dtype), PREFIX_BLOCK)
+        within = self.einsum("...bi,ij->...bj", blocks, triangle)
         within = within.astype(jnp.int32) if values.dtype == bool else within
-        before = jnp.pad(jnp.cumsum(within[:-1, -1]), (1, 0))
-        return (within + before[:, None]).ravel()[: values.size]
+        sums = within[..., -1]
+        before = self.after_zero(jnp.cumsum(sums[..., :-1], axis=-1))
+        if values.dtype != bool:
+            # Each block's start is summed in an order of its own, and so rounds differently.
+            index = jnp.arange(sums.shape[-1], dtype=jnp.int32)
+            last = jnp.where(sums != 0, index, 0).max(axis=-1, keepdims=True)
+            before = jnp.where(index > last, self.take_along(sums + before, last), before)
+        return (within + before[..., None]).reshape(*sums.shape[:-1], -1)[..., : values.shape[-1]]
 
     def class_sums(self, index: Array, weight: Array, classes: int) -> Array:
         """The total weight (n,) of each class, given each row's `index`."""
@@ -285,20 +293,6 @@ class Backend:
         found = lax.switch(smallest, [*map(branch, sizes)])
         empty = jnp.zeros((len(found), chosen.size), found.dtype)
         return empty.at[:, jnp.where(real, listed, chosen.size)].set(found)
-
-    def running_sum(self, values: Array) -> Array:
-        """`prefix_sum` along the last axis. Zeros after the last term leave the total as it is."""
-        if values.dtype == bool:
-            return jnp.vectorize(self.prefix_sum, signature="(n)->(n)")(values)
-        triangle = jnp.triu(jnp.ones((PREFIX_BLOCK, PREFIX_BLOCK), values.dtype))
-        within = self.einsum("...bi,ij->...bj", in_blocks(values, PREFIX_BLOCK), triangle)
-        sums = within[..., -1]
-        before = self.after_zero(jnp.cumsum(sums[..., :-1], axis=-1))
-        # Each block's start is summed in an order of its own, and so rounds differently.
-        blocks = jnp.arange(sums.shape[-1], dtype=jnp.int32)
-        last = jnp.where(sums != 0, blocks, 0).max(axis=-1, keepdims=True)
-        before = jnp.where(blocks > last, self.take_along(sums + before, last), before)
-        return (within + before[..., None]).reshape(*sums.shape[:-1], -1)[..., : values.shape[-1]]
 
     def running_max(self, values: Array) -> Array:
         """The largest value so far along the last axis."""

@@ -102,8 +102,8 @@ def require_finite(X: Any, dtype: np.dtype, where: str = "") -> None:
         return
     X, largest = X if is_sparse(X) else np.asarray(as_array(X)), float(np.finfo(dtype).max) / 2
     values = X.data if is_sparse(X) else X
-    if values.size and not -largest <= values.min() <= values.max() <= largest:
-        place = np.argmax(~(np.abs(values) <= largest))
+    if values.size and not -largest <= float(values.min()) <= float(values.max()) <= largest:
+        place = np.argmax(~(np.abs(values) <= np.float64(largest)))
         row, column = (
             (at[place] for at in X.tocoo().coords) if is_sparse(X) else divmod(place, X.shape[1])
         )
@@ -194,7 +194,7 @@ def centre_in_blocks(X: Any, origin: Any, size: int) -> Any:
     return centre(X, origin, total).reshape(-1, size, X.shape[1] + 1)
 
 
-def pad_rows(values: Any, dtype: np.dtype) -> Any:
+def pad_rows(values: Any, dtype: Any) -> Any:
     """A value for each row, followed by zeros up to the bucket's size."""
     xp = namespace(values)
     padding = xp.zeros(padded_rows(values.size) - values.size, dtype)

@@ -1,5 +1,6 @@
 """The program that solves one batch: some matrices, each with the same number of lanes."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -107,14 +108,14 @@ def _constant_where(one_sided: Array, score: Array, fits: Fits) -> Fits:
     return ops.select(one_sided, constant, fits._replace(start=None))._replace(start=fits.start)
 
 
-def _solve_in_rounds(operators: Any, *terms: Any, lanes: Lanes, plan: Plan) -> tuple[Fits, Any]:
-    """`_solve_lanes`, at most `plan.width` of them at a time."""
+def _in_rounds(solve: Callable[[Lanes], Any], lanes: Lanes, most: int) -> Any:
+    """Solve at `most` this many lanes at a time."""
     count = len(lanes.valid)
-    rounds, width = even_groups(count, plan.width)
+    rounds, width = even_groups(count, most)
     places = np.arange(rounds * width).reshape(rounds, width)
     lanes = pick(lanes, np.minimum(places, count - 1))
     lanes = lanes._replace(valid=lanes.valid & (places < count))
-    solved = ops.map(lambda lanes: _solve_lanes(operators, *terms, lanes, plan), lanes)
+    solved = ops.map(solve, lanes)
     return pick(_flatten(solved), slice(count))
 
 
@@ -160,8 +161,9 @@ def _solve(
         return kernel_operator(data, matrix, each * lanes.C.shape[-1])
 
     def solve_matrix(own: tuple[Matrix, Lanes]) -> tuple[Fits, Any]:
-        terms = data, stopping, jax.tree.map(lambda rows: rows[None], own[0].rows)
-        return _solve_in_rounds(operators_of(own[0]), *terms, lanes=own[1], plan=plan)
+        rows = jax.tree.map(lambda rows: rows[None], own[0].rows)
+        solve = partial(_solve_lanes, operators_of(own[0]), data, stopping, rows, plan=plan)
+        return _in_rounds(solve, own[1], plan.width)
 
     if count > 1 and count * each <= plan.width and not ops.compiled:
         owner = np.arange(count).repeat(each)
@@ -206,7 +208,8 @@ def solve_on_mesh(data: Dataset, stopping: Stopping, batches: Any, plan: Plan, m
 
     def solve_share(data: Dataset, stopping: Stopping, batches: Any) -> Fits:
         solved = lax.map(
-            lambda batch: solve_batch(data, stopping, *batch, plan), jax.tree.map(own, batches)
+            lambda batch: solve_batch(data, stopping, batch[0], batch[1], plan),
+            jax.tree.map(own, batches),
         )
         return lax.all_gather(solved, mesh.axis_names, tiled=True)
 

@@ -5,12 +5,21 @@ A lane is one machine on one training set, at one kernel and one epsilon, for so
 
 import contextlib
 import math
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxsvm._backend.arrays import invert, is_traced, namespace, pick, to_device, to_host
+from jaxsvm._backend.arrays import (
+    invert,
+    is_traced,
+    namespace,
+    pick,
+    stack_trees,
+    to_device,
+    to_host,
+)
 from jaxsvm._backend.compiling import choose_backend, run
 from jaxsvm._backend.progress import watch_tasks
 from jaxsvm._backend.shards import WHOLE
@@ -28,7 +37,7 @@ from jaxsvm._solvers.choice import choose_solver
 from jaxsvm._solvers.driver import Stopping
 
 
-def _resized(values: Any, size: int, filler: int) -> Any:
+def _resized(values: Any, size: int, filler: float) -> Any:
     """The last axis cut, or filled, to this size."""
     if values is None or values.shape[-1] >= size:
         return values if values is None else values[..., :size]
@@ -57,14 +66,75 @@ def _for_backend(
     return data, sets, fitted(machines and machines.rows, -1)
 
 
-def _table(shape: tuple[int, ...], matrices: int, cut: Cut) -> np.ndarray:
+class _Axes(NamedTuple):
+    """The lanes are every combination of these. The leading ones tell their matrices apart."""
+
+    kernel: Any
+    machine: Any
+    epsilon: Any
+    stretch: Any
+    training_set: Any
+
+
+def _describe(
+    data: Dataset, settings: Settings, grid: Grid, sets: TrainingSets, machines: Machines | None
+) -> tuple[_Axes, Workload]:
+    """How many lanes there are if each walks all of C, and how large they are."""
+    own_rows = None if machines is None else machines.rows
+    rows = data.weight.size if own_rows is None else padded_rows(own_rows.shape[1])
+    linear, columns = grid.kernel is None, data.X.shape[1]
+    wide = linear and data.is_portable(settings.shards) and columns - 1 > rows
+    scaled = settings.scale is not None and (wide or not linear)
+    epsilons = 1 if grid.epsilon is None else grid.epsilon.size
+    kernels, count = grid.size // grid.C.size // epsilons, len(machines.classes) if machines else 1
+    axes = _Axes(kernels, count, epsilons, 1, len(sets.fold))
+    matrices = math.prod(axes if scaled else axes[: 1 if own_rows is None else 2])
+    return axes, Workload(
+        rows,
+        columns,
+        data.X.size // settings.shards.count,
+        grid.dtype,
+        grid.kernel,
+        isinstance(data.X, SparseRows),
+        wide,
+        scaled,
+        matrices,
+        math.prod(axes) // matrices,
+        1 if sets.folds is None else 1 + CALIBRATION_FOLDS,
+        grid.C.size,
+    )
+
+
+def _choose_backend(arrays: Any, data: Dataset, work: Workload, settings: Settings) -> Backend:
+    needs_jax = settings.solver == "primal" or settings.optimizer is not None
+    needs_jax |= settings.mesh is not None or (work.kernel is not None and work.kernel.needs_jax)
+    portable = data.is_portable(settings.shards) and not needs_jax
+    program = work._replace(kernel=None), type(work.kernel), settings
+    return choose_backend(arrays, program, work.saving(), work.compiling(), portable=portable)
+
+
+def _table(axes: _Axes, matrices: int, cut: Cut) -> np.ndarray:
     """The lanes of each batch (batches, matrices, lanes) by their flat index, or -1 as filling."""
-    lanes = np.arange(math.prod(shape)).reshape(matrices, -1)
+    lanes = np.arange(math.prod(axes)).reshape(matrices, -1)
     rows, columns = -(-matrices // cut.matrices), -(-lanes.shape[1] // cut.lanes)
     table = np.full((rows * cut.matrices, columns * cut.lanes), -1)
     table[:matrices, : lanes.shape[1]] = lanes
-    table = table.reshape(rows, cut.matrices, columns, cut.lanes).swapaxes(1, 2)
-    return table.reshape(-1, cut.matrices, cut.lanes)
+    blocks = table.reshape(rows, cut.matrices, columns, cut.lanes).swapaxes(1, 2)
+    return blocks.reshape(-1, cut.matrices, cut.lanes)
+
+
+def _in_order(fits: Fits, table: np.ndarray, axes: _Axes, bundle: int, order: Any) -> Fits:
+    """Results (batches, lanes, steps, ...) by the axes of `solve_machines`. `order` sorts C."""
+    flat, steps, rank = table.ravel(), fits.info.gap.shape[2], invert(order)
+    slot = np.flatnonzero(flat >= 0)[invert(flat[flat >= 0])]
+    source = (slot[::bundle] // bundle).reshape(*axes[:4], -1).transpose(3, 0, 2, 4, 1)
+    source = pick(source, rank // steps) * steps + (rank % steps).reshape(-1, 1, 1, 1, 1)
+
+    def gather(axes: int, index: Any, leaf: Any) -> Any:
+        return pick(leaf.reshape(math.prod(leaf.shape[:axes]), *leaf.shape[axes:]), index)
+
+    start = jax.tree.map(partial(gather, 2, slot), fits.start)
+    return jax.tree.map(partial(gather, 3, source), fits._replace(start=None))._replace(start=start)
 
 
 def solve_machines(
@@ -82,74 +152,43 @@ def solve_machines(
     `start` is None; or the `Fits.start` of the same lanes at nearby parameters; or (), to start
     cold but get one.
     """
-    (kernels, valid_kernels), (epsilons, valid_epsilons) = grid.kernels(), grid.epsilons()
-    own_rows, shards = machines is not None and machines.rows is not None, settings.shards
-    rows = padded_rows(machines.rows.shape[1]) if machines and own_rows else data.weight.size
-    wide = kernels is None and data.is_portable(shards) and data.X.shape[1] - 1 > rows
-    bundle = 1 if sets.folds is None else 1 + CALIBRATION_FOLDS
-    count = 1 if machines is None else len(machines.classes)
-    shape = [valid_kernels.size, count, valid_epsilons.size, 1, len(sets.fold)]
-    # The leading axes of the lanes tell their matrices apart.
-    scaled = settings.scale is not None and (kernels is not None or wide)
-    matrices = math.prod(shape[: 5 if scaled else 2 if own_rows else 1])
-    work = Workload(
-        rows,
-        data.X.shape[1],
-        data.X.size // shards.count,
-        grid.dtype,
-        kernels,
-        isinstance(data.X, SparseRows),
-        wide,
-        scaled,
-        matrices,
-        math.prod(shape) // matrices,
-        bundle,
-        grid.C.size,
-    )
-
-    arrays, mesh = (data, stopping, grid, sets, start), settings.mesh
-    portable = data.is_portable(shards) and mesh is None and not (kernels and kernels.needs_jax)
-    portable = portable and settings.solver != "primal" and settings.optimizer is None
-    program = work._replace(kernel=type(kernels)), settings, keep
-    backend = choose_backend(arrays, program, work.saving(), work.compiling(), portable=portable)
+    axes, work = _describe(data, settings, grid, sets, machines)
+    arrays, mesh, shards = (data, stopping, grid, sets, start), settings.mesh, settings.shards
+    backend = _choose_backend(arrays, data, work, settings)
+    data, sets, own_rows = _for_backend(backend, data, sets, machines)
+    work = work._replace(rows=data.weight.size if own_rows is None else own_rows.shape[1])
     solver = choose_solver(
         backend,
         settings.solver,
         settings.optimizer,
-        linear=kernels is None,
+        linear=work.kernel is None,
         sparse=work.sparse,
-        rank=min(rows, work.columns - 1),
+        rank=min(work.rows, work.columns - 1),
     )
-    data, sets, machine_rows = _for_backend(backend, data, sets, machines)
-    stopping = stopping.for_solver(solver)
 
     def workers_for(bytes_each: int) -> int:
         return count_workers(arrays, bytes_each=bytes_each) if shards is WHOLE else 1
 
-    if not backend.compiled:
-        rows = machine_rows.shape[1] if own_rows else data.weight.size
-        work = work._replace(rows=rows)
     cut = work.cut(backend, workers_for, 0 if mesh is None else mesh.size)
-    shape[3], C = cut.stretches, grid.narrowed("C").ravel()
-    order, steps = namespace(C).argsort(C), -(-C.size // cut.stretches)
-    paths = _resized(C[order], steps * cut.stretches, np.nan).reshape(-1, steps)  # type: ignore[arg-type]
-    table, plan = (
-        _table(tuple(shape), matrices, cut),
-        Plan(solver, settings.loss, shards, wide, cut.width, keep),
-    )
-    coordinates = np.stack(np.unravel_index(np.maximum(table, 0), shape), 1).astype(np.int32)
+    axes = axes._replace(stretch=cut.stretches)
+    plan = Plan(solver, settings.loss, shards, work.wide, cut.width, keep)
+    table, stopping = _table(axes, work.matrices, cut), stopping.for_solver(solver)
+    places = _Axes(*np.unravel_index(np.maximum(table, 0), axes))
+    (kernels, valid_kernels), (epsilons, valid_epsilons) = grid.kernels(), grid.epsilons()
+    C = grid.narrowed("C").ravel()
+    order = namespace(C).argsort(C)
+    paths = _resized(C[order], C.size + -C.size % cut.stretches, np.nan).reshape(cut.stretches, -1)
 
     def batch_at(index: Any) -> tuple[Matrix, Lanes]:
-        (point, machine, tube, stretch, own), lane = pick((coordinates, table), index)
-        scaling = pick(sets.scaling, own[:, 0]) if scaled else None
-        return Matrix(
-            pick(kernels, point[:, 0]), pick(machine_rows, machine[:, 0]), scaling
-        ), Lanes(
-            pick(paths, stretch),
-            pick(epsilons, tube),
-            pick(machines and machines.classes, machine),
-            pick(sets, own),
-            (lane >= 0) & pick(valid_kernels, point) & pick(valid_epsilons, tube),
+        at, lane = pick((places, table), index)
+        scaling = pick(sets.scaling, at.training_set[:, 0]) if work.scaled else None
+        matrices = Matrix(pick(kernels, at.kernel[:, 0]), pick(own_rows, at.machine[:, 0]), scaling)
+        return matrices, Lanes(
+            pick(paths, at.stretch),
+            pick(epsilons, at.epsilon),
+            pick(machines and machines.classes, at.machine),
+            pick(sets, at.training_set),
+            (lane >= 0) & pick(valid_kernels, at.kernel) & pick(valid_epsilons, at.epsilon),
             pick(start, lane.clip(min=0)),
         )
 
@@ -157,31 +196,14 @@ def solve_machines(
         return run(backend, solve_batch, data, stopping, *batch_at(index), plan=plan)
 
     traced, workers = is_traced(arrays), min(cut.workers, len(table))
-    fit_count = math.prod(shape) // cut.stretches // bundle * C.size
+    fit_count = work.matrices * work.lanes // work.bundle * C.size
     watch = watch_tasks(fit_count, 1 if mesh else len(table), traced)
     crowded = not traced and (workers > 1 or not work.repays_blas_threads(backend))
     with limit_blas(workers) if crowded else contextlib.nullcontext():
         if mesh is None:
             fits = spread(solve, len(table), workers, traced=traced, watch=watch, fetch=to_host)
         else:
-            shares = [
-                batch_at(index % len(table))
-                for index in range(len(table) + -len(table) % mesh.size)
-            ]
-            batches = jax.tree.map(lambda *leaves: namespace(*leaves).stack(leaves), *shares)
+            shares = range(len(table) + -len(table) % mesh.size)
+            batches = stack_trees([batch_at(index % len(table)) for index in shares])
             fits = watch(run(backend, solve_on_mesh, data, stopping, batches, plan=plan, mesh=mesh))
-            fits = jax.tree.map(to_host, fits)
-
-    # Where each lane's results lie, and then those of each value of C.
-    flat = table.ravel()
-    slot = np.flatnonzero(flat >= 0)[invert(flat[flat >= 0])]
-    source = (slot[::bundle] // bundle).reshape(*shape[:4], -1).transpose(3, 0, 2, 4, 1)
-    rank = invert(order)
-    source = pick(source, rank // steps) * steps + (rank % steps).reshape(-1, 1, 1, 1, 1)
-
-    def gather(leaf: Any, axes: int, index: Any) -> Any:
-        return pick(leaf.reshape(math.prod(leaf.shape[:axes]), *leaf.shape[axes:]), index)
-
-    ended = jax.tree.map(lambda leaf: gather(leaf, 2, slot), fits.start)
-    fits = jax.tree.map(lambda leaf: gather(leaf, 3, source), fits._replace(start=None))
-    return fits._replace(start=ended)
+    return _in_order(jax.tree.map(to_host, fits), table, axes, work.bundle, order)

@@ -109,17 +109,17 @@ class Model:
     """
 
     coef: Array | None
-    bias: Array
+    bias: Any
     dual_coef: Array
     machine_info: FitInfo
-    origin: Array
+    origin: Any
     labels: Labels | None
     expansion: Expansion | None = None
     kernel_norm: Array | None = None
     sigmoids: Sigmoids | None = None
     epsilon: Array | None = None
     multiclass: str | None = field(default=None, metadata={"static": True})
-    exact_bias: Array | None = None
+    exact_bias: Any = None
     feature_names: tuple[str, ...] | None = field(default=None, metadata={"static": True})
     weighs_classes: bool = field(default=False, metadata={"static": True})
 

@@ -108,7 +108,7 @@ def _gather_support(expansion: Expansion, dual: Any, traced: bool) -> tuple[_Sup
         index, real, owner = (values[: max(count, 1)] for values in (index, real, owner))
     listed = np.flatnonzero(needed) if needed.any() else np.zeros(1, int)
     sample = listed[np.arange(SAMPLE_SIZE) * listed.size // SAMPLE_SIZE]
-    rows, shift, factor = as_array(expansion.rows), *jax.tree.map(to_host, expansion[-2:])
+    rows, (shift, factor) = as_array(expansion.rows), jax.tree.map(to_host, expansion[-2:])
     blocks, sampled = (_scaled(pick(rows, chosen), shift, factor) for chosen in (index, sample))
     library = namespace(dual, index)
     dual = library.moveaxis(library.where(real, library.take(dual, index, axis=-1), 0), -2, 1)

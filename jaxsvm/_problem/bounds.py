@@ -1,6 +1,6 @@
 """What every certificate is made of: a model, a feasible dual point, and the gap between them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -20,7 +20,7 @@ class PrimalBound(NamedTuple):
     params: Array
     value: Array
     squared_norm: Array
-    scores: Array | None = None
+    scores: Any = None
 
 
 class DualBound(NamedTuple):

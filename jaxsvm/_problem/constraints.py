@@ -33,15 +33,10 @@ class SumToZero:
         share = xp.where(total != 0, xp.clip(excess / total, -1, 1), 0)
         return xp.clip(dual - heavier * share[:, None], lower, upper)
 
-    def bias_interval(
-        self, problem: "Problem", residual: Array, dual: Array, *, or_point: bool = False
-    ) -> tuple[Array, Array]:
-        """The shift of b to the middle of its optimal interval, and whether it has one.
-
-        With no free support vector the objective is flat in b. Either end of the interval is
-        optimal, but can predict one class for every row. A tube of no width can shrink the
-        interval to a point, which counts if `or_point`.
-        """
+    def _corners(
+        self, problem: "Problem", residual: Array, dual: Array
+    ) -> tuple[Array, Array, Array]:
+        """The nearest shifts of b, down and up, that bend a loss, and whether β is balanced."""
         level, tube = xp.sign(dual) * (abs(dual) > problem.limit / 2), problem.loss.tube
         # The shifts at which a row's loss would next bend, upwards and downwards.
         rise = residual - xp.where(level > 0, tube, -tube) if problem.loss.regression else residual
@@ -52,10 +47,25 @@ class SumToZero:
         rounding = 4 * problem.eps * dual.shape[-1] ** 0.5
         flat = abs(ops.row_sum(level * problem.weight)) <= rounding
         bounded = xp.isfinite(most - least)
-        exists = flat & bounded & (least <= most if or_point else least < most)
-        return xp.where(bounded, (least + most) / 2, 0), exists
+        return xp.where(bounded, least, 0), xp.where(bounded, most, 0), flat & bounded
+
+    def bias_interval(
+        self, problem: "Problem", residual: Array, dual: Array
+    ) -> tuple[Array, Array]:
+        """The shift of b to the middle of its optimal interval, and whether it has one.
+
+        With no free support vector the objective is flat in b. Either end of the interval is
+        optimal, but can predict one class for every row.
+        """
+        least, most, flat = self._corners(problem, residual, dual)
+        return (least + most) / 2, flat & (least < most)
 
     def centring_shift(self, problem: "Problem", residual: Array, dual: Array) -> Array:
-        """The shift of `bias_interval`, or zero where b has no interval."""
-        middle, exists = self.bias_interval(problem, residual, dual, or_point=True)
-        return xp.where(exists, middle, 0)
+        """The shift of `bias_interval` where it lowers the loss, or leaves it as it is."""
+        least, most, flat = self._corners(problem, residual, dual)
+        middle, better = (least + most) / 2, least <= most
+        if problem.loss.regression:
+            # Two rows whose β are still swapped cross the ends, but leave the middle right.
+            moved = problem.total_loss(residual - middle[:, None])
+            better = better | (moved < problem.total_loss(residual))
+        return xp.where(flat & better, middle, 0)

@@ -51,7 +51,7 @@ class CrossValidation:
     scores: dict[str, Array]
     decision: Array
     folds: Array
-    info: FitInfo | None
+    info: Any
     params: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
     def mean(self, metric: str) -> Array:
@@ -226,7 +226,6 @@ def validate(study: Study, metrics: Mapping[str, Metric]) -> CrossValidation:
 def publish(study: Study, metrics: Mapping[str, Metric], result: Result) -> Result:
     """Warn of fits that failed, and of metrics that had no value. Gives results as JAX arrays."""
     job, splits, options, _ = study
-    assert result.info is not None
     if options.warn:
         warn_unless_converged(result.info)
     usable = has_model(result.info)

@@ -119,4 +119,5 @@ def cross_validate_model(
     scores = score_folds(resolved, splits, y, cleaned, sample_weight, usable)
     decision = splits.scatter(predictions.get("scores", predictions[kinds[0]]))
     warn_if_undefined(scores, True, resolved, splits, y, sample_weight)
-    return CrossValidation(*jax.tree.map(to_device, (scores, decision, splits.folds)), None)
+    scores, decision, numbered = jax.tree.map(to_device, (scores, decision, splits.folds))
+    return CrossValidation(scores, decision, numbered, None)

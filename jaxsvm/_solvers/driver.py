@@ -177,7 +177,7 @@ def _block(problem: Problem, solver: Solver, stopping: Stopping, aim: Aim, run: 
 
 def _run_blocks(problem: Problem, solver: Solver, stopping: Stopping, aim: Aim, run: _Run) -> _Run:
     """Run until no lane does. Where idle lanes cost time, the last move to a narrower batch."""
-    narrow = run.running.size // NARROWING if ops.wide else 0
+    narrow: Any = run.running.size // NARROWING if ops.wide else 0
     narrow = narrow * (narrow >= FEWEST_NARROW_LANES) if ops.compiled else run.running.size - 1
     block = partial(_block, problem, solver, stopping, aim)
     run = ops.while_loop(lambda run: run.running.sum() > narrow, block, run)

@@ -42,7 +42,6 @@ def run(options: argparse.Namespace) -> Exit:
     if options.plot:
         draw(options.plot, search_panels(study, search), report)
     report.finish()
-    assert search.cv.info is not None
     return exit_status(
         np.reshape(search.cv.info.converged, (-1, options.folds))[int(search.best_index)]
     )

@@ -66,7 +66,6 @@ def read_study(options: argparse.Namespace, report: Report) -> Study:
 
 
 def _candidates(cv: CrossValidation) -> list[dict[str, Any]]:
-    assert cv.info is not None
     scores, info = jax.tree.map(
         lambda leaf: np.asarray(leaf).reshape(-1, leaf.shape[-1]), (cv.scores, cv.info)
     )
@@ -109,7 +108,6 @@ def _edges(cv: CrossValidation, merit: np.ndarray, best: int) -> Iterator[str]:
 
 
 def _report_candidates(report: Report, cv: CrossValidation, best: int | None, **facts: Any) -> Any:
-    assert cv.info is not None
     candidates = _candidates(cv)
     report.add("", *tables.format_table(cv, best), "", candidates=candidates, **facts)
     explain_failures(cv.info)

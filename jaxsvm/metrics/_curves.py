@@ -90,9 +90,9 @@ class _Points(NamedTuple):
         ordered, (rows, is_point) = ranked.in_order(), ranked.order
         if ordered.weight is not None:
             # A score makes a point only if one of its rows has weight.
-            seen = ops.running_sum(ordered.weight > 0)
+            seen = ops.prefix_sum(ordered.weight > 0)
             is_point = is_point & (seen > ops.take_along(previous(seen), tie_starts(is_point)))
-        ranks, slot = xp.arange(rows.shape[-1], dtype=np.int32), ops.running_sum(is_point)
+        ranks, slot = xp.arange(rows.shape[-1], dtype=np.int32), ops.prefix_sum(is_point)
         ends = ops.put_along(ranks, slot * is_point, ranks.size + 1)[..., 1:]
         ends = xp.where(ranks < slot[..., -1:], ends, ends.max(axis=-1, keepdims=True))
         hits, alarms = map(ops.after_zero, Sweep.of(ordered, ends))

@@ -198,6 +198,6 @@ def mid_ranks(order: Order, weight: Any) -> Array:
     if weight is None:
         ranks = as_floats(start - (size - 1 - end))
     else:
-        running = ops.running_sum(ops.take_along(to_unit_scale(weight)[0], order.rows))
+        running = ops.prefix_sum(ops.take_along(to_unit_scale(weight)[0], order.rows))
         ranks = ops.take_along(ops.after_zero(running), start) + ops.take_along(running, end)
     return ops.put_along(ranks, order.rows, size)

@@ -48,10 +48,10 @@ class Sweep(NamedTuple):
         positive, weight, order = ranked.in_order()
         at = tie_ends(order.ends_tie) if at is None else at
         if weight is None:
-            true_positives = ops.take_along(ops.running_sum(positive), at)
+            true_positives = ops.take_along(ops.prefix_sum(positive), at)
             return cls(true_positives, at + 1 - true_positives)
         weight, _ = to_unit_scale(weight)
-        totals = (ops.running_sum(weight * rows) for rows in (positive, ~positive))
+        totals = (ops.prefix_sum(weight * rows) for rows in (positive, ~positive))
         return cls(*(ops.take_along(total, at) for total in totals))
 
 

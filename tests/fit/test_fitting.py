@@ -144,14 +144,19 @@ def test_a_grid_keeps_the_shape_and_order_of_C():
 
 
 @pytest.mark.parametrize(
-    ("backend", "most_lanes"),
-    [("cpu", 2), ("accelerator", 10), pytest.param("accelerator", 100, marks=thorough)],
+    ("name", "most_lanes"),
+    [
+        ("numpy", 2),
+        ("cpu", 2),
+        ("accelerator", 10),
+        pytest.param("accelerator", 100, marks=thorough),
+    ],
 )
-def test_any_batch_layout_gives_the_same_results(monkeypatch, backend, most_lanes):
+def test_any_batch_layout_gives_the_same_results(monkeypatch, name, most_lanes):
     Cs = [1, 0.01, 100, 0.1, 10]
     expected = jaxsvm.cross_validate(X, y, Cs)
     jax.clear_caches()
-    monkeypatch.setenv("JAXSVM_BACKEND", backend)
+    monkeypatch.setenv("JAXSVM_BACKEND", name)
     monkeypatch.setattr(Workload, "_width", lambda *_: most_lanes)
     result = jaxsvm.cross_validate(X, y, Cs)
     jax.clear_caches()

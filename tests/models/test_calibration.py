@@ -91,3 +91,21 @@ def test_held_out_labels_do_not_reach_a_folds_calibration():
 def test_an_uncalibrated_model_says_what_to_do():
     with pytest.raises(ValueError, match="probability=True"):
         jaxsvm.fit([[0.0], [1]], [0, 1]).predict_proba([[0]])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_predictions_honour_class_weights_and_probabilities_the_data(classes, tmp_path):
+    X, y = blobs((600, 25, 25)[:classes], spread=2.5)
+    options = {"class_weight": "balanced"}
+    plain, model = (jaxsvm.fit(X, y, probability=p, **options) for p in (False, True))
+    jaxsvm.save(model, tmp_path / "model")
+    for one in (model, jaxsvm.load(tmp_path / "model")):
+        assert np.mean(one.predict(X) == plain.predict(X)) > 0.995
+        np.testing.assert_allclose(
+            one.predict_proba(X).mean(axis=0), np.bincount(y) / y.size, atol=0.02
+        )
+    metrics = ["balanced_accuracy", "log_loss"]
+    found = jaxsvm.cross_validate(X, y, probability=True, metrics=metrics, **options)
+    expected = jaxsvm.cross_validate(X, y, metrics=metrics[0], **options)
+    assert found.mean(metrics[0]) == pytest.approx(float(expected.mean(metrics[0])), abs=0.005)
+    assert found.mean("log_loss") < log_loss(y, np.tile(np.bincount(y) / y.size, (y.size, 1)))

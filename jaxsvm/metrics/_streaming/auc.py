@@ -44,7 +44,7 @@ def _histogram(positive: Array, score: Array, weight: Array | None, edges: Array
 
 def _binned_area(histogram: Array, metric: str) -> Bounded:
     negative, positive = histogram[..., 0, ::-1], histogram[..., 1, ::-1]
-    hits, alarms = totals = Sweep(ops.running_sum(positive), ops.running_sum(negative))
+    hits, alarms = totals = Sweep(ops.prefix_sum(positive), ops.prefix_sum(negative))
     share = positive / hits[..., -1:]
     if metric == "roc_auc":
         return Bounded(roc_area(totals), ops.row_sum(share * (negative / alarms[..., -1:])) / 2)

@@ -2,10 +2,11 @@
 
 A slice runs by default. The whole, with its counts:
 
-    JAXSVM_THOROUGH=1 python -m pytest -s tests/test_random_sweep.py
+    JAXSVM_THOROUGH=1 python -m pytest -s tests/sweep
 """
 
 from functools import cache, partial
+from itertools import cycle
 from typing import NamedTuple
 
 import jax
@@ -16,13 +17,13 @@ from jax.experimental.sparse import BCOO
 
 import jaxsvm
 from jaxsvm import kernels
-from tests.random_problems import Combination, draw, sparse_pattern
-from tests.random_proofs import Proof, prove
+from tests.sweep.random_problems import Combination, draw, sparse_pattern
+from tests.sweep.random_proofs import Proof, prove
 from tests.thorough import THOROUGH, thorough
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsvm.ConvergenceWarning")
 
-SEEDS = range(300 if THOROUGH else 100)
+SEEDS = range(100)
 BATCH = 4
 # The default `tol`, and a hundredth more for the rounding of the fit's own sums. The reported
 # objective is no part of the proof: it also carries the rounding of βᵀKβ, which the gap does not.
@@ -38,7 +39,7 @@ sparse = partial(linear, storage="sparse", shape=SPARSE)
 
 QUICK = [
     linear(HINGE, path=3),
-    linear(TUBE, "dual", "standard", **JIT),
+    linear(TUBE, "dual", "standard"),
     Combination("rbf", TUBE, path=3),
     Combination("poly", SQUARED, scale="minmax", classes=3, **BALANCED),
 ]
@@ -78,7 +79,18 @@ OTHERS = [
     sparse(HINGE, "newton", classes=3),
     Combination("rbf", HINGE, storage="sparse", shape=SPARSE),
 ]
-COMBINATIONS = QUICK + OTHERS * THOROUGH
+
+
+def runs_on_numpy(combination):
+    plain = combination.transformation == "plain" and combination.storage == "dense"
+    return plain and combination.solver != "primal" and combination.kernel != "custom"
+
+
+# Every combination that can runs on NumPy. Each is compiled too, for a CPU and an accelerator in
+# turn, and the quick ones for both.
+CASES = [(one, "numpy") for one in QUICK + OTHERS * THOROUGH if runs_on_numpy(one)]
+CASES += [(one, backend) for one in QUICK * THOROUGH for backend in ("cpu", "accelerator")]
+CASES += zip(OTHERS * THOROUGH, cycle(["cpu", "accelerator"]), strict=False)
 
 
 def cauchy(x, z, gamma):
@@ -148,10 +160,11 @@ class Outcome(NamedTuple):
 
 
 @cache
-def sweep(combination):
+def sweep(combination, backend):
     """The outcome of each fit, with the worst figures of its machines."""
     problems, outcomes = [draw(combination, seed) for seed in SEEDS], []
-    with jax.enable_x64(combination.dtype == "float64"):
+    with jax.enable_x64(combination.dtype == "float64"), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAXSVM_BACKEND", backend)
         for seed, problem, solved in zip(
             SEEDS, problems, solve_all(combination, problems), strict=True
         ):
@@ -170,15 +183,21 @@ def count(name, outcomes):
     return converged / len(outcomes)
 
 
-@pytest.mark.parametrize("combination", COMBINATIONS, ids=lambda combination: combination.name)
-def test_no_converged_fit_is_wrong(combination):
-    share = count(combination.name, sweep(combination))
-    assert not [outcome for outcome in sweep(combination) if outcome.is_wrong]
+@pytest.mark.parametrize(
+    ("combination", "name"),
+    [
+        pytest.param(one, name, id=f"{one.name}-{name}", marks=[thorough] * THOROUGH)
+        for one, name in CASES
+    ],
+)
+def test_no_converged_fit_is_wrong(combination, name):
+    outcomes = sweep(combination, name)
+    share = count(f"{combination.name} on {name}", outcomes)
+    assert not [outcome for outcome in outcomes if outcome.is_wrong]
     # With a tube of no width, every free row pays C times the rounding of its score.
     assert share >= (0.9 if combination.loss == TUBE else 0.97)
 
 
 @thorough
 def test_at_least_99_in_100_fits_converge():
-    outcomes = [outcome for combination in COMBINATIONS for outcome in sweep(combination)]
-    assert count("in all", outcomes) >= 0.99
+    assert count("in all", [outcome for case in CASES for outcome in sweep(*case)]) >= 0.99

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.spatial.distance import cdist
 
-from tests.random_problems import scaled_features
+from tests.sweep.random_problems import scaled_features
 
 
 class Proof(NamedTuple):
