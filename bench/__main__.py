@@ -8,6 +8,7 @@ import platform
 from pathlib import Path
 
 SUITES = (
+    "first_calls",
     "linear",
     "kernels",
     "scale",
@@ -38,6 +39,9 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     options = parser.parse_args()
 
+    if jax.default_backend() == "cpu":
+        # Warm figures are those of a long loop, which gets compiled. Cold ones lift this again.
+        os.environ.setdefault("JAXSVM_BACKEND", "cpu")
     rows, verdicts = [], []
     for suite in options.suite or SUITES:
         found = importlib.import_module(f"bench.{suite}").run(

@@ -15,7 +15,7 @@ import jaxsvm
 from bench import datasets
 from bench.kernel_own import compared_rows
 from bench.kernels import _agreement
-from bench.measure import TimeLimit, best_time, in_child, timed
+from bench.measure import cold_time, TimeLimit, best_time, in_child, timed
 from bench.report import Row, Verdict, speed_verdict
 from jaxsvm import sklearn as estimators
 from jaxsvm._selection.search import DEFAULT_C
@@ -82,7 +82,7 @@ def time_own(case: Case, folder: Path | None) -> Iterator[dict[str, Any]]:
     """The estimator's first fit, and then its fits and predictions beside the core's."""
     X, y = _load(case, folder)
     estimator = getattr(estimators, case.estimator)(kernel=case.kernel)
-    cold, core_fit = timed(lambda: estimator.fit(X, y))[0], _core_fit(case, X, y)
+    cold, core_fit = cold_time(lambda: estimator.fit(X, y))[0], _core_fit(case, X, y)
     model = core_fit()
     yield {
         "cold": cold,

@@ -10,7 +10,7 @@ import numpy as np
 
 import jaxsvm
 from bench import datasets
-from bench.measure import best_time, peak_bytes, resident_bytes, timed
+from bench.measure import best_time, cold_time, peak_bytes, resident_bytes, timed
 
 # Single fits are compared on this many rows, moved a little off the training rows.
 COMPARED_ROWS, NUDGE = 2000, 0.3
@@ -34,7 +34,7 @@ def run(file: Path, Cs: np.ndarray, single_Cs: tuple[float, ...], rows: int) -> 
         result = jaxsvm.cross_validate(X, y, Cs, folds=folds, metrics=metric, **options)
         return jax.block_until_ready(result)
 
-    cold, (peak, result) = timed(lambda: peak_bytes(grid))
+    cold, (peak, result) = cold_time(lambda: peak_bytes(grid))
     warm = best_time(grid)[0]
 
     fits, fit = {}, partial(jaxsvm.fit, X, y, **options)

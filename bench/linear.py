@@ -133,7 +133,7 @@ def run(
     verdicts = [
         Verdict("jaxsvm's error", f"at most {ACCURACY:g}", f"{error:.2e}", accurate),
         *speed_verdict(rows, WARM, mean=20, least=3),
-        *speed_verdict(rows, COLD, mean=4),
+        *speed_verdict(rows, COLD, mean=15),
         *speed_verdict(rows, DEFAULTS, mean=4),
         *speed_verdict(rows, SINGLE, mean=2),
     ]

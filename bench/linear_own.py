@@ -8,7 +8,14 @@ import jax
 import numpy as np
 
 import jaxsvm
-from bench.measure import best_time, peak_bytes, release_freed_memory, resident_bytes, timed
+from bench.measure import (
+    best_time,
+    cold_time,
+    peak_bytes,
+    release_freed_memory,
+    resident_bytes,
+    timed,
+)
 
 
 def _bounds(
@@ -29,7 +36,7 @@ def run(file: Path, Cs: np.ndarray, single_Cs: np.ndarray) -> Iterator[dict[str,
     def grid() -> Any:
         return jax.block_until_ready(jaxsvm.cross_validate(X, y, Cs, folds=folds))
 
-    cold, result = timed(grid)
+    cold, result = cold_time(grid)
     warm = min(best_time(grid)[0], best_time(grid)[0]) if cold < 5 else timed(grid)[0]
     release_freed_memory()
     compiled = resident_bytes()

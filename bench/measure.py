@@ -10,6 +10,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 # Quick calls are repeated for about this long, and the best time counts.
 REPEAT_SECONDS, MOST_REPEATS = 0.3, 200
@@ -20,6 +21,14 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = function()
     return time.perf_counter() - start, result
+
+
+def cold_time(function: Callable[[], Any]) -> tuple[float, Any]:
+    """`timed` on the backend that a user's first call gets. A second call then warms it up."""
+    with mock.patch.dict(os.environ, JAXSVM_BACKEND=""):
+        first = timed(function)
+    function()
+    return first
 
 
 def best_time(function: Callable[[], Any]) -> tuple[float, Any]:

@@ -1,11 +1,9 @@
-"""A tour of the whole product: each feature cold and warm, compiling, and loops over sizes."""
+"""A tour of the whole product: each feature cold and warm, and loops over sizes."""
 
 import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import jax
@@ -13,19 +11,24 @@ import numpy as np
 from sklearn.svm import SVC
 
 import jaxsvm
-from bench.measure import best_time, in_child, release_freed_memory, resident_bytes, timed
+from bench.measure import (
+    best_time,
+    cold_time,
+    release_freed_memory,
+    resident_bytes,
+    timed,
+)
 from bench.report import Row, Verdict, speed_verdict
 from bench.tour_cases import FAMILIES, SIZES, Case, classes
 
 # A peer that is quicker than this leaves nothing for a user to notice.
 NOTICEABLE_SECONDS = 0.05
-MOST_COMPILE_SECONDS = {"linear": 2, "rbf": 3}
 NEW_SIZES, MOST_GROWTH_BYTES = "20 RBF fits and predictions of new sizes", 20e6
 
 
 def _measure(case: Case, size: str) -> Row:
     jax.clear_caches()
-    cold = timed(lambda: jax.block_until_ready(case.ours()))[0]
+    cold = cold_time(lambda: jax.block_until_ready(case.ours()))[0]
     warm = best_time(lambda: jax.block_until_ready(case.ours()))[0]
     peer = best_time(case.theirs)[0]
     if size == "tiny":
@@ -36,14 +39,6 @@ def _measure(case: Case, size: str) -> Row:
     )
     print(*row, sep="; ", file=sys.stderr, flush=True)
     return row
-
-
-def first_call(kernel: str) -> Iterator[Verdict]:
-    """What a new process adds to its first cross-validation: tracing, lowering and compiling."""
-    X, y = classes(900, 11)
-    work = partial(jaxsvm.cross_validate, X, y, np.logspace(-2, 2, 5), kernel=kernel)
-    seconds, most = timed(work)[0] - timed(work)[0], MOST_COMPILE_SECONDS[kernel]
-    yield Verdict(f"compiling, {kernel}", f"under {most} s", f"{seconds:.1f} s", seconds < most)
 
 
 def _new_sizes() -> tuple[Row, Verdict]:
@@ -74,7 +69,6 @@ def run(
 ) -> tuple[list[Row], list[Verdict]]:
     """Measure the named sizes, or both."""
     warnings.simplefilter("ignore")
-    verdicts = [v for k in MOST_COMPILE_SECONDS for v in in_child("bench.tour.first_call", k)]
     loop, memory = _new_sizes()
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -91,7 +85,6 @@ def run(
     ]
     return [*rows, loop], [
         *speed_verdict(noticeable, work, least=1),
-        *verdicts,
         *speed_verdict([loop], NEW_SIZES, least=1 / 3),
         memory,
     ]

@@ -5,6 +5,7 @@ import graphlib
 import re
 import subprocess
 import sys
+import jaxsvm
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -19,7 +20,7 @@ def imports():
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "jaxsvm":
                 names.update(node.module.split(".")[1:2] or (alias.name for alias in node.names))
-        names -= {owner, "__version__"}
+        names -= {owner, "__version__", *jaxsvm.__all__} - {"kernels", "metrics", "soft"} | {owner}
     return {owner: names for owner, names in found.items() if not owner.startswith("__")}
 
 
@@ -40,6 +41,18 @@ import sys, jax
 before = dict(jax.config.values)
 import jaxsvm
 assert before.items() <= jax.config.values.items()
-assert not {"sklearn", "pandas", "matplotlib", "duckdb"} & set(sys.modules)
+assert not {"sklearn", "pandas", "matplotlib", "duckdb", "optax", "scipy.linalg"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+def test_few_modules_lie_at_the_top_and_only_documented_ones_are_public():
+    assert len([*(ROOT / "jaxsvm").glob("*.py")]) <= 10
+    modules = [file.relative_to(ROOT).with_suffix("").parts for file in ROOT.glob("jaxsvm/**/*.py")]
+    public = {parts for parts in modules if not any(part.startswith("_") for part in parts)}
+    assert public == {("jaxsvm", "kernels")}
+
+
+def test_the_edges_never_touch_a_job():
+    for file in (f for edge in ("cli", "sklearn", "plot") for f in ROOT.glob(f"jaxsvm/{edge}/**/*.py")):
+        assert not re.search(r"_fit\.(job|arguments|schedule|batch)\b", file.read_text("utf-8"))

@@ -1,4 +1,4 @@
-"""Hard random problems, whose predictions are compared with a float64 QP solver's.
+"""Hard random problems, whose predictions are compared with an independent solver's.
 
 A gap alone can hide a useless model, when a few rows make up most of the objective.
 """
@@ -11,7 +11,7 @@ from scipy.optimize import linprog, minimize_scalar
 
 import jaxsvm
 from jaxsvm import Status, kernels
-from tests.kernel_reference import solve_dual
+from tests.kernel_reference import libsvm, solve_dual
 from tests.reference import solve_qp
 from tests.sweep.random_proofs import kernel_matrix
 from tests.thorough import THOROUGH
@@ -24,6 +24,8 @@ PARAMETERS = {
     "laplacian": {"gamma": 0.3},
     "poly": {"gamma": 0.25, "coef0": 1.0, "degree": 2},
 }
+# Further out, a kernel of products is too badly conditioned for the reference.
+FAR_ROWS = {"linear": 100, "poly": 30}
 TWISTS = "none", "outliers", "heavy tails", "large targets", "offset", "heavy rows", "far rows"
 
 
@@ -58,9 +60,15 @@ def kernel_of(name):
 
 
 def solve_exactly(K, y, price, epsilon):
-    """Bounds that nothing reaches would only upset the QP solver, so they start low."""
+    """β and b, by Clarabel or LIBSVM."""
+    if abs(y).max() > 100:
+        # The QP solver stalls on such targets, to whose size LIBSVM's steps are blind.
+        model, dual = libsvm(K, y, 1.0, price, epsilon)[0], np.zeros(len(y))
+        dual[model.support_] = model.dual_coef_[0]
+        return dual, model.intercept_[0]
+    # Bounds that nothing reaches would only upset it too, so they start low.
     for cap in (100, 1e3, 1e4, 1e5, np.inf):
-        dual, b, _ = solve_dual(K, y, 1.0, np.minimum(price, cap), epsilon, tol=1e-10)
+        dual, b, _ = solve_dual(K, y, 1.0, np.minimum(price, cap), epsilon, tol=1e-9)
         if abs(dual).max() < 0.9 * cap or price.max() <= cap:
             return dual, b
 
@@ -75,7 +83,7 @@ def test_a_converged_model_predicts_as_the_exact_one(backend, name, regress):
     twists = [t for t in TWISTS if regress or t not in ("outliers", "large targets", "offset")]
     converged, wrong = [], []
     for twist, seed in ((twist, seed) for twist in twists for seed in SEEDS):
-        X, y, weight, offset = draw(twist, regress, seed, 30 if name == "poly" else 1000)
+        X, y, weight, offset = draw(twist, regress, seed, FAR_ROWS.get(name, 1e6))
         C, K = 10 ** np.random.default_rng(seed).uniform(-2, 1.5), gram(name, X)[:, :ROWS]
         model = jaxsvm.fit(
             X[:ROWS],
