@@ -15,7 +15,7 @@ import jaxsvm
 from bench import datasets
 from bench.kernel_own import compared_rows
 from bench.kernels import _agreement
-from bench.measure import cold_time, TimeLimit, best_time, in_child, timed
+from bench.measure import TimeLimit, best_time, cold_time, in_child, timed
 from bench.report import Row, Verdict, speed_verdict
 from jaxsvm import sklearn as estimators
 from jaxsvm._selection.search import DEFAULT_C

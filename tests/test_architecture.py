@@ -5,8 +5,9 @@ import graphlib
 import re
 import subprocess
 import sys
-import jaxsvm
 from pathlib import Path
+
+import jaxsvm
 
 ROOT = Path(__file__).parent.parent
 
@@ -54,5 +55,7 @@ def test_few_modules_lie_at_the_top_and_only_documented_ones_are_public():
 
 
 def test_the_edges_never_touch_a_job():
-    for file in (f for edge in ("cli", "sklearn", "plot") for f in ROOT.glob(f"jaxsvm/{edge}/**/*.py")):
+    for file in (
+        f for edge in ("cli", "sklearn", "plot") for f in ROOT.glob(f"jaxsvm/{edge}/**/*.py")
+    ):
         assert not re.search(r"_fit\.(job|arguments|schedule|batch)\b", file.read_text("utf-8"))
