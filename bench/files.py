@@ -126,7 +126,7 @@ def _loosest_tolerance(
 
 def time_processes(file: Path, tol: float, peer_error: float, scratch: Path) -> Iterator[Row]:
     """Whole processes. Both sides keep their bytecode, as they do when pip has installed them."""
-    dropped = ("PYTHONDONTWRITEBYTECODE", "JAX_COMPILATION_CACHE_DIR")
+    dropped = ("PYTHONDONTWRITEBYTECODE", "JAX_COMPILATION_CACHE_DIR", "JAXSVM_BACKEND")
     environment = {name: value for name, value in os.environ.items() if name not in dropped}
     environment.setdefault("PYTHONPYCACHEPREFIX", str(scratch / "bytecode"))
     environment |= {"XDG_CACHE_HOME": str(scratch / "cache"), "HOME": str(scratch)}

@@ -30,6 +30,20 @@ def is_staged() -> bool:
     return is_traced(lax.stop_gradient(0.0))
 
 
+def is_mapped(array: Array) -> bool:
+    """Whether the transformation that holds an array is a `vmap` over it."""
+    mapped = []
+    probe = jax.custom_batching.custom_vmap(lambda value: value)
+
+    @probe.def_vmap
+    def _(size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
+        mapped.extend(batched)
+        return value, batched[0]
+
+    probe(lax.stop_gradient(array))
+    return any(mapped)
+
+
 def as_constant(array: Any) -> Any:
     """An array with no derivative. One on the host stays there."""
     return lax.stop_gradient(array) if is_traced(array) else array
@@ -118,12 +132,6 @@ def even_groups(count: int, most: int) -> tuple[int, int]:
     """The fewest equal groups of at most `most` that cover `count`, and their size."""
     groups = -(-count // max(most, 1))
     return groups, -(-count // groups)
-
-
-def fill_groups(values: Any, size: int) -> Any:
-    """Cut the first axis into groups of `size`, filling the last with repeats."""
-    index = np.minimum(np.arange(-(-len(values) // size) * size), len(values) - 1)
-    return values[index.reshape(-1, size)]
 
 
 def invert(order: Any) -> Any:

@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from jaxsvm._backend.arrays import is_mapped
+
 
 def _resized(values: Array, size: int) -> Array:
     """The last axis cut, or filled with zeros, to this size."""
@@ -145,6 +147,6 @@ def row_axes(X: Any) -> tuple[Any, tuple[str, ...]] | None:
     axes = (first,) if isinstance(first, str) else tuple(first or ())
     # A trace hides how automatic axes are used. Under vmap they more likely hold the batch.
     hidden = traced and set(mesh.axis_types) == {AxisType.Auto}
-    if hidden and type(X).__name__ != "BatchTracer":
+    if hidden and not is_mapped(X):
         axes = tuple(mesh.axis_names)
     return (mesh, axes) if axes else None

@@ -13,7 +13,7 @@ from jaxsvm._backend.shards import WHOLE, Whole
 from jaxsvm._data.sparse import SparseRows
 
 SCALES = (None, "standard", "minmax")
-# The squared scale of a feature that is constant in the training part, which takes it out.
+# The squared scale of a feature that is constant in the training rows, which takes it out.
 FROZEN = 1e20
 # Rows without weight are clipped to this many units, which keeps their squares finite.
 MOST_UNITS = 1e12

@@ -108,6 +108,8 @@ def nystroem(
 ) -> FeatureMap:
     """Project onto the span of `components` random rows of X, in any kernel's feature space.
 
+    This is Nyström's method (Williams and Seeger, 2001).
+
     Example:
         >>> X = np.random.default_rng(0).normal(size=(500, 2))
         >>> nystroem(0, X, "rbf", 50)(X).shape
@@ -126,7 +128,7 @@ def nystroem(
 def fourier_features(
     key: Key, X: ArrayLike, kernel: KernelLike = "rbf", components: int = 1024
 ) -> FeatureMap:
-    """Cosines and sines of random projections (Rahimi and Recht), for RBF and Laplacian kernels.
+    """Cosines and sines of random projections (Rahimi and Recht, 2007), for RBF and Laplacian.
 
     X sets only the origin and any default gamma. `components` has to be even.
     """

@@ -13,6 +13,8 @@ from jax import Array
 from jaxsvm._backend.arrays import (
     ArrayLike,
     as_array,
+    float_dtype,
+    is_staged,
     is_traced,
     namespace,
     pick,
@@ -23,8 +25,8 @@ from jaxsvm._backend.choice import follows_arrays
 from jaxsvm._backend.float_pairs import to_pair
 from jaxsvm._backend.memory import require_room
 from jaxsvm._backend.shards import RowShards, row_axes
-from jaxsvm._data.dataset import as_dense_matrix, as_matrix, require_finite
-from jaxsvm._data.sparse_input import is_sparse, sparse_scores
+from jaxsvm._data.dataset import as_matrix, require_finite
+from jaxsvm._data.sparse_input import is_sparse, sparse_scores, to_dense
 from jaxsvm._inputs.checks import match_columns
 from jaxsvm._inputs.labels import Labels
 from jaxsvm._models.calibration import Sigmoids
@@ -179,6 +181,10 @@ class Model:
         return scores if self.multiclass else scores[..., 0]
 
     def _score(self, X: ArrayLike, *, combine: bool) -> Any:
+        if self.bias.dtype.itemsize > float_dtype().itemsize and not (is_traced(X) or is_staged()):
+            # A float64 model keeps its digits in a process that has float64 turned off.
+            with jax.enable_x64(True):
+                return to_host(self._score(X, combine=combine))
         X, features = as_matrix(match_columns(X, self.feature_names)), self.origin.shape[-1]
         if X.shape[1] != features:
             raise ValueError(f"X has {X.shape[1]} features, but the model {features}")
@@ -196,7 +202,8 @@ class Model:
         if self.multiclass and combine:
             needed = needed * self.classes.size // self.bias.shape[-1]
         require_room("Keeping the scores", needed, "predict fewer rows or models at a time")
-        X = as_dense_matrix(X) if self.coef is None and is_sparse(X) else X
+        if self.coef is None and is_sparse(X):
+            X = to_dense(X, "pass fewer rows at a time")
         scores = self.decide(X, combine=combine)
         if not is_traced(scores):
             self._explain_missing_scores(X, np.asarray(scores))
@@ -211,7 +218,8 @@ class Model:
             raise ValueError("The kernel overflows on X, whose rows lie far from the training rows")
 
     def _result(self, scores: Any) -> Any:
-        return to_device(scores) if self.exact_bias is None else scores
+        wide = self.exact_bias is not None or self.bias.dtype.itemsize > float_dtype().itemsize
+        return scores if wide and self.labels is None else to_device(scores)
 
     def _decision(self, X: ArrayLike) -> Any:
         return (self.uncalibrated() if self.weighs_classes else self)._score(X, combine=True)

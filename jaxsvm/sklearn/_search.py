@@ -119,7 +119,7 @@ class SVCCV(BaseSVC):
         X = X if hasattr(X, "columns") else checked
         y, options = self._check_classes(y)
         if self.class_weight == "balanced":
-            # The core then learns them from each training part alone, counting sample weights.
+            # The core then learns them from each split's training rows, counting sample weights.
             options["class_weight"] = "balanced"
         self.Cs_ = _values_of_C(self.Cs)
         splits = [*check_cv(self.cv, y, classifier=True).split(X, y, groups)]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxsvm
@@ -111,6 +112,27 @@ def test_a_float64_model_loads_in_either_precision(linear, path):
         np.testing.assert_array_equal(jaxsvm.load(path).coef, coef + 1e-12)
     # One feature lies near 1e9, where a float32 origin alone would be out by tens.
     np.testing.assert_allclose(jaxsvm.load(path).decision_function(rows), scores, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "offset"), [("linear", 1.7e9), (kernels.Polynomial(1, 1, 3), 0)]
+)
+def test_a_float64_model_that_needs_its_digits_keeps_them(path, kernel, offset):
+    rows = np.arange(3.0, 61, 3)[:, None] + 100
+    with jax.enable_x64(True):
+        targets = offset + 0.02 * rows[:, 0] ** 2
+        model = jaxsvm.fit(rows, targets, kernel=kernel, loss="epsilon_insensitive", warn=False)
+        expected = np.asarray(model.predict(rows))
+        jaxsvm.save(model, path)
+    np.testing.assert_allclose(jaxsvm.load(path).predict(rows), expected, rtol=0, atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["named_weighted", "far_targets"])
+def test_format_2_predicts_as_it_did_when_it_was_saved(name):
+    recorded = json.loads((FIXTURES / "format2.json").read_text())[name]
+    model = jaxsvm.load(FIXTURES / f"format2_{name}.jaxsvm")
+    found = model.decision_function(pd.DataFrame(recorded["columns"]))
+    np.testing.assert_allclose(found, recorded["scores"], rtol=0, atol=1e-4)
 
 
 def test_what_cannot_be_saved_is_refused(linear, path):

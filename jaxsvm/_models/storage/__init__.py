@@ -55,7 +55,8 @@ def save(model: Model, path: PathLike) -> None:
 def load(path: PathLike) -> Model:
     """Read what `save` or `jaxsvm train` wrote, onto the default device. No code in it is run.
 
-    A float64 model is narrowed to float32 unless JAX has float64 enabled.
+    Unless JAX has float64 enabled, a float64 model is narrowed to float32. One that this would
+    change stays as it is, in NumPy arrays.
 
     Raises:
         ValueError: For a file that is cut short, damaged, of a newer format, or no model at all.

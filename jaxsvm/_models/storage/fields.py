@@ -36,6 +36,10 @@ STATUSES = (
     Status.INDEFINITE_KERNEL,
     Status.KERNEL_OVERFLOW,
 )
+# A narrowed model's scores may move by this share of their spread, on this many rows.
+NARROWING_ERROR, COMPARED_ROWS = 1e-3, 64
+# Above this b, float32 would round a linear regressor's predictions by more than 0.001.
+MOST_NARROWED_BIAS = 2**14
 TASKS = ("regression", "binary", "one_vs_one", "one_vs_rest")
 CLASS_TYPES: tuple[str, ...] = ("str", "bool", "float16", "float32", "float64")
 CLASS_TYPES += tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))
@@ -172,8 +176,7 @@ def _read_expansion(manifest: dict[str, Any], read: _Reader, features: int, clas
     return Expansion(kernel=kernel, rows=rows, row_class=row_class, shift=shift, factor=factor)
 
 
-def from_fields(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
-    """The model that a manifest and its arrays stand for."""
+def _read_model(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
     task, grid = manifest.get("task"), manifest.get("grid")
     if task not in TASKS or manifest.get("kernel") not in ("linear", *KERNELS):
         raise ValueError("its task or its kernel is unknown")
@@ -228,3 +231,35 @@ def from_fields(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Mode
         exact = read.stored("exact_bias", "f", *machines)
         model = with_intercept_offset(replace(model, bias=np.zeros_like(bias)), exact, far=True)
     return jax.tree.map(to_device, model)
+
+
+def _survives_narrowing(wide: Model, narrow: Model) -> bool:
+    """Whether float32 gives a float64 model's scores."""
+    origin = np.asarray(wide.origin).sum(axis=0)
+    if wide.expansion is None:
+        return wide.labels is not None or bool(np.abs(wide.bias).max() < MOST_NARROWED_BIAS)
+    if isinstance(wide.kernel, kernels.Precomputed):
+        return False
+    rows = np.asarray(wide.expansion.rows)
+    rows = rows[:: -(-len(rows) // COMPARED_ROWS)] + origin
+    try:
+        with jax.enable_x64(True):
+            exact = np.asarray(wide.machine_scores(rows))
+        error = np.abs(np.asarray(narrow.machine_scores(rows)) - exact)
+    except ValueError:
+        return False
+    return not (error > NARROWING_ERROR * np.nan_to_num(exact).std()).any()
+
+
+def from_fields(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
+    """The model that a manifest and its arrays stand for.
+
+    Where JAX has float64 turned off, a float64 model is narrowed unless that would change it.
+    """
+    with np.errstate(over="ignore"):
+        model = _read_model(manifest, arrays)
+    if model.bias.dtype.itemsize >= arrays["bias"].dtype.itemsize:
+        return model
+    with jax.enable_x64(True):
+        wide = jax.tree.map(np.asarray, _read_model(manifest, arrays))
+    return model if _survives_narrowing(wide, model) else wide

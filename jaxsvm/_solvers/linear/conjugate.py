@@ -1,4 +1,7 @@
-"""Newton's direction by conjugate gradients, where the Hessian is too large to factor."""
+"""Newton's direction by conjugate gradients, where the Hessian is too large to factor.
+
+This is the truncated Newton method of Dembo and Steihaug (1983).
+"""
 
 from typing import NamedTuple
 

@@ -62,7 +62,7 @@ class Primal(LinearSolver):
     the first gradient has length 1, so none of its settings depends on the data's scale.
 
     Attributes:
-        optimizer: An `optax.GradientTransformation`. None is L-BFGS.
+        optimizer: An `optax.GradientTransformation`. None is L-BFGS (Liu and Nocedal, 1989).
     """
 
     optimizer: Any = None
