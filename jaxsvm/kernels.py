@@ -16,6 +16,7 @@ from jax import Array, lax
 from jaxsvm._backend.arrays import ArrayLike, namespace
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._backend.closures import Program, convert_closure
+from jaxsvm._backend.widening import run_widened
 from jaxsvm._distances import (
     distance_rounding,
     lift,
@@ -66,6 +67,10 @@ class Kernel:
 
     def repeated(self, shape: tuple[int, ...]) -> Self:
         """The kernel with these leading axes on any arrays that are not parameters."""
+        return self
+
+    def widened(self, row: Array) -> Self:
+        """The kernel to use inside `in_float64`, for embedded rows like this one."""
         return self
 
     def basis(self, X: Any) -> Any:
@@ -128,6 +133,11 @@ class _OfDistance(Kernel):
 
     def lowered(self, A: Array, B: Array, by_one: Array) -> Array:
         return ops.exp(self._exponent(A, B), by_one)
+
+    def gamma_slope(self, A: Array, B: Array) -> Array:
+        """The slope of `between` in the logarithm of a factor on gamma."""
+        exponent = self._exponent(A, B)
+        return exponent * xp.exp(exponent)
 
     def is_near_one(self, sample: Array) -> Array:
         return self.between(sample, sample).mean() > NEAR_ONE
@@ -272,6 +282,10 @@ class Custom(Kernel):
             for value in self.function.shaped(self._captured)
         )
         return replace(self, _captured=tuple(captured))
+
+    def widened(self, row: Array) -> Self:
+        program = jax.make_jaxpr(partial(self.function))(*self._captured, row, row, **self.params)
+        return replace(self, function=lambda *a, **k: run_widened(program, *a, **k)[0])
 
     def parameters(self) -> dict[str, Any]:
         return dict(sorted(self.params.items()))

@@ -1,6 +1,6 @@
 """A kernel matrix, stored or computed in blocks, of which only the rows that count are read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -126,10 +126,6 @@ class KernelMatrix:
         """(lanes, n): which rows are the same as each lane's `row`."""
         return ops.map_lanes(lambda row: (self.rows == self.rows[row]).all(axis=-1), row)
 
-    def unstored(self) -> "KernelMatrix":
-        """The same matrix, computed as needed."""
-        return replace(self, stored=None)
-
     def block(self, index: Array) -> Array:
         """The square block of the listed rows."""
         # Gathering scattered entries is slower than a cheap kernel.
@@ -161,6 +157,15 @@ class KernelMatrix:
             # The unit of such a kernel is 1.
             return ops.unless_idle(self.lowered, restore, products)
         return products / self.unit
+
+    def gamma_slope(self, vectors: Array) -> Array:
+        """The slope of Kv (lanes, n) in log gamma, for a stationary kernel."""
+        kernel: Any = self.kernel
+
+        def add(total: Array, index: Array, weight: Array) -> Array:
+            return total + weight @ kernel.gamma_slope(self.basis[index], self.rows)
+
+        return ops.fold_rows(vectors, ops.derivative_rows, add, xp.zeros_like(vectors))
 
     def smooth_product(self, vectors: Array, columns: Array) -> Array:
         """Kv over the `columns` (lanes, n), in a form that JAX can differentiate in both modes."""

@@ -24,6 +24,9 @@ from jaxsvm._problem.penalties import L2
 from jaxsvm._problem.problem import Problem
 from jaxsvm._problem.status import Status
 from jaxsvm._solvers.derivative.implicit import differentiable
+from jaxsvm._solvers.derivative.kernel import KernelConditions
+from jaxsvm._solvers.derivative.linear import LinearConditions
+from jaxsvm._solvers.derivative.slopes import score_slopes
 from jaxsvm._solvers.driver import Solution, Stopping, WarmStart, recertify
 from jaxsvm._solvers.far_targets import cold_start, drawn_in, solve_near
 from jaxsvm._solvers.interface import Solver
@@ -131,7 +134,7 @@ def walk_linear(operators: Any, path: Path, solver: Solver, stopping: Stopping) 
             iterate = end.iterate._replace(params=params, residual=constant.y - scores, memory=None)
             anchor = Anchor(solution.dual, constant.features.pull(solution.dual))
             end = end._replace(iterate=iterate, anchor=anchor)
-        found, info = differentiable(problem, solution, params, scores, end)
+        found, info = differentiable(LinearConditions(problem), solution, params, scores, end)
         coef = found.params if path.scaling is None else found.params / path.scaling.unit
         return Fits(
             info,
@@ -169,12 +172,12 @@ def walk_kernel(K: Any, path: Path, solver: Solver, stopping: Stopping) -> Fits:
         anchor = jax.tree.map(xp.zeros_like, path.start.anchor)
         path = path._replace(start=path.start._replace(anchor=anchor))
 
-    def finish(problem: Problem, solution: Solution, end: WarmStart) -> Fits:
+    def finish(problem: Any, solution: Solution, end: WarmStart) -> Fits:
         if path.start is not None:
             # A search that goes on from here needs only a good direction, and this gives one.
             end = end._replace(iterate=None)  # type: ignore[arg-type]
-        model = solution.model
-        found, info = differentiable(problem, solution, model.params[:, -1:], model.scores, end)
+        model, conditions = solution.model, KernelConditions(problem)
+        found, info = differentiable(conditions, solution, model.params[:, -1:], model.scores, end)
         proved = K.semidefinite | (info.status == Status.INVALID_INPUT)
         status = xp.where(proved, info.status, xp.int32(Status.INDEFINITE_KERNEL))
         info = info._replace(
@@ -186,7 +189,8 @@ def walk_kernel(K: Any, path: Path, solver: Solver, stopping: Stopping) -> Fits:
         square = found.squared_norm / K.unit
         norm = xp.where(square > 0, xp.sqrt(xp.where(square > 0, square, 1)), square * 0)
         dual = found.dual / K.unit[:, None]
-        return Fits(info, None, found.params[:, 0], dual, norm, None, found.scores)
+        slopes = None if path.start is None or ops.compiled else score_slopes(problem, solution)
+        return Fits(info, None, found.params[:, 0], dual, norm, None, found.scores, slopes=slopes)
 
     problem = KernelProblem(K, path.y, path.weight, path.C[:, 0], path.loss, capped=path.capped)
     fits = _walk(problem, path, solver, stopping, finish)

@@ -21,6 +21,7 @@ from jaxsvm._backend.arrays import (
     to_host,
 )
 from jaxsvm._backend.compiling import choose_backend, run
+from jaxsvm._backend.host import NUMPY
 from jaxsvm._backend.progress import watch_tasks
 from jaxsvm._backend.shards import WHOLE
 from jaxsvm._backend.threads import count_workers, limit_blas, spread
@@ -154,7 +155,7 @@ def solve_machines(
     """
     axes, work = _describe(data, settings, grid, sets, machines)
     arrays, mesh, shards = (data, stopping, grid, sets, start), settings.mesh, settings.shards
-    backend = _choose_backend(arrays, data, work, settings)
+    backend = NUMPY if "slopes" in keep else _choose_backend(arrays, data, work, settings)
     data, sets, own_rows = _for_backend(backend, data, sets, machines)
     work = work._replace(rows=data.weight.size if own_rows is None else own_rows.shape[1])
     solver = choose_solver(

@@ -114,6 +114,8 @@ class Fits(NamedTuple):
         sigmoids: The calibration.
         scores: (..., h), f on the held-out rows.
         start: Where the solvers ended, for a later solve at nearby parameters.
+        slopes: (..., rows) by name, of f in each parameter's logarithm. Only NumPy gives them, for
+            a stationary kernel and a solve with a start.
     """
 
     info: FitInfo
@@ -124,3 +126,4 @@ class Fits(NamedTuple):
     sigmoids: Sigmoids | None = None
     scores: Any = None
     start: Any = None
+    slopes: Any = None

@@ -7,6 +7,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jaxsvm
+from jaxsvm._backend.widening import in_float64, run_widened
 from jaxsvm.kernels import RBF, Custom
 from tests.kernel_reference import solve_dual, wavy
 from tests.thorough import thorough
@@ -136,3 +137,17 @@ def test_a_function_is_compiled_again_only_if_what_it_reads_has_changed(compilat
     hidden = np.maximum(TEST @ p["w"], 0)
     expected = np.exp(-p["gamma"] * cdist(hidden, hidden, "sqeuclidean"))
     np.testing.assert_allclose(features(), expected, atol=1e-3)
+
+
+def test_a_function_runs_in_float64_with_its_own_loops_types_and_random_numbers():
+    def function(x):
+        noise = jax.random.normal(jax.random.key(0), x.shape)
+        looped = jax.lax.fori_loop(0, 3, lambda _, total: total + x[0], jnp.float32(0))
+        tiny = (jax.lax.dot(x, NETWORK["w"]).sum() + 1e4) - 1e4
+        return jax.nn.relu(noise * x) + looped + tiny.astype(jnp.float32)
+
+    program = jax.make_jaxpr(function)(X[0])
+    found = jax.vmap(lambda x: in_float64(lambda x: run_widened(program, x)[0], x))(X)
+    noise = np.asarray(jax.random.normal(jax.random.key(0), (3,)))
+    expected = np.maximum(noise * X, 0) + 3 * X[:, :1] + (X @ NETWORK["w"]).sum(1, keepdims=True)
+    np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -2,11 +2,10 @@
 
 A small change leaves each row in its state. A row at a bound has β = ±C·weight or 0, a free row
 stays on the margin, Σβ stays 0, and a linear model keeps penalty·w = Xᵀβ. These equations fix the
-change in the solution, whatever steps found it.
+change in the solution, whatever steps found it (Chapelle, Vapnik, Bousquet and Mukherjee, 2002).
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,14 +15,18 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxsvm._backend.arrays import zero_unless
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.choice import ops, xp
 from jaxsvm._problem.bounds import Anchor
-from jaxsvm._problem.linear import LinearProblem
 from jaxsvm._problem.problem import Problem
 from jaxsvm._problem.status import FitInfo, has_model
+from jaxsvm._solvers.derivative.conditions import (
+    Conditions,
+    Point,
+    Polished,
+    per_weight,
+    symmetric_map,
+)
 from jaxsvm._solvers.derivative.first_order import first_order_only
-from jaxsvm._solvers.derivative.sharpen import Point, sharpen
-from jaxsvm._solvers.derivative.systems import solve_kernel, solve_linear
 from jaxsvm._solvers.driver import Solution, WarmStart
 from jaxsvm._solvers.interface import Iterate
 
@@ -42,7 +45,7 @@ class Optimum(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """Where the solver stopped, or None if that is sharp enough, and which lanes have a model."""
+    """Where the solver stopped, or None if that is near enough, and which lanes have a model."""
 
     iterate: Iterate | None
     anchor: Anchor
@@ -58,67 +61,51 @@ class _States(NamedTuple):
     level: Array
 
 
-def _row_states(problem: Problem, dual: Array, residual: Array, usable: Array) -> _States:
-    free, size = problem.is_free(dual), jnp.abs(dual)
-    room = jnp.minimum(size, problem.limit - size)
-    pinned = (room > NEAR_BOUND * size.max(axis=-1, keepdims=True)).any(axis=-1)
+def row_states(problem: Problem, dual: Array, residual: Array, usable: Array) -> _States:
+    """The state of each row at a solution."""
+    free, size = problem.is_free(dual), xp.abs(dual)
+    room = per_weight(problem, xp.minimum(size, problem.limit - size))
+    pinned = room.max(axis=-1) > NEAR_BOUND * per_weight(problem, size).max(axis=-1)
     free &= (pinned | ~problem.constraint.bias_interval(problem, residual, dual)[1])[:, None]
     level = (size > problem.limit / 2).astype(dual.dtype)
     # A row of no weight has the β that its first bit of weight would bring.
-    slack = jnp.maximum(problem.shortfall(residual), 0)
-    level = jnp.where(problem.present, level, problem.loss.slope(slack))
-    side = jnp.broadcast_to(problem.side(dual, residual), dual.shape)
-    held = ~free & (usable & jnp.isfinite(problem.C))[:, None]
-    return _States(usable, free, side, jnp.where(held, side * level, 0))
+    slack = xp.maximum(problem.shortfall(residual), 0)
+    level = xp.where(problem.present, level, problem.loss.slope(slack))
+    side = xp.broadcast_to(problem.side(dual, residual), dual.shape)
+    held = ~free & (usable & xp.isfinite(problem.C))[:, None]
+    return _States(usable, free, side, xp.where(held, side * level, 0))
 
 
-def _solve(problem: Problem, free: Array, right: Point) -> Point:
-    if isinstance(problem, LinearProblem):
-        return solve_linear(problem, free, right)
-    # The backward pass would otherwise keep the matrix of every piece.
-    return solve_kernel(replace(problem, features=problem.features.unstored()), free, right)
+def _violation(conditions: Conditions, exact: Point, states: _States) -> tuple[Point, Array, Array]:
+    """What optimality sets to zero, with β and f, if the model and the free rows stood still.
 
-
-def _scores(problem: Problem, point: Point, columns: Array) -> Array:
-    if isinstance(problem, LinearProblem):
-        return problem.features.scores(point.params)
-    return problem.features.smooth_product(point.dual, columns) + point.params
-
-
-def _conditions(problem: Problem, exact: Point, states: _States) -> tuple[Point, Array, Array]:
-    """What optimality sets to zero, with β and f, if the model and the free rows stood still."""
+    f is that of the `exact` β: the share of the rows at a bound is left to the caller.
+    """
+    problem = conditions.problem
     price = jnp.where(jnp.isinf(problem.C), 0, problem.C)[:, None] * problem.weight
-    dual = jnp.where(states.free, exact.dual, price * states.level)
-    scores = _scores(problem, exact._replace(dual=dual), states.free | (states.level != 0))
-    if isinstance(problem, LinearProblem):
-        balance = problem.penalty.gradient(exact.params) - problem.features.pull(dual)
-    else:
-        balance = -ops.row_sum(dual)[:, None]
-    margin = problem.y - scores - states.side * problem.loss.tube - problem.ridge * dual
-    return Point(balance, margin), dual, scores
+    point = exact._replace(dual=jnp.where(states.free, exact.dual, price * states.level))
+    scores = conditions.scores(exact, exact.dual != 0)
+    margin = problem.y - scores - states.side * problem.loss.tube - problem.ridge * point.dual
+    return Point(conditions.stationarity(point), margin), point.dual, scores
 
 
-def _restore(problem: Problem, states: _States, upset: Point) -> Point:
+def _correction(conditions: Conditions, states: _States, error: Point) -> Point:
     """The move of the model and of the free rows that makes up for a change in the conditions."""
     # With no free row, no condition holds b.
-    held = jnp.ones_like(upset.params, bool).at[:, -1].set(states.free.any(axis=-1))
+    held = jnp.ones_like(error.params, bool).at[:, -1].set(states.free.any(axis=-1))
 
     def split(joined: Array) -> Point:
         return Point(*jnp.split(joined, [held.shape[1]], axis=1))
 
-    def solve(_: Any, right: Array) -> Array:
+    def solve(right: Array) -> Array:
         right = jnp.where(jnp.hstack([held, states.free]), -right, 0)
-        return zero_unless(states.usable, jnp.hstack(_solve(problem, states.free, split(right))))
+        return zero_unless(states.usable, jnp.hstack(conditions.solve(states.free, split(right))))
 
-    # This tells JAX that `solve` is linear and its own transpose. The product is never called.
-    return split(lax.custom_linear_solve(lambda x: x, jnp.hstack(upset), solve, symmetric=True))
+    return split(symmetric_map(solve, jnp.hstack(error)))
 
 
-def _summarise(problem: Problem, point: Point, scores: Array, states: _States) -> Optimum:
-    if isinstance(problem, LinearProblem):
-        norm = problem.penalty.squared_norm(point.params)
-    else:
-        norm = ops.row_sum(point.dual * (scores - point.params))
+def _summarise(conditions: Conditions, point: Point, scores: Array, states: _States) -> Optimum:
+    problem, norm = conditions.problem, conditions.squared_norm(point, scores)
     middle, _ = problem.constraint.bias_interval(
         problem, problem.y - scores, lax.stop_gradient(point.dual)
     )
@@ -133,20 +120,21 @@ def _summarise(problem: Problem, point: Point, scores: Array, states: _States) -
 
 
 @jax.custom_jvp
-def with_derivative(problem: Problem, found: Optimum, ending: Ending) -> Optimum:
+def with_derivative(conditions: Conditions, found: Optimum, ending: Ending) -> Optimum:
     """`found`, as a differentiable function of the problem that it solves."""
     return found
 
 
 @partial(with_derivative.defjvp, symbolic_zeros=True)
 def _differentiate(given: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Optimum, Optimum]:
-    problem, found, (iterate, anchor, usable) = first_order_only(given)
-    near = Point(found.params, found.dual), problem.y - found.scores
-    near = near if iterate is None else sharpen(problem, iterate, anchor, usable)
-    exact, residual = zero_unless(usable, near)
-    states = _row_states(problem, exact.dual, residual, usable)
+    conditions, found, ending = first_order_only(given)
+    problem, usable = conditions.problem, ending.usable
+    near = Polished(Point(found.params, found.dual), problem.y - found.scores, usable & False)
+    near = near if ending.iterate is None else conditions.polish(*ending)
+    exact, residual = zero_unless(usable, near[:2])
+    states = row_states(problem, exact.dual, residual, usable)
 
-    leaves, structure = jax.tree.flatten(problem)
+    leaves, structure = jax.tree.flatten(conditions)
     # Most derivatives leave X alone, and need not multiply by its zero change.
     changes = dict(enumerate(jax.tree.leaves(tangents[0])))
     changes = {at: change for at, change in changes.items() if not isinstance(change, SymbolicZero)}
@@ -157,23 +145,28 @@ def _differentiate(given: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[O
             return function(jax.tree.unflatten(structure, merged), *rest, states)
 
         unmoved = {at: leaves[at] for at in changes}
-        return jax.jvp(varied, (unmoved, *values), (changes, *changed))[1]
+        return jax.jvp(varied, (unmoved, *values), (changes, *changed))
 
-    upset, dual, scores = change_in(lambda moved, _: _conditions(moved, exact, states), (), ())
-    move = _restore(problem, states, upset)
-    scores += _scores(problem, move, states.free)
+    _, (error, dual, scores) = change_in(lambda moved, _: _violation(moved, exact, states), (), ())
+    by_bounds = conditions.score_change(Point(jnp.zeros_like(exact.params), dual))
+    move = _correction(conditions, states, error._replace(dual=error.dual - by_bounds))
+    scores += by_bounds + conditions.score_change(move)
     move = move._replace(dual=dual + move.dual)
-    change = change_in(_summarise, (exact, problem.y - residual), (move, scores))
-    return found, zero_unless(usable, change)
+    polished, change = change_in(_summarise, (exact, problem.y - residual), (move, scores))
+    # Whatever is computed from the solution is differentiated at the value that it is given.
+    polished = polished._replace(objective=found.objective)
+    doubt = jnp.where(near.running, jnp.nan, 1).astype(residual.dtype)
+    change = jax.tree.map(lambda leaf: (leaf.T * doubt).T, zero_unless(usable, change))
+    return ops.select(usable & ~near.running, polished, found), change
 
 
 def differentiable(
-    problem: Problem, solution: Solution, params: Array, scores: Array, end: WarmStart
+    conditions: Conditions, solution: Solution, params: Array, scores: Array, end: WarmStart
 ) -> tuple[Optimum, FitInfo]:
     """A solution and its proof, as functions of the problem, whatever steps found them."""
     model, dual, info = solution
     found = Optimum(params, dual, scores, model.squared_norm, info.objective)
     if ops.compiled:
         usable = has_model(info)
-        found = with_derivative(problem, found, Ending(end.iterate, end.anchor, usable))
+        found = with_derivative(conditions, found, Ending(end.iterate, end.anchor, usable))
     return found, info._replace(objective=found.objective)
