@@ -1,4 +1,4 @@
-"""One fold's smooth score, and its gradient in the logarithms of the parameters."""
+"""The folds' smooth scores, and their gradients in the logarithms of the parameters."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm import soft
-from jaxsvm._backend.arrays import pick
+from jaxsvm._backend.arrays import namespace, pick, stack_trees, take_along_last
+from jaxsvm._backend.compiling import run
+from jaxsvm._backend.xla import CPU
 from jaxsvm._fit.job import Job
 from jaxsvm._fit.terms import Fits, Settings
 from jaxsvm._models.multiclass import as_duels
@@ -52,12 +54,17 @@ def split_static(job: Job, metric: Metric) -> tuple[Job, Form]:
     keywords: dict[str, Any] = {}
     if isinstance(metric.function, partial) and built_in(metric.function):
         keywords, metric = metric.function.keywords, metric._replace(function=metric.function.func)
-    arrays = job._replace(
-        settings=None, multiclass=None, weighs_classes=None, X=None, feature_names=None
-    )  # type: ignore[arg-type]
+    static = "settings", "multiclass", "weighs_classes", "X", "feature_names"
+    blank: dict[str, Any] = dict.fromkeys(static)
+    arrays = job._replace(**blank)
     return arrays, Form(
         job.settings, job.multiclass, job.weighs_classes, metric, tuple(keywords.items())
     )
+
+
+def _joined(arrays: Job, form: Form) -> Job:
+    job = arrays._replace(X=arrays.data.X, settings=form.settings, multiclass=form.multiclass)
+    return job._replace(weighs_classes=form.weighs_classes)
 
 
 def _smooth_decisions(job: Job, fits: Fits, found: Decisions) -> Decisions:
@@ -80,24 +87,70 @@ def _smooth_metric(form: Form, decision: Array, weight: Array, temperature: Arra
     return smooth._replace(function=partial(smooth.function, **keywords))
 
 
+def _smooth_score(
+    job: Job, split: Splits, found: Decisions, usable: Array, temperature: Array, form: Form
+) -> Array:
+    weight = split.weights(job.sample_weight)
+    metric = _smooth_metric(form, found.followed(job), weight, temperature)
+    return score_decisions(job, split, {"": metric}, found, usable)[""][0]
+
+
 def smooth_fold(
     job: Job, logarithms: dict[str, Array], rows: Any, temperature: Array, start: Any, form: Form
 ) -> Outcome:
     """Fit one split from a `start`, and differentiate the smooth score of its test rows."""
-    split = Splits(rows[0][None], rows[1][None], None, None, None, True)
-    static = {name: getattr(form, name) for name in ("settings", "multiclass", "weighs_classes")}
-    job = job._replace(X=job.data.X, **static)
+    job, split = _joined(job, form), Splits(rows[0][None], rows[1][None], None, None, None, True)
 
     def score(logarithms: dict[str, Array]) -> tuple[Array, Any]:
-        grid = job.grid.with_values(job.grid.values | jax.tree.map(jnp.exp, logarithms))
-        fits, _ = job._replace(grid=grid).solve(
-            ("scores",), split.left_out, split.rows, True, start
-        )
+        fits = _solve_at(job, logarithms, split, start, ("scores",))
         found, info = to_decisions(job, fits)
-        smoothed, weight = _smooth_decisions(job, fits, found), split.weights(job.sample_weight)
-        metric = _smooth_metric(form, smoothed.followed(job), weight, temperature)
-        value = score_decisions(job, split, {"": metric}, smoothed, has_model(info))[""]
-        return value[0], (*pick((found, info), 0), fits.start)
+        smoothed = _smooth_decisions(job, fits, found)
+        value = _smooth_score(job, split, smoothed, has_model(info), temperature, form)
+        return value, (*pick((found, info), 0), fits.start)
 
     (value, rest), gradient = jax.value_and_grad(score, has_aux=True)(logarithms)
     return Outcome(value, gradient, *rest)
+
+
+def _solve_at(job: Job, logarithms: Any, splits: Splits, start: Any, keep: tuple[str, ...]) -> Fits:
+    values = {name: namespace(value).exp(value) for name, value in logarithms.items()}
+    job = job._replace(grid=job.grid.with_values(job.grid.values | values))
+    return job.solve(keep, splits.left_out, splits.rows, True, start)[0]
+
+
+def has_slopes(job: Job) -> bool:
+    """Whether `smooth_folds_on_numpy` can differentiate this job."""
+    kernel, plain = job.grid.kernel, job.multiclass is None and job.calibration_key is None
+    simple = kernel is not None and kernel.stationary and not kernel.own_axes
+    portable = job.settings.mesh is None and job.data.is_portable(job.settings.shards)
+    return simple and plain and portable
+
+
+def _score_and_gradient(
+    job: Job, rows: Any, scores: Array, usable: Array, temperature: Array, form: Form
+) -> tuple[Array, Array]:
+    job, split = _joined(job, form), Splits(rows[0][None], rows[1][None], None, None, None, True)
+    return jax.value_and_grad(
+        lambda f: _smooth_score(job, split, Decisions(f[None]), usable[None], temperature, form)
+    )(scores)
+
+
+def smooth_folds_on_numpy(
+    arrays: Job, splits: Splits, temperature: Any, form: Form, logarithms: Any, start: Any
+) -> Outcome:
+    """`smooth_fold` for all the splits. Only the metric's own gradient is compiled."""
+    job = _joined(arrays, form)
+    fits = _solve_at(job, logarithms, splits, start, ("scores", "slopes"))
+    found, info = to_decisions(job, fits)
+    terms = splits[:2], found.plain, has_model(info)
+    each = [
+        run(CPU, _score_and_gradient, arrays, *pick(terms, fold), temperature, form=form)
+        for fold in range(len(splits.rows))
+    ]
+    smooth, by_score = stack_trees(each)
+    rows = splits.rows.clip(max=job.y.size - 1)
+    gradient = {
+        name: (by_score * take_along_last(fits.slopes[name], rows)).sum(axis=-1)
+        for name in logarithms
+    }
+    return Outcome(smooth, gradient, found, info, fits.start)

@@ -1,17 +1,18 @@
 """Choose C and the kernel's parameters by gradient steps on a smooth cross-validated score."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxsvm._backend.arrays import (
     ArrayLike,
+    is_staged,
     is_traced,
     namespace,
     pick,
@@ -20,21 +21,33 @@ from jaxsvm._backend.arrays import (
     to_host,
 )
 from jaxsvm._backend.choice import compiled_backend
-from jaxsvm._backend.compiling import run
+from jaxsvm._backend.compiling import choose_backend, run
 from jaxsvm._backend.progress import tracking, watch_tasks
 from jaxsvm._backend.threads import count_workers, limit_blas, spread
+from jaxsvm._backend.xla import padded_rows
 from jaxsvm._fit.job import Job
 from jaxsvm._fit.options import FitOptions, takes_fit_options
 from jaxsvm._inputs.checks import as_scalar, require, whole_number
 from jaxsvm._selection.cross_validation import prepare_study, summarise_splits
 from jaxsvm._selection.held_out import Folds, Splits
 from jaxsvm._selection.search import Search, conclude, search_metrics
-from jaxsvm._selection.smooth_folds import Outcome, smooth_fold, split_static
+from jaxsvm._selection.smooth_folds import (
+    Outcome,
+    has_slopes,
+    smooth_fold,
+    smooth_folds_on_numpy,
+    split_static,
+)
 from jaxsvm.metrics._registry import Metric, MetricLike, Metrics
 
 DEFAULT_STEPS, DEFAULT_TEMPERATURE = 8, 0.1
 # No parameter strays further than this factor from its start, where fits grow slow for no gain.
 MOST_FACTOR = 1e3
+# On few rows NumPy is as quick as a compiled program, because its folds share the rows of K. Past
+# them, a program saves about these seconds on each entry of K in a fit, and takes these to compile.
+FEW_ROWS, SAVING_PER_ENTRY, COMPILATION = 4096, 1e-9, 12.0
+
+Evaluate = Callable[[dict[str, Array], Any], Outcome]
 
 
 @jax.tree_util.register_dataclass
@@ -55,27 +68,42 @@ class _Climb(NamedTuple):
     starts: Any
 
 
-@cache
-def _default_optimizer() -> Any:
-    import optax  # Importing it takes longer than most fits.
+class _Adam:
+    """The default tuner (Kingma and Ba, 2015). Optax's takes a second to import and compile."""
 
-    # The gradient's size varies a thousandfold over the parameters and the steps, so Adam's memory
-    # is short. Chosen on seven public data sets.
-    return optax.adam(optax.linear_schedule(0.8, 0.3, 12), b1=0.55, b2=0.7, eps=1e-12)
+    # The gradient's size varies a thousandfold over the parameters and the steps, so its memory is
+    # short. Chosen on seven public data sets.
+    MEAN_DECAY, SQUARE_DECAY, FIRST_RATE, LAST_RATE, SLOWING_STEPS = 0.55, 0.7, 0.8, 0.3, 12
+
+    def init(self, point: dict[str, Any]) -> Any:
+        return np.float32(0), {name: (0 * value, 0 * value) for name, value in point.items()}
+
+    def update(self, gradient: dict[str, Any], state: Any, _: Any) -> tuple[Any, Any]:
+        steps, updates, moments = state[0] + 1, {}, {}
+        slowed = (state[0] / self.SLOWING_STEPS).clip(max=1)
+        rate = self.FIRST_RATE + (self.LAST_RATE - self.FIRST_RATE) * slowed
+        for name, (mean, square) in state[1].items():
+            mean = mean + (1 - self.MEAN_DECAY) * (gradient[name] - mean)
+            square = square + (1 - self.SQUARE_DECAY) * (gradient[name] ** 2 - square)
+            size = (square / (1 - self.SQUARE_DECAY**steps)) ** 0.5 + 1e-12
+            updates[name] = -rate * mean / (1 - self.MEAN_DECAY**steps) / size
+            moments[name] = mean, square
+        return updates, (steps, moments)
 
 
-@partial(jax.jit, static_argnames=("optimizer", "lower_is_better"))
-def _ascend(
-    climb: _Climb, gradient: Any, start: Any, optimizer: Any, lower_is_better: bool
-) -> _Climb:
-    sign, reach = 1 if lower_is_better else -1, np.log(MOST_FACTOR)
-    downhill = jax.tree.map(lambda folds: sign * jnp.nan_to_num(folds).mean(axis=0), gradient)
-    updates, state = optimizer.update(downhill, climb.optimizer_state, climb.logarithms)
+def _ascend(climb: _Climb, folds: Outcome, start: Any, tuner: Any, metric: Metric) -> _Climb:
+    sign, reach = 1 if metric.lower_is_better else -1, math.log(MOST_FACTOR)
+    downhill = {
+        name: sign * namespace(each).nan_to_num(each).mean(axis=0)
+        for name, each in folds.gradient.items()
+    }
+    update = tuner.update if isinstance(tuner, _Adam) else jax.jit(tuner.update)
+    updates, state = update(downhill, climb.optimizer_state, climb.logarithms)
     moved = {
-        name: jnp.clip(value + updates[name], start[name] - reach, start[name] + reach)
+        name: to_host(value + updates[name]).clip(start[name] - reach, start[name] + reach)
         for name, value in climb.logarithms.items()
     }
-    return _Climb(moved, state, climb.starts)
+    return _Climb(moved, state, folds.start)
 
 
 def _starting_point(job: Job, over: Iterable[str] | None) -> dict[str, Any]:
@@ -99,41 +127,49 @@ def _starting_point(job: Job, over: Iterable[str] | None) -> dict[str, Any]:
     return start
 
 
-def _stepper(
-    job: Job, splits: Splits, metric: Metric, temperature: Any, start: Any, optimizer: Any
-) -> tuple[Callable[[_Climb, Any], tuple[_Climb, tuple[Any, Outcome]]], _Climb]:
-    """A step, which also gives the point that it left and the folds' outcomes, and its start."""
-    if job.labels is None:
-        # The compiled program holds targets in the working precision, so they go in centred.
-        job = job._replace(y=job.y - job.y_origin, y_origin=0)
+def _prefers_numpy(job: Job, splits: Splits, steps: int, terms: Any) -> bool:
+    """Whether to fit the folds on NumPy, since compiling their gradient would not repay itself."""
+    rows, fits = padded_rows(job.y.size), steps * len(splits.rows)
+    program = "tune", rows, job.data.X.shape[1], type(job.grid.kernel), job.settings
+    saving = fits * SAVING_PER_ENTRY * max(rows**2 - FEW_ROWS**2, 0)
+    backend = choose_backend((job, terms), program, saving, COMPILATION, portable=has_slopes(job))
+    return not backend.compiled
+
+
+def _compiled_folds(
+    job: Job, splits: Splits, metric: Metric, temperature: Any, start: Any
+) -> tuple[Evaluate, Any]:
+    """A function of the point and the folds' starts that gives their outcomes, and first starts."""
     arrays, form = split_static(job, metric)
     arrays, rows, count = jax.tree.map(to_device, arrays), splits[:2], len(splits.rows)
     traced = is_traced(arrays, rows, start, temperature)
     workers = count_workers(arrays, rows, start, temperature)
 
-    def evaluate(logarithms: Any, last: Any, fold: Any) -> Outcome:
+    def evaluate_fold(logarithms: Any, last: Any, fold: Any) -> Outcome:
         terms = logarithms, pick(rows, fold), temperature, last
         return run(compiled_backend(), smooth_fold, arrays, *terms, form=form)
 
-    def step(climb: _Climb, _: Any) -> tuple[_Climb, tuple[Any, Outcome]]:
+    def evaluate(logarithms: Any, starts: Any) -> Outcome:
         with limit_blas(workers):
-            folds = spread(
-                lambda fold: evaluate(climb.logarithms, pick(climb.starts, fold), fold),
+            return spread(
+                lambda fold: evaluate_fold(logarithms, pick(starts, fold), fold),
                 count,
                 workers,
                 traced=traced,
                 fetch=to_host,
                 watch=watch_tasks(count * job.machines, count, traced),
             )
-        moved = _ascend(
-            climb._replace(starts=None), folds.gradient, start, optimizer, metric.lower_is_better
-        )
-        return moved._replace(starts=folds.start), (climb.logarithms, folds._replace(start=None))
 
     # A start of zeros has C = 0, from which a fit starts cold.
-    shapes = jax.eval_shape(lambda point: evaluate(point, (), 0).start, start)
-    starts = jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), shapes)
-    return step, _Climb(start, optimizer.init(start), starts)
+    shapes = jax.eval_shape(lambda point: evaluate_fold(point, (), 0).start, start)
+    return evaluate, jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), shapes)
+
+
+def _numpy_folds(
+    job: Job, splits: Splits, metric: Metric, temperature: Any, _: Any
+) -> tuple[Evaluate, Any]:
+    arrays, form = split_static(job, metric)
+    return partial(smooth_folds_on_numpy, arrays, splits, temperature, form), ()
 
 
 def _repeat(step: Callable[..., Any], climb: _Climb, steps: int, traced: bool) -> Any:
@@ -189,15 +225,27 @@ def tune(
     start = _starting_point(job, over)
     temperature = as_scalar("temperature", temperature).astype(job.grid.dtype)
     require((temperature > 0) & (temperature < np.inf), "temperature must be positive and finite")
-    tuner = _default_optimizer() if tuner is None else tuner
+    tuner = _Adam() if tuner is None else tuner
     if not (hasattr(tuner, "init") and hasattr(tuner, "update")):
         raise ValueError("tuner must be an optax optimiser, such as optax.adam(0.3)")
 
     job = job._replace(valid=job.valid & splits.valid)
-    step, climb = _stepper(job, splits, suited[name], temperature, start, tuner)
+    # A compiled program holds targets in the working precision, so far ones go in centred.
+    origin = job.y_origin if job.has_far_targets else 0
+    centred = job._replace(y=job.y - origin, y_origin=job.y_origin - origin)
+    on_numpy = not is_staged() and _prefers_numpy(job, splits, steps, (splits.rows, temperature))
+    prepare_folds = _numpy_folds if on_numpy else _compiled_folds
+    evaluate, starts = prepare_folds(centred, splits, suited[name], temperature, start)
+
+    def step(climb: _Climb, _: Any) -> tuple[_Climb, tuple[Any, Outcome]]:
+        found = evaluate(climb.logarithms, climb.starts)
+        moved = _ascend(climb, found, start, tuner, suited[name])
+        return moved, (climb.logarithms, found._replace(start=None))
+
+    climb = _Climb(start, tuner.init(start), starts)
     with tracking(study.options.progress, (steps * len(splits.rows) + 1) * job.machines):
         logarithms, outcomes = _repeat(step, climb, steps, is_traced(job, splits.rows, temperature))
-        held_out = jax.tree.map(lambda scores: scores + job.y_origin, outcomes.decision)
+        held_out = jax.tree.map(lambda scores: scores + origin, outcomes.decision)
         cv = summarise_splits(job, splits, suited, held_out, outcomes.info)
         params = {n: namespace(v).stack([v] * steps) for n, v in job.grid.values.items()}
         params |= {n: namespace(v).exp(v) for n, v in logarithms.items()}
