@@ -47,7 +47,9 @@ def solve_symmetric(matrix: Array, right: Array) -> Array:
     return lax.custom_linear_solve(
         lambda x: (matrix * x[..., None, :]).sum(axis=-1),
         right,
-        lambda _, b: _one_at_a_time(jnp.linalg.solve, lax.stop_gradient(matrix), b),
+        lambda _, b: _one_at_a_time(jnp.linalg.solve, lax.stop_gradient(matrix), b[..., None])[
+            ..., 0
+        ],
         symmetric=True,
     )
 
