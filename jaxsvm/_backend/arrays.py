@@ -44,6 +44,14 @@ def is_mapped(array: Array) -> bool:
     return any(mapped)
 
 
+def at_run_time(value: Any, *arrays: Any) -> Any:
+    """A small value, hidden from the compiler if any of the arrays is traced.
+
+    What is computed from it would otherwise be worked out while compiling, and embedded.
+    """
+    return lax.optimization_barrier(jnp.asarray(value)) if is_traced(arrays) else value
+
+
 def as_constant(array: Any) -> Any:
     """An array with no derivative. One on the host stays there."""
     return lax.stop_gradient(array) if is_traced(array) else array

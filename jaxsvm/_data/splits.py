@@ -1,13 +1,23 @@
 """Random splits of the rows, as fold numbers. They give the same folds inside and outside jit."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, invert, is_traced, namespace, pick, to_device, to_host
+from jaxsvm._backend.arrays import (
+    ArrayLike,
+    at_run_time,
+    invert,
+    is_traced,
+    namespace,
+    pick,
+    to_device,
+    to_host,
+)
 from jaxsvm._backend.choice import follows_arrays, ops, xp
 from jaxsvm._backend.compiling import run_small
 from jaxsvm._inputs.checks import as_labels, require, whole_number
@@ -31,11 +41,7 @@ def _vector(name: str, values: ArrayLike) -> Any:
 
 def deal(key: Key, y: Any, stratify: bool, stream: int = 0) -> Any:
     """Each row's position after a shuffle that keeps every class together."""
-    words = key_words(key)
-    if is_traced(y) and stratify:
-        # Otherwise the compiler would shuffle and sort while the user waits.
-        words = lax.optimization_barrier(jnp.asarray(words))
-    noise = scramble(words, y.size, stream)
+    noise = scramble(at_run_time(key_words(key), y), y.size, stream)
     order = namespace(noise).argsort(noise)
     if stratify:
         strata = pick(y if is_traced(y) else to_codes(y)[0], order)
@@ -95,7 +101,7 @@ def grouped_folds(
     label, classes = to_codes(strata)
     terms = group, label % BALANCED_CLASSES, np.float32(1) if present is None else present
     sizes: Any = {"folds": folds, "classes": min(classes, BALANCED_CLASSES)}
-    noises = (scramble(key, count, stream) for stream in streams)
+    noises = (scramble(at_run_time(key_words(key), group), count, stream) for stream in streams)
     cells = GROUP_CELLS * count
     return [to_host(run_small(_assign_groups, *terms, n, cells=cells, **sizes)) for n in noises]
 
@@ -132,11 +138,22 @@ def kfold(
     if groups is None:
         splits = [deal(key, y, stratify, stream) % folds for stream in streams]
     else:
-        strata = y if stratify else np.zeros(y.size, np.int8)
+        strata = y if stratify else namespace(y).zeros(y.size, np.int8)
         splits = grouped_folds(key, strata, folds, _vector("groups", groups), None, streams)
     return to_device(splits[0] if repeats is None else namespace(*splits).stack(splits))
 
 
+def _evenly_spaced(count: int, rows: Any) -> Any:
+    """(2k + 1)·rows // (2·count) for each k, from two short tables, to avoid 64 bits."""
+    side = math.isqrt(count) + 1
+    steps = np.arange(side, dtype=np.int64) * 2 * rows.size
+    tables = np.divmod([steps * side, steps + rows.size], 2 * count)
+    whole, rest = at_run_time(np.array(tables, np.uint32), rows)
+    places = whole[0, :, None] + whole[1] + (rest[0, :, None] + rest[1] >= 2 * count)
+    return places.ravel()[:count].astype(np.int32)
+
+
+@follows_arrays
 def holdout(key: Key, y: ArrayLike, test_size: float = 0.25, *, stratify: bool = True) -> Array:
     """A mask of test rows, (n,). `test_size` is a share of the rows, or a whole number of them.
 
@@ -147,12 +164,14 @@ def holdout(key: Key, y: ArrayLike, test_size: float = 0.25, *, stratify: bool =
     if not 0 < count < y.size:
         raise ValueError(f"test_size={test_size} leaves no test or no training rows of {y.size}")
     # Evenly spaced positions, so that every stretch of them, and so every class, has its share.
-    chosen = np.zeros(y.size, bool)
-    chosen[(2 * np.arange(count, dtype=np.int64) + 1) * y.size // (2 * count)] = True
     position = deal(key, y, stratify)
-    return to_device(namespace(position).asarray(chosen)[position])
+    places = _evenly_spaced(int(count), position)
+    if namespace(places) is np:
+        return to_device(np.bincount(places, minlength=y.size)[position] > 0)
+    return jnp.zeros(y.size, bool).at[places].set(True)[position]
 
 
+@follows_arrays
 def leave_one_out(y: ArrayLike) -> Array:
     """A fold for each row, (n,)."""
     return to_device(np.arange(_vector("y", y).size, dtype=np.int32))

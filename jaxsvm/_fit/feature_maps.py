@@ -16,7 +16,7 @@ from jaxsvm._backend.arrays import (
     pick,
     to_device,
 )
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.choice import follows_arrays, ops
 from jaxsvm._backend.memory import require_room
 from jaxsvm._backend.threads import count_workers, spread
 from jaxsvm._backend.xla import padded_rows
@@ -52,6 +52,7 @@ class FeatureMap:
     weights: Array
     feature_names: tuple[str, ...] | None = field(default=None, metadata={"static": True})
 
+    @follows_arrays
     def __call__(self, X: ArrayLike) -> Array:
         X = match_columns(X, self.feature_names, "the map")
         X, features = as_dense_matrix(X), self.origin.shape[1]
@@ -103,6 +104,7 @@ def _whitening(kernel: Kernel, landmarks: Array) -> Array:
     return jnp.where(kept, vectors / jnp.sqrt(jnp.where(kept, values, 1)), 0)
 
 
+@follows_arrays
 def nystroem(
     key: Key, X: ArrayLike, kernel: KernelLike = "rbf", components: int = 256
 ) -> FeatureMap:
@@ -125,6 +127,7 @@ def nystroem(
     return replace(mapping, landmarks=landmarks, weights=_whitening(mapping.kernel, landmarks))
 
 
+@follows_arrays
 def fourier_features(
     key: Key, X: ArrayLike, kernel: KernelLike = "rbf", components: int = 1024
 ) -> FeatureMap:

@@ -86,7 +86,7 @@ def to_strata(y: Any, stratify: bool | None, present: Any = None) -> Any:
 
     None takes y for classes unless it has fractions. Rows that are not present go apart, as -1.
     """
-    strata = np.zeros(y.size, np.int8)
+    strata = (jnp if is_traced(y) else np).zeros(y.size, np.int8)
     if stratify is not False:
         whole: Any = True
         if stratify is None and jnp.issubdtype(y.dtype, jnp.floating):
