@@ -7,6 +7,8 @@ from jax import Array, lax
 
 # Rows per loop step: enough to fill the vector units, and few enough to stay in cache.
 MOST_ROWS_PER_STEP = 64
+# Each lane keeps several arrays of a step's size, so a very wide X takes fewer rows.
+MOST_CELLS_PER_STEP = 2**18
 
 
 Pair = tuple[Array, Array]
@@ -29,7 +31,8 @@ def _split(values: Array) -> Pair:
 
 def compensated_product(dual: Array, X: Array, needed: Array) -> tuple[Array, Array, Array]:
     """`Backend.exact_product`, by error-free sums and products (Ogita, Rump and Oishi, 2005)."""
-    rows = math.gcd(X.shape[0], MOST_ROWS_PER_STEP)
+    most = 1 << (MOST_CELLS_PER_STEP // 2 // X.shape[1]).bit_length()
+    rows = math.gcd(X.shape[0], MOST_ROWS_PER_STEP, most)
 
     def add_block(block: Array, state: tuple[Pair, Array]) -> tuple[Pair, Array]:
         total, reach = state

@@ -105,8 +105,8 @@ class _RowCache:
 def _where(condition: Any, a: Any, b: Any) -> Any:
     if type(a) in (int, float) and type(b) in (int, float):
         # In 64 bits, two plain numbers would widen every float32 that they met.
-        small = type(a) is type(b) is int and max(abs(a), abs(b)) < 2**15
-        a = (np.int16 if small else np.float32)(a)
+        whole = np.int16 if max(abs(a), abs(b)) < 2**15 else np.int32
+        a = (whole if type(a) is type(b) is int else np.float32)(a)
     elif (
         type(b) is int and not b and getattr(a, "size", 0) >= MASKED_CELLS and a.dtype == np.float32
     ):

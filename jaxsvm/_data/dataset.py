@@ -13,6 +13,7 @@ from jaxsvm._backend.arrays import (
     aligned_zeros,
     as_array,
     as_constant,
+    at_run_time,
     is_traced,
     loses_digits,
     namespace,
@@ -20,11 +21,13 @@ from jaxsvm._backend.arrays import (
     pick,
     to_host,
 )
-from jaxsvm._backend.compiling import run_small
+from jaxsvm._backend.compiling import run, run_small
 from jaxsvm._backend.float_pairs import to_pair
+from jaxsvm._backend.host import NUMPY
 from jaxsvm._backend.memory import require_room
 from jaxsvm._backend.shards import WHOLE, RowShards, Whole, row_axes
 from jaxsvm._backend.xla import padded_rows
+from jaxsvm._data.dense import SAMPLED_CELLS
 from jaxsvm._data.scaling import to_unit_range
 from jaxsvm._data.sparse import SparseRows
 from jaxsvm._data.sparse_input import as_sparse, is_sparse, to_dense, to_sparse_rows
@@ -40,6 +43,8 @@ TOWERING = 100
 # Predictions are kept in float64 once the targets' centre is this many times their spread, or this
 # many times 1,000, where float32's spacing nears the default epsilon.
 FAR_TARGETS = 1000
+# Up to this many numbers, a working copy of X is of no concern.
+MOST_COPIED_CELLS = 2**24
 
 
 class Dataset(NamedTuple):
@@ -273,7 +278,11 @@ def _centre_dense(X: Any, sample: Any, dtype: np.dtype, centred: bool, shards: W
     if isinstance(shards, RowShards):
         X = np.asarray(X)
     if centred:
-        origin = _find_origin(to_host(X[_readable(sample, X)]), dtype)
+        # The sample of a very wide X could be larger than X.
+        count = 1 + SAMPLE_ROWS * features // SAMPLED_CELLS
+        parts = np.array_split(X, count, axis=1) if isinstance(X, np.ndarray) else [X]
+        found = [_find_origin(to_host(part[_readable(sample, X)]), dtype) for part in parts]
+        origin = namespace(*found).hstack(found)
     if isinstance(shards, RowShards):
         return shards.place(centre(X, origin, shards.count * shards.rows)), origin
     return centre(X, origin), origin
@@ -298,10 +307,23 @@ def make_dataset(
         held, origin = _centre_dense(X, sample, dtype, centred, shards)
     weight = None if weight is None else weight.astype(dtype)
     cap = _weight_cap(weight, sample)
-    weight = pad_rows(np.ones(rows, dtype) if weight is None else weight, dtype)
+    if weight is None:
+        one = at_run_time(dtype.type(1), held)
+        weight = namespace(one).full(rows, one)
+    weight = pad_rows(weight, dtype)
     data = Dataset(held, pad_rows(y, dtype), weight, sample, np.int32(rows), y_unit, None, cap)
     if scaled:
-        terms = {"cells": 6 * held.size, "portable": data.is_portable(shards), "shards": shards}
-        held, unit = run_small(_in_unit_range, held, weight, **terms)  # type: ignore[arg-type]
+        portable = data.is_portable(shards)
+        if (
+            portable
+            and held.size > MOST_COPIED_CELLS
+            and isinstance(held, np.ndarray)
+            and on_host(weight)
+        ):
+            # NumPy divides the centred copy in place, where a compiled program would make another.
+            held, unit = run(NUMPY, _in_unit_range, held, weight, shards=shards)
+        else:
+            terms: Any = {"cells": 6 * held.size, "portable": portable, "shards": shards}
+            held, unit = run_small(_in_unit_range, held, weight, **terms)
         data = data._replace(X=held, unit=to_host(unit))
     return data, origin

@@ -19,6 +19,8 @@ FEWEST_GRAM_BLOCKS = 8
 PULL_BLOCK_ROWS = 256
 # Up to this many columns, reading every row is quicker than listing those that count.
 FEW_COLUMNS = 8
+# The sample of a very wide X is thinned to about this many numbers, but at most by this factor.
+SAMPLED_CELLS, MOST_THINNING = 2**21, 8
 
 
 @jax.tree_util.register_dataclass
@@ -41,6 +43,7 @@ class DenseFeatures:
     @classmethod
     def of(cls, X: Array, sample: Array, shards: Whole = WHOLE) -> "DenseFeatures":
         """Estimate the columns' sizes from the rows listed in `sample`."""
+        sample = sample[:: min(1 + sample.size * X.shape[1] // SAMPLED_CELLS, MOST_THINNING)]
         squares = xp.square(shards.take(ops.constant(X), sample))
         logarithms = xp.log(xp.where(squares > 0, squares, 1))
         total, nonzero, logarithm = (

@@ -92,7 +92,8 @@ class KernelMatrix:
         cls, kernel: Kernel, X: Array, basis: Array, sample: Array, present: Array, fits: int
     ) -> "KernelMatrix":
         """The matrix of X, whose sizes are estimated from the rows listed in `sample`."""
-        exposed = kernel, kernel.embed(X), kernel.embed(basis)
+        rows = kernel.embed(X)
+        exposed = kernel, rows, rows if basis is X else kernel.embed(basis)
         kernel, rows, basis = ops.constant(exposed)
         lowered = kernel.is_near_one(rows[sample])
         stored = None

@@ -157,7 +157,8 @@ def kernel_operator(data: Dataset, matrix: Matrix, fits: int) -> KernelMatrix:
         rows = xp.where(xp.arange(present.size) < data.size, xp.arange(present.size), 0)
     X = data.X[rows, :-1]
     if matrix.scaling is None:
-        basis = xp.asarray(matrix.kernel.basis(data.X[:, :-1]))[rows]
+        basis = matrix.kernel.basis(whole := data.X[:, :-1])
+        basis = X if basis is whole else xp.asarray(basis)[rows]
     else:
         X = basis = (X - matrix.scaling.centre[:-1]) / xp.sqrt(matrix.scaling.square[:-1])
     return KernelMatrix.of(matrix.kernel, X, basis, sample, present, fits)

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxsvm._backend.arrays import even_groups
 from jaxsvm._backend.choice import using
+from jaxsvm._backend.compensated import MOST_CELLS_PER_STEP, MOST_ROWS_PER_STEP
 from jaxsvm._backend.memory import batch_bytes, require_room
 from jaxsvm._backend.xla import Backend
 from jaxsvm._data.kernel_matrix import is_stored, system_sides
@@ -13,6 +14,8 @@ from jaxsvm.kernels import Kernel
 
 # The working memory of one lane: vectors over the rows, square matrices, and blocks of rows.
 FLOATS_PER_ROW, SQUARE_MATRICES, ROW_BLOCKS = 24, 4, 3
+# What the lanes share, in copies of X: a kernel embeds it, and a wide X is factored in blocks.
+KERNEL_COPIES, WIDE_COPIES = 3, 1.25
 # On a CPU, more linear lanes than this overflow the cache.
 MOST_CPU_LANES = 8
 # NumPy's cost for each call is shared by the lanes, until their vectors leave the cache.
@@ -113,8 +116,9 @@ class Workload(NamedTuple):
             numbers = SQUARE_MATRICES * system_sides(self.rows)[-1] ** 2
         else:
             side = self.rows if self.wide else self.columns
-            block = min(backend.gram_rows, self.rows) * side + 64 * self.columns
-            numbers = SQUARE_MATRICES * side**2 + ROW_BLOCKS * block
+            exact_sum = min(MOST_ROWS_PER_STEP * self.columns, MOST_CELLS_PER_STEP)
+            block = min(backend.gram_rows, self.rows) * side + exact_sum
+            numbers = SQUARE_MATRICES * side**2 + ROW_BLOCKS * block + FLOATS_PER_ROW * self.columns
         return (FLOATS_PER_ROW * self.rows + numbers) * self.dtype.itemsize
 
     def _width(self, backend: Backend) -> int:
@@ -133,7 +137,8 @@ class Workload(NamedTuple):
             stored = self.kernel and is_stored(
                 self.kernel, self.rows, self.columns - 1, self.dtype, fits
             )
-        shared = (self.held * (1 + self.wide) + bool(stored) * self.rows**2) * size
+        copies = KERNEL_COPIES if self.kernel else WIDE_COPIES if self.wide else 1
+        shared = int(self.held * copies + bool(stored) * self.rows**2) * size
         width, lane_bytes = self._width(backend), self.lane_bytes(backend)
         remedy = "use fewer rows or features, or fit_batches"
         require_room("One fit", lane_bytes + shared, remedy, on_device=True)
