@@ -92,5 +92,4 @@ def test_a_job_compiles_within_its_budget(job, card):
         program = compile_for(card, job, shape, shape[:1])
         # A batch of lanes, a stored K, and the centred X with its row space.
         budget = memory.batch_bytes() + memory.stored_bytes() + 2 * 4 * math.prod(shape)
-    print(program.memory_analysis().temp_size_in_bytes / 1e9, budget / 1e9)
     assert program.memory_analysis().temp_size_in_bytes <= budget

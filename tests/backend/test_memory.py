@@ -49,9 +49,9 @@ def test_batches_follow_an_accelerators_free_memory(monkeypatch):
 @pytest.mark.parametrize(
     ("shape", "call"),
     [
-        ((96, 150_000), jaxsvm.fit),
-        ((96, 150_000), lambda X, y: jaxsvm.cross_validate(X, y, folds=2, scale="standard")),
-        ((96, 150_000), SVC(kernel="linear").fit),
+        ((128, 100_000), jaxsvm.fit),
+        ((128, 100_000), lambda X, y: jaxsvm.cross_validate(X, y, folds=2, scale="standard")),
+        ((128, 100_000), SVC(kernel="linear").fit),
         ((60_000, 200), lambda X, y: jaxsvm.fit(X, y, 0.001, scale="minmax")),
     ],
 )
