@@ -45,7 +45,7 @@ def deal(key: Key, y: Any, stratify: bool, stream: int = 0) -> Any:
     order = namespace(noise).argsort(noise)
     if stratify:
         strata = pick(y if is_traced(y) else to_codes(y)[0], order)
-        order = order[namespace(strata).argsort(strata, stable=True)]
+        order = pick(order, namespace(strata).argsort(strata, stable=True))
     return invert(order)
 
 
@@ -166,7 +166,7 @@ def holdout(key: Key, y: ArrayLike, test_size: float = 0.25, *, stratify: bool =
     # Evenly spaced positions, so that every stretch of them, and so every class, has its share.
     position = deal(key, y, stratify)
     places = _evenly_spaced(int(count), position)
-    if namespace(places) is np:
+    if not is_traced(position):
         return to_device(np.bincount(places, minlength=y.size)[position] > 0)
     return jnp.zeros(y.size, bool).at[places].set(True)[position]
 

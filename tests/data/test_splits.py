@@ -84,3 +84,14 @@ def test_jit_draws_the_same_splits(key):
 
     for found, expected in zip(jax.jit(splits)(key, y, groups), splits(3, y, groups), strict=True):
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("stratify", [True, False])
+def test_splits_are_the_same_under_jit_and_vmap(stratify):
+    def split(y):
+        held_out = jaxsvm.holdout(0, y, 0.37, stratify=stratify)
+        return jaxsvm.kfold(0, y, stratify=stratify) + 10 * held_out
+
+    y = np.arange(100_003) % 3
+    np.testing.assert_array_equal(jax.jit(split)(y), split(y))
+    np.testing.assert_array_equal(jax.vmap(split)(y[None])[0], split(y))
