@@ -30,10 +30,9 @@ def leave_one_out(X, y):
     return jaxsvm.cross_validate(X, y > 0, CS, folds=np.arange(y.size), metrics=()).decision
 
 
-def search_a_calibrated_kernel_of_many_classes(X, y):
+def calibrate_a_kernel_of_many_classes(X, y):
     options = {"kernel": "rbf", "scale": "standard", "classes": 3, "probability": True}
-    model = jaxsvm.grid_search(X, y.astype(int), CS, metric="log_loss", **options).model
-    return model.predict_proba(X)
+    return jaxsvm.fit(X, y.astype(int), CS, **options).predict_proba(X)
 
 
 def tune_a_linear_regressor(X, y):
@@ -47,8 +46,8 @@ def differentiate_a_kernel(X, y):
     return jax.grad(loss)(X.var())
 
 
-def validate_a_large_kernel(X, y):
-    return jaxsvm.cross_validate(X, y > 0, CS, kernel="rbf").scores
+def search_a_large_kernel(X, y):
+    return jaxsvm.grid_search(X, y > 0, CS, kernel="rbf", refit=False).scores
 
 
 def fit_wide_rows(X, y):
@@ -74,10 +73,10 @@ def map_features_and_measure(X, y):
 
 JOBS = {
     leave_one_out: (5000, 100),
-    search_a_calibrated_kernel_of_many_classes: (128, 20),
+    calibrate_a_kernel_of_many_classes: (128, 20),
     tune_a_linear_regressor: (200_000, 50),
     differentiate_a_kernel: (128, 100),
-    validate_a_large_kernel: (10_000, 100),
+    search_a_large_kernel: (10_000, 100),
     fit_wide_rows: (500, 200_000),
     fit_sparse_rows: (100_000, 30),
     map_features_and_measure: (1_000_000, 10),

@@ -52,8 +52,10 @@ class Step(NamedTuple):
 def _problem(rows: Rows, terms: Terms, C: float) -> LinearProblem:
     X, y, weight = rows
     unit, features = np.median(weight[weight > 0]), DenseFeatures.of(X, sample_rows(X, weight))
-    lane: Any = y[None], weight[None] / unit, np.array([C * unit]), terms.loss
-    return LinearProblem(features, *lane, penalty=L2(terms.factors[None]))
+    penalty = L2(terms.factors[None])
+    return LinearProblem(
+        features, y[None], weight[None] / unit, xp.full(1, C * unit), terms.loss, penalty
+    )
 
 
 def _objective(problem: LinearProblem, params: Any) -> Any:
@@ -149,7 +151,7 @@ def step(rows: Rows, terms: Terms, C: float, params: Any, accuracy: Any) -> Step
         with jax.enable_x64(True), jax.default_device("cpu"):
             solved = run(CPU, _solve, problem, tol, solver=Primal(terms.optimizer))
             (model, dual, _), end = jax.tree.map(np.asarray, solved)
-    near = drawn_in(problem, end)[0]
+    near = replace(problem, y=drawn_in(problem, end)[0].y)
     # In the working precision, the bound stretches a model clear of its rounding.
     narrow = replace(near, C=near.C.astype(terms.dtype))
     residual = near.y - near.features.scores(model.params)

@@ -39,7 +39,7 @@ class Batches:
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         given = (self.X, self.y, self.sample_weight)
-        arrays = [getattr(array, "iloc", array) for array in given if array is not None]
+        arrays: list[Any] = [getattr(array, "iloc", array) for array in given if array is not None]
         rows, run = self.X.shape[0], -(-whole_number("size", self.size, 1) // RUNS)
         if any(np.shape(array)[0] != rows for array in given if array is not None):
             raise ValueError("X, y and sample_weight must have the same number of rows")
