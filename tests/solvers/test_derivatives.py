@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax.experimental.sparse import BCOO
 from scipy.spatial.distance import cdist
+from sklearn.svm import SVC
 
 import jaxsvm
 from jaxsvm._problem.losses import LOSSES
@@ -217,3 +218,17 @@ def test_cross_validation_under_stacked_transformations():
     np.testing.assert_allclose(outer[0][:3], by_C[:3], rtol=1e-3, atol=1e-4)
     np.testing.assert_allclose(outer[1], by_X[:3].sum(axis=0), atol=1e-2)
     assert values == pytest.approx(sum(expected(p | {"C": C}) for C in Cs[:3]), abs=0.05)
+
+
+@thorough
+@pytest.mark.filterwarnings("ignore::jaxsvm.ConvergenceWarning")
+def test_a_sigmoid_kernel_that_is_positive_only_where_the_duals_sum_to_zero():
+    X, target = wavy(ROWS, 3)
+
+    def total(gamma):
+        model = jaxsvm.fit(X, target > 0, kernel=jaxsvm.kernels.Sigmoid(gamma, -1.0))
+        return model.decision_function(X).sum()
+
+    models = (SVC(kernel="sigmoid", gamma=gamma, coef0=-1, tol=1e-10) for gamma in (0.1001, 0.0999))
+    up, down = (model.fit(X, target > 0).decision_function(X).sum() for model in models)
+    np.testing.assert_allclose(jax.jit(jax.grad(total))(0.1), (up - down) / 2e-4, 2e-2)

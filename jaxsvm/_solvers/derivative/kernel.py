@@ -4,7 +4,7 @@ At a large C the terms of Kβ cancel, and K is nearly singular on the free rows,
 their rounding. So the rows' states and the change in β are found in float64.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -26,11 +26,14 @@ from jaxsvm._solvers.derivative.conditions import (
 )
 from jaxsvm._solvers.interface import Iterate, Request
 from jaxsvm._solvers.kernel.active_set import ActiveSet
+from jaxsvm.kernels import Kernel
 
 REFINEMENTS = 8
 # Multiples of a kernel's usual jitter in the working precision: the first to try, its growth on
 # failure, and the last. Less would magnify the rounding of the right side.
 FIRST_CAUTION, CAUTION_GROWTH, MOST_CAUTION = 2e-3, 30.0, 2000.0
+# The constant that is added to a kernel which may be indefinite, in its largest entries.
+RAISE = 100.0
 # Most problems settle within 10, and those of a very small C within 50.
 MOST_POLISHING_STEPS = 200
 # This lifts most of the solver's damping.
@@ -58,6 +61,27 @@ def solve_jacobian(eps: float, K: KernelMatrix, free: Array, ridge: Array, right
     totals = ops.row_sum(solved)
     shift = (totals[:, :1] + right[:, :1]) / totals[:, 1:]
     return zero_unless(free.any(axis=-1), xp.hstack([shift, solved[:, 0] - shift * solved[:, 1]]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Raised(Kernel):
+    kernel: Kernel
+    constant: Array
+
+    def between(self, A: Array, B: Array) -> Array:
+        return self.kernel.between(A, B) + self.constant
+
+
+def _solve_raised(eps: float, K: KernelMatrix, free: Array, ridge: Array, right: Array) -> Array:
+    """`solve_jacobian` for a K that need only be positive where Σβ = 0, as a sigmoid's often is.
+
+    A constant added to K makes it positive everywhere, and changes only b.
+    """
+    if K.kernel.is_semidefinite() is True or right.dtype != jnp.float64:
+        return solve_jacobian(eps, K, free, ridge, right)
+    constant = RAISE * (1 + K.diagonal.max())
+    raised = replace(K, kernel=_Raised(K.kernel, constant * K.unit[0]))
+    return solve_jacobian(eps, raised, free, ridge, right).at[:, 0].add(-constant * right[:, 0])
 
 
 def _meets_margins(eps: float, problem: KernelProblem, iterate: Iterate) -> Array:
@@ -117,7 +141,7 @@ class KernelConditions(NamedTuple):
 
     def solve(self, free: Array, right: Point) -> Point:
         terms = free, jnp.asarray(self.problem.ridge), jnp.hstack(right)
-        solved = in_float64(partial(solve_jacobian, self.problem.eps), self._matrix(), *terms)
+        solved = in_float64(partial(_solve_raised, self.problem.eps), self._matrix(), *terms)
         return Point(solved[:, :1], solved[:, 1:])
 
     def polish(self, iterate: Iterate, anchor: Anchor, lanes: Array) -> Polished:
