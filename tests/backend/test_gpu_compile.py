@@ -15,6 +15,7 @@ from jax.experimental.sparse import BCOO
 import jaxsvm
 from jaxsvm import metrics
 from jaxsvm._backend import memory
+from jaxsvm._backend.choice import ops
 from tests.backend.cards import CARDS, as_if_on, compile_for
 
 pytestmark = pytest.mark.skipif(
@@ -47,7 +48,7 @@ def differentiate_a_kernel(X, y):
 
 
 def search_a_large_kernel(X, y):
-    return jaxsvm.grid_search(X, y > 0, CS, kernel="rbf", refit=False).scores
+    return jaxsvm.grid_search(X, y > 0, CS, kernel="rbf", refit=False)
 
 
 def fit_wide_rows(X, y):
@@ -92,3 +93,10 @@ def test_a_job_compiles_within_its_budget(job, card):
         # A batch of lanes, a stored K, and the centred X with its row space.
         budget = memory.batch_bytes() + memory.stored_bytes() + 2 * 4 * math.prod(shape)
     assert program.memory_analysis().temp_size_in_bytes <= budget
+
+
+@pytest.mark.parametrize(("card", "rough"), [("T4", False), ("H100", True)])
+def test_only_newer_cards_multiply_in_bfloat16(card, rough):
+    with as_if_on(card):
+        program = compile_for(card, lambda X: ops.rough_einsum("ni,nj->ij", X, X), (4096, 256))
+    assert ("bf16" in program.as_text()) == rough

@@ -43,7 +43,7 @@ class _MovedHinge(Hinge):
 class Step(NamedTuple):
     """A model, its objective, what it gains on the last one, and a good constant's objective."""
 
-    params: np.ndarray
+    params: Any
     objective: Any
     gain: Any
     constant_objective: Any
