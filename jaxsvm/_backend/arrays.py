@@ -132,6 +132,8 @@ def to_device(array: Any) -> Array:
     """A result as a JAX array. Concrete values stay concrete, even inside a trace."""
     if isinstance(array, jax.Array):
         return array
+    if not isinstance(placed := jax.device_put(array), jax.core.Tracer):
+        return placed
     with jax.ensure_compile_time_eval():
         return jax.device_put(array)
 

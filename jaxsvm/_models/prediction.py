@@ -241,7 +241,8 @@ def score_in_blocks(
     # On the host each block is centred as it is needed, while it is in the cache.
     blocks = centre_in_blocks(X, origin, size) if traced or namespace(X) is not np else None
     by_kernel = [] if traced else [pick(weights, point) for point in range(points)]
-    if backend.compiled and not traced:
+    if backend.compiled and not traced and count > 1:
+        # The blocks then share one copy.
         shared, by_kernel = jax.tree.map(to_device, (shared, by_kernel))
 
     def score(index: Any) -> Array:
