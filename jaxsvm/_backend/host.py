@@ -10,6 +10,8 @@ from typing import Any, ClassVar, TypeVar
 import jax
 import numpy as np
 
+from jaxsvm._backend import host_lapack
+from jaxsvm._backend.row_cache import RowCache
 from jaxsvm._backend.xla import Backend
 
 T = TypeVar("T")
@@ -22,10 +24,6 @@ MASKED_CELLS = 2048
 CACHED_CELLS = 2**17
 # The rows of K that are added in the working precision, as a compiled program does.
 SUMMED_ROWS = 16
-# Rows of K are computed this many at a time, and all at once up to this side.
-COMPUTED_ROWS, WHOLE_SIDE = 256, 512
-# A block of K is gathered entry by entry if it is narrower than K by this factor.
-SCATTERED_SHARE = 8
 
 
 def _same(value: T) -> T:
@@ -61,45 +59,6 @@ def _plan_product(subscripts: str) -> tuple[Any, ...]:
         len(batch),
         len(summed),
     )
-
-
-@cache
-def _lapack(name: str, dtype: np.dtype) -> Callable[..., Any]:
-    from scipy.linalg import get_lapack_funcs
-
-    return get_lapack_funcs(name, dtype=dtype)
-
-
-class _RowCache:
-    """A matrix whose rows are computed when they are first read. Most of K never is."""
-
-    def __init__(self, rows_of: Callable[[Any], Any], side: int) -> None:
-        self.rows_of, self.place, self.count = rows_of, np.full(side, -1), 0
-        self.rows: Any = None
-
-    def __getitem__(self, index: tuple[Any, ...]) -> Any:
-        rows = index[0].ravel()
-        places = self.place.take(rows)
-        if self.rows is None or (self.count < self.place.size and places.min(initial=0) < 0):
-            self._compute(rows[places < 0])
-            places = self.place.take(rows)
-        if not index[1:]:
-            return self.rows.take(places, 0)
-        if self.place.size < SCATTERED_SHARE * rows.size:
-            return self.rows.take(places, 0).take(index[1], 1)
-        return self.rows.take(places[:, None] * self.place.size + index[1])
-
-    def _compute(self, missing: Any) -> None:
-        side = self.place.size
-        if side <= WHOLE_SIDE:
-            missing = np.arange(side)
-        for first in range(0, max(missing.size, 1), COMPUTED_ROWS):
-            found = self.rows_of(own := missing[first : first + COMPUTED_ROWS])
-            if self.rows is None:
-                # Memory that is never written is never taken.
-                self.rows = np.empty((side, side), found.dtype)
-            start, self.count = self.count, self.count + own.size
-            self.rows[start : self.count], self.place[own] = found, np.arange(start, self.count)
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
@@ -235,7 +194,7 @@ class NumPyBackend(Backend):
         return value, (total - value).astype(X.dtype), reach
 
     def stored_matrix(self, rows_of: Callable[[Any], Any], side: int) -> Any:
-        return _RowCache(rows_of, side)
+        return RowCache(rows_of, side)
 
     def add_rows(self, matrix: Any, rows: Any, weight: Any) -> Any:
         tile, runs = self.take(matrix, rows), rows.size // SUMMED_ROWS
@@ -319,17 +278,13 @@ class NumPyBackend(Backend):
         return special
 
     def cholesky(self, matrix: Any, *, between_products: bool = False) -> Any:
-        lower, failed = _lapack("potrf", matrix.dtype)(matrix.T, lower=True, clean=False)
-        return np.full_like(matrix, np.nan) if failed else lower.T
+        return host_lapack.cholesky(matrix)
 
     def solve_triangular(self, factor: Any, right: Any, *, transpose: bool) -> Any:
         if factor.ndim > 2:
             pairs = zip(factor, right, strict=True)
             return np.array([self.solve_triangular(*one, transpose=transpose) for one in pairs])
-        solve = _lapack("trtrs", factor.dtype)
-        return (
-            solve(factor.T, right.T, lower=True, trans=not transpose)[0].T if right.size else right
-        )
+        return host_lapack.solve_triangular(factor, right, transpose)
 
     def solve_symmetric(self, matrix: Any, right: Any) -> Any:
         return np.linalg.solve(matrix, right[..., None])[..., 0]

@@ -14,6 +14,7 @@ from jaxsvm._data.dense import DenseFeatures
 from jaxsvm._data.kernel_matrix import KernelMatrix
 from jaxsvm._data.row_space import RowSpace
 from jaxsvm._data.scaling import Scaling
+from jaxsvm._data.scipy_sparse import ScipyFeatures
 from jaxsvm._data.sparse import SparseFeatures, SparseRows
 from jaxsvm._fit.terms import Fits, Matrix
 from jaxsvm._problem.bounds import Anchor
@@ -99,7 +100,7 @@ def linear_operators(data: Dataset, matrix: Matrix, shards: Whole, wide: bool) -
     """X, and its `RowSpace` if it is wide."""
     rows, present, sample = _own_rows(data, matrix)
     if isinstance(data.X, SparseRows):
-        return SparseFeatures.of(data.X, present), None
+        return (SparseFeatures if ops.compiled else ScipyFeatures).of(data.X, present), None
     X, reduced = data.X if rows is None else data.X[rows], None
     if wide:
         penalty = xp.ones_like(X[0]) if matrix.scaling is None else matrix.scaling.square

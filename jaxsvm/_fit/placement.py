@@ -6,13 +6,10 @@ from jax.sharding import AbstractMesh, Mesh
 
 from jaxsvm._backend.arrays import as_array
 from jaxsvm._backend.choice import compiled_backend
-from jaxsvm._backend.compiling import may_use_numpy
 from jaxsvm._backend.shards import WHOLE, RowShards, Whole, row_axes
 from jaxsvm._backend.xla import CPU, padded_rows
 from jaxsvm._data.sparse_input import is_better_dense, is_sparse, to_dense
 from jaxsvm._inputs.checks import choose
-
-NUMPY_DENSE_CELLS = 2**21
 
 
 class Placement(NamedTuple):
@@ -36,9 +33,7 @@ def choose_placement(
         raise ValueError("A kernel needs every row on every device: use shard='lanes'")
     if is_sparse(X):
         swept_once = one_C and solver == "auto" and compiled_backend() is CPU
-        # Only a compiled program reads a sparse X, and a small one does not repay the wait.
-        small = X.shape[0] * X.shape[1] <= NUMPY_DENSE_CELLS and may_use_numpy(X)
-        quicker = small or is_better_dense(X, swept_once)
+        quicker = is_better_dense(X, swept_once)
         if by_rows or not linear or solver in ("primal", "dual") or quicker:
             remedy = "use the linear kernel, solver='auto' and shard='lanes', which keep it sparse"
             X = to_dense(X, remedy)

@@ -60,7 +60,7 @@ def _for_backend(
     if backend.compiled:
         # The batches then share one copy.
         data = data._replace(X=jax.tree.map(to_device, data.X))
-    else:
+    elif not isinstance(data.X, SparseRows):
         n = int(data.size)
         data = data._replace(X=to_host(data.X)[:n], y=data.y[:n], weight=data.weight[:n])
         sets = sets._replace(folds=_resized(sets.folds, n, 0))
@@ -109,7 +109,7 @@ def _describe(
 def _choose_backend(arrays: Any, data: Dataset, work: Workload, settings: Settings) -> Backend:
     needs_jax = settings.solver == "primal" or settings.optimizer is not None
     needs_jax |= settings.mesh is not None or (work.kernel is not None and work.kernel.needs_jax)
-    portable = data.is_portable(settings.shards) and not needs_jax
+    portable = settings.shards is WHOLE and not needs_jax
     program = work._replace(kernel=None), type(work.kernel), settings
     return choose_backend(arrays, program, work.saving(), work.compiling(), portable=portable)
 

@@ -20,8 +20,9 @@ KERNEL_COPIES, WIDE_COPIES = 3, 1.25
 MOST_CPU_LANES = 8
 # NumPy's cost for each call is shared by the lanes, until their vectors leave the cache.
 NUMPY_CELLS, MOST_NUMPY_LANES = 2**15, 256
-# Below this many numbers in a step's vectors, NumPy's threads only wait for each other.
-FEWEST_THREADED_CELLS = 2**13
+# NumPy's threads only wait for each other, unless a step's vectors have this many numbers, or its
+# systems and rows of K are as long as this.
+FEWEST_THREADED_CELLS, FEWEST_THREADED_SIDE = 2**13, 256
 # BLAS's threads repay waking them from this size of X on.
 THREADED_PRODUCT_CELLS = 2**19
 # A batch holds at most this many rounds of lanes, and this many matrices. Each worker gets at least
@@ -41,6 +42,8 @@ class _Costs(NamedTuple):
 LINEAR_COSTS, KERNEL_COSTS = _Costs(22, 1.2e-8, 3.0), _Costs(12, 1e-7, 5.0)
 # What NumPy loses in each step and on each lane of it, and the steps of a fit from the last C.
 STEP_SECONDS, LANE_SECONDS, WARM_STEPS = 2.5e-4, 5e-5, 7
+# What conjugate gradients lose in a step against compiled sweeps, on each number and column of X.
+SPARSE_ENTRY_SECONDS, SPARSE_COLUMN_SECONDS = 1e-8, 1e-7
 
 
 class Cut(NamedTuple):
@@ -97,11 +100,14 @@ class Workload(NamedTuple):
         paths, costs = self.matrices * self.lanes, KERNEL_COSTS if self.kernel else LINEAR_COSTS
         together = min(paths, max(NUMPY_CELLS // self.rows, 1))
         each_step = STEP_SECONDS / together + LANE_SECONDS + self.rows * costs.row_seconds
+        each_step += self.sparse * (
+            self.held * SPARSE_ENTRY_SECONDS + self.columns * SPARSE_COLUMN_SECONDS
+        )
         return paths * (costs.first_steps + WARM_STEPS * (self.steps - 1)) * each_step
 
     def compiling(self) -> float:
         """About how many seconds the program takes to compile."""
-        return (KERNEL_COSTS if self.kernel else LINEAR_COSTS).compiling
+        return (KERNEL_COSTS if self.kernel or self.sparse else LINEAR_COSTS).compiling
 
     def repays_blas_threads(self, backend: Backend) -> bool:
         """Whether one batch has factorisations, or NumPy products, that several cores speed up."""
@@ -144,10 +150,9 @@ class Workload(NamedTuple):
         require_room("One fit", lane_bytes + shared, remedy, on_device=True)
         total = self.matrices * self.lanes
         workers = devices or count_workers(width * lane_bytes + shared)
-        if (
-            not backend.compiled
-            and self.rows * min(width, total // workers) < FEWEST_THREADED_CELLS
-        ):
+        side = self.rows // 4 if self.kernel else min(self.rows, self.columns)
+        busy = self.rows * min(width, total // workers) >= FEWEST_THREADED_CELLS
+        if not (backend.compiled or busy or side >= FEWEST_THREADED_SIDE):
             workers = 1
 
         # Cutting up C forgoes warm starts, so it is only for lanes or devices that would idle.

@@ -49,6 +49,8 @@ def plain_calls():
     model = jaxsvm.fit(rows, classes, kernel="rbf", probability=True, scale="standard")
     search = jaxsvm.grid_search(X, y, class_weight="balanced", groups=np.arange(200) // 4)
     rest = jaxsvm.fit(sp.csr_array(rows), classes, multiclass="one_vs_rest", solver="dual")
+    words = sp.random_array((200, 900), density=0.02, rng=np.random.default_rng(0))
+    text = jaxsvm.fit(words, y, [0.1, 10])
     regressor = jaxsvm.fit(X, X[:, 0] ** 5, [0.01, 1], kernel="poly", **TUBE)
     squared = jaxsvm.fit(
         X[:20].repeat(9, 1), y[:20], loss="squared_hinge", sample_weight=X[:20, 0] ** 20
@@ -57,7 +59,7 @@ def plain_calls():
     return (
         (model, model.predict_proba(rows), model.predict(rows), search.model.intercept),
         (search.cv.scores, search.cv.decision, search.cv.info, search.best_score, nested.decision),
-        (rest.decision_function(rows), regressor[1].predict(X), squared.coef),
+        (rest.decision_function(rows), regressor[1].predict(X), squared.coef, text.predict(words)),
     )
 
 

@@ -82,7 +82,7 @@ OTHERS = [
 
 
 def runs_on_numpy(combination):
-    plain = combination.transformation == "plain" and combination.storage == "dense"
+    plain = combination.transformation == "plain"
     return plain and combination.solver != "primal" and combination.kernel != "custom"
 
 
