@@ -40,31 +40,22 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _BlasLimit:
-    """The limit holds for the whole process, so the first call sets it and the last restores it."""
-
-    def __init__(self) -> None:
-        self._lock, self._calls, self._restore = threading.Lock(), 0, contextlib.ExitStack()
-
-    @contextlib.contextmanager
-    def __call__(self, workers: int) -> Iterator[None]:
-        """Leave half of the cores to the caller's work, which BLAS's idle threads would slow."""
-        with self._lock:
-            if not self._calls:
-                allowed = min((blas.num_threads for blas in _blas().lib_controllers), default=1)
-                limit = max(min(cores() // max(workers, 2), allowed), 1)
-                self._restore.enter_context(_blas().limit(limits=limit))
-            self._calls += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._calls -= 1
-                if not self._calls:
-                    self._restore.close()
+# The limit holds for the whole process, and only the thread that set it can lift it. So one call
+# at a time owns it, and the others leave it alone.
+_blas_owner = threading.Lock()
 
 
-limit_blas = _BlasLimit()
+@contextlib.contextmanager
+def limit_blas(workers: int) -> Iterator[None]:
+    """Leave half of the cores to the caller's work, which BLAS's idle threads would slow."""
+    with contextlib.ExitStack() as stack:
+        if _blas_owner.acquire(blocking=False):
+            stack.callback(_blas_owner.release)
+            allowed = min((blas.num_threads for blas in _blas().lib_controllers), default=1)
+            stack.enter_context(
+                _blas().limit(limits=max(min(cores() // max(workers, 2), allowed), 1))
+            )
+        yield
 
 
 def spread(

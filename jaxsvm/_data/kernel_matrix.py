@@ -18,6 +18,8 @@ from jaxsvm.kernels import Kernel
 CACHED_BYTES, FEWEST_SHARING_FITS = 2**26, 3
 # Up to this many rows, NumPy reads a block sooner than it calls even a cheap kernel.
 FEW_ROWS = 2048
+# A product over more rows than this gathers more rounding than a certificate allows for.
+CAREFUL_ROWS = 32
 # The sides of the systems that can be solved. Each compiles its own branch, and a factorisation
 # takes the cube of its side, so they lie closer together as they grow. 248 is the last that
 # OpenBLAS factors without waking its threads.
@@ -138,16 +140,27 @@ class KernelMatrix:
             block = ops.unless_idle(self.lowered, lambda: block + self.lowered, block)
         return block if self.kernel.stationary else block / self.unit
 
-    def _weighted_rows(self, index: Array, weight: Array) -> Array:
+    def _tile(self, index: Array) -> Array:
+        return self.kernel.lowered(self.rows, self.basis[index], self.lowered)
+
+    def _weighted_rows(self, careful: bool, index: Array, weight: Array) -> Array:
+        if careful and weight.ndim > 1:
+            rows = self.stored[index] if self.stored is not None else self._tile(index).T
+            runs = (
+                values.reshape(-1, CAREFUL_ROWS, values.shape[1]) for values in (weight.T, rows)
+            )
+            return ops.einsum("rcl,rcn->rln", *runs).sum(axis=0)
         if self.stored is not None:
             return ops.add_rows(self.stored, index, weight)
-        tile = self.kernel.lowered(self.rows, self.basis[index], self.lowered)
-        return ops.einsum("nc,c->n" if weight.ndim == 1 else "nc,lc->ln", tile, weight)
+        return ops.einsum("nc,c->n" if weight.ndim == 1 else "nc,lc->ln", self._tile(index), weight)
 
-    def product(self, vectors: Array) -> Array:
-        """Kv for each lane (lanes, n), in time that grows with the non-zero entries of v."""
+    def product(self, vectors: Array, careful: bool = False) -> Array:
+        """Kv for each lane (lanes, n), in time that grows with the non-zero entries of v.
+
+        A `careful` one is as accurate on an accelerator as on a CPU, as a certificate needs.
+        """
         size = ops.kernel_rows[self.stored is not None]
-        multiply = partial(ops.sum_rows, size=size, term=self._weighted_rows)
+        multiply = partial(ops.sum_rows, size=size, term=partial(self._weighted_rows, careful))
         # An accelerator reads each row once, for all the lanes, in one large product.
         products = multiply(vectors) if ops.wide else ops.map_lanes(multiply, vectors)
         if self.kernel.stationary:

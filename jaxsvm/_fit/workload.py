@@ -9,7 +9,7 @@ from jaxsvm._backend.choice import using
 from jaxsvm._backend.compensated import MOST_CELLS_PER_STEP, MOST_ROWS_PER_STEP
 from jaxsvm._backend.memory import batch_bytes, require_room
 from jaxsvm._backend.xla import Backend
-from jaxsvm._data.kernel_matrix import is_stored, system_sides
+from jaxsvm._data.kernel_matrix import CAREFUL_ROWS, is_stored, system_sides
 from jaxsvm.kernels import Kernel
 
 # The working memory of one lane: vectors over the rows, square matrices, and blocks of rows.
@@ -119,7 +119,8 @@ class Workload(NamedTuple):
         if self.sparse:
             numbers = FLOATS_PER_ROW * self.columns + self.held
         elif self.kernel is not None:
-            numbers = SQUARE_MATRICES * system_sides(self.rows)[-1] ** 2
+            runs = backend.kernel_rows[0] // CAREFUL_ROWS
+            numbers = SQUARE_MATRICES * system_sides(self.rows)[-1] ** 2 + runs * self.rows
         else:
             side = self.rows if self.wide else self.columns
             exact_sum = min(MOST_ROWS_PER_STEP * self.columns, MOST_CELLS_PER_STEP)

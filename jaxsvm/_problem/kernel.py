@@ -100,7 +100,7 @@ class KernelProblem(Problem):
         change, terms = dual - best.anchor.dual, ops.row_sum(dual * dual * K.diagonal)
         nearby = ops.row_sum(change * change * K.diagonal) < NEARBY**2 * terms
         pull, change = ops.select(nearby, (best.anchor.pull, change), (xp.zeros_like(dual), dual))
-        pull = pull + K.product(xp.where(active[:, None], change, 0))
+        pull = pull + K.product(xp.where(active[:, None], change, 0), careful=True)
         bias = bias + self.constraint.centring_shift(self, self.y - pull - bias[:, None], dual)
         scores = pull + bias[:, None]
         found = self.objectives(dual, bias, pull)

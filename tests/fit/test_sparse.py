@@ -6,6 +6,7 @@ from jax.experimental.sparse import BCOO
 from sklearn.svm import SVC
 
 import jaxsvm
+from jaxsvm._backend.choice import compiled_backend
 from jaxsvm._data import row_loops
 from jaxsvm._data.sparse import SparseRows
 from jaxsvm._fit.arguments import prepare
@@ -35,7 +36,7 @@ def test_only_small_quick_cases_are_made_dense():
     assert stays_sparse(X, 1)
     assert stays_sparse(X, CS)
     assert not stays_sparse(X[:, :50], 1)
-    assert stays_sparse(thin, 1) == (jax.default_backend() == "cpu")
+    assert stays_sparse(thin, 1) == (not compiled_backend().wide)
     assert not stays_sparse(thin, CS)
     assert not stays_sparse(fuller, 1)
 
