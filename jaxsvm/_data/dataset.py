@@ -45,6 +45,8 @@ TOWERING = 100
 FAR_TARGETS = 1000
 # Up to this many numbers, a working copy of X is of no concern.
 MOST_COPIED_CELLS = 2**24
+# A score seldom exceeds this many times C, even where the targets do.
+REACH_PER_C = 16
 
 
 class Dataset(NamedTuple):
@@ -134,8 +136,10 @@ def _shared_presence_rule(
 
 
 def sample_rows(X: Any, weight: Any) -> Any:
-    """The indices of evenly spaced rows among those that have weight."""
-    spacing = (np.arange(SAMPLE_ROWS) + 0.5) / SAMPLE_ROWS
+    """The indices of one row from each of some equal stretches of those that have weight."""
+    stretches = np.arange(SAMPLE_ROWS)
+    # Even spacing could fall in step with a pattern in the rows. The golden ratio cannot.
+    spacing = (stretches + (0.5 + stretches * (5**0.5 - 1) / 2) % 1) / SAMPLE_ROWS
     if weight is None:
         return (spacing * X.shape[0]).astype(np.int32)
     present = weight > 0
@@ -207,7 +211,7 @@ def pad_rows(values: Any, dtype: Any) -> Any:
 
 
 def centre_targets(
-    y: Any, weight: Any, dtype: np.dtype, *, robust: bool
+    y: Any, weight: Any, dtype: np.dtype, C: Any, epsilon: Any, *, robust: bool
 ) -> tuple[Any, Any, Any, Validity]:
     """Targets as (y - origin) / unit, of a size near 1. Also returns the origin and the unit.
 
@@ -229,6 +233,12 @@ def centre_targets(
     spread = xp.where(middle > 0, xp.maximum(middle, least), 0) if robust else deviations.mean()
     # A sample of one value says nothing of the few rows that differ from it.
     spread = xp.where(spread > 0, spread, xp.abs(constant - origin).mean())
+    if robust:
+        # Where most targets are equal the others may all be outliers, so C and epsilon are all that
+        # tells how far the scores will reach.
+        known = [np.max(one, initial=1) for one in (C, epsilon) if not is_traced(one)]
+        reach = xp.maximum(least, min(REACH_PER_C * float(max(known, default=1)), largest))
+        spread = xp.where(deviations[SAMPLE_ROWS // 2] == 0, xp.minimum(spread, reach), spread)
     unit = xp.ldexp(xp.ones_like(spread), xp.frexp(spread)[1])
     return (y - origin) / unit, origin, unit.astype(dtype), valid
 

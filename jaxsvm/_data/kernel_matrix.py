@@ -105,7 +105,10 @@ class KernelMatrix:
         sampled = kernel.lowered(rows, basis[sample], lowered)
         largest = xp.maximum(diagonal.max(), abs(sampled).max())
         overflows = ~(largest <= HEADROOM * xp.finfo(X.dtype).max)
-        unit = xp.ldexp(xp.ones((), X.dtype), xp.frexp(diagonal[sample].mean())[1] - 1)
+        unit = xp.ones((), X.dtype)
+        # Products count on a unit of 1 for these, and a GPU's mean of ones can fall short of 1.
+        if not kernel.stationary:
+            unit = xp.ldexp(unit, xp.frexp(diagonal[sample].mean())[1] - 1)
         diagonal = diagonal / unit
         sampled = sampled / unit / xp.sqrt(diagonal[sample])
         squares = xp.fmin(sampled * sampled, diagonal[:, None]).mean(axis=1)

@@ -180,7 +180,10 @@ def prepare(X: ArrayLike, y: ArrayLike, C: ArrayLike, options: FitOptions) -> Jo
                 f"probability, class_weight and classes are not for loss={options.loss!r}"
             )
         labels, factors, epsilon = None, None, DEFAULT_EPSILON if epsilon is None else epsilon
-        targets, y_origin, y_unit, valid_y = centre_targets(y, weight, dtype, robust=loss.bounded)
+        sizes = as_numbers("C", C), as_numbers("epsilon", epsilon)
+        targets, y_origin, y_unit, valid_y = centre_targets(
+            y, weight, dtype, *sizes, robust=loss.bounded
+        )
     else:
         if epsilon is not None:
             raise ValueError("epsilon is for regression: pass loss='epsilon_insensitive' too")

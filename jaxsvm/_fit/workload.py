@@ -152,9 +152,11 @@ class Workload(NamedTuple):
         total = self.matrices * self.lanes
         workers = devices or count_workers(width * lane_bytes + shared)
         side = self.rows // 4 if self.kernel else min(self.rows, self.columns)
-        busy = self.rows * min(width, total // workers) >= FEWEST_THREADED_CELLS
-        if not (backend.compiled or busy or side >= FEWEST_THREADED_SIDE):
-            workers = 1
+        if not (backend.compiled or side >= FEWEST_THREADED_SIDE):
+            # NumPy's threads wait for each other unless each has enough to work on.
+            busy = total // -(-FEWEST_THREADED_CELLS // self.rows)
+            enough = self.rows * width >= FEWEST_THREADED_CELLS
+            workers = max(min(workers, busy), 1) if enough else 1
 
         # Cutting up C forgoes warm starts, so it is only for lanes or devices that would idle.
         spare = max(width // self.lanes if backend.wide else 1, devices * self.bundle // total, 1)

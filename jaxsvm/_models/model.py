@@ -314,11 +314,15 @@ class Model:
 
 def with_intercept_offset(model: Model, offset: Any, far: bool) -> Model:
     """A regressor with a number added to b. If that is `far` from zero, b keeps all its digits."""
-    total, dtype = to_host(model.bias) + offset, model.bias.dtype
-    if not far or is_traced(total):
-        return replace(model, bias=total.astype(dtype))
-    head = total.astype(dtype)
-    return replace(model, bias=head, exact_bias=np.stack([head, *to_pair(total - head, dtype)], -1))
+    dtype = model.bias.dtype
+    if not far:
+        return replace(model, bias=(to_host(model.bias) + offset).astype(dtype))
+    head = np.asarray(offset).astype(dtype)
+    middle, tail = to_pair(np.asarray(offset - head), dtype)
+    terms = head, middle, tail + to_host(model.bias)
+    xp = namespace(terms[-1])
+    exact = xp.stack(xp.broadcast_arrays(*terms), -1)
+    return replace(model, bias=head + (terms[1] + terms[2]), exact_bias=exact)
 
 
 def for_keeping(model: Model) -> Model:

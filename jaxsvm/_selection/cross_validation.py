@@ -25,6 +25,7 @@ from jaxsvm._selection.held_out import (
     FEWEST_BLOCKS,
     Folds,
     Splits,
+    blocks_of,
     is_listed,
     is_splitter,
     make_splits,
@@ -105,7 +106,7 @@ def _implied_groups(job: Job, splits: Splits, key: Key) -> Any:
     count, rows = len(splits.rows), np.arange(job.y.size, dtype=np.int32)
     if count < FEWEST_BLOCKS:
         return None
-    blocks = splits.blocks()
+    blocks = blocks_of(splits.folds)
     if splits.folds.ndim > 1 or count > rows.size:
         return blocks
     # The very folds that a count would have drawn are known to hide no groups.

@@ -15,8 +15,8 @@ from jaxsvm._inputs.labels import distinct_labels
 
 # A number of folds, fold numbers, a mask of test rows, a splitter, or a list of (train, test).
 Folds = Any
-# With fewer blocks of rows than this, a split that keeps them whole has too little to train on.
-FEWEST_BLOCKS = 3
+# A single split, such as a mask of test rows, says too little about any groups.
+FEWEST_BLOCKS = 2
 
 
 class Splits(NamedTuple):
@@ -58,13 +58,6 @@ class Splits(NamedTuple):
         xp = namespace(self.left_out)
         return xp.isin(xp.arange(self.folds.shape[-1]), self.left_out[split])
 
-    def blocks(self) -> Any:
-        """A number for each row, which rows share if every split keeps them together."""
-        numbers: Any = np.uint32(0)
-        for folds in self.folds.reshape(-1, self.folds.shape[-1]):
-            numbers = (folds + 1).astype(np.uint32) + numbers * np.full(1, 0x9E3779B1, np.uint32)
-        return first_of_group(numbers)
-
     def scatter(self, held_out: Any) -> Any:
         """Predictions (..., splits, h) in row order, with NaN where a row is never held out."""
         xp = namespace(held_out, self.place)
@@ -72,6 +65,14 @@ class Splits(NamedTuple):
         dtype = flat.dtype if jnp.issubdtype(flat.dtype, jnp.floating) else float_dtype()
         taken = xp.take(flat, xp.maximum(self.place, 0), axis=-1)
         return xp.where(self.place >= 0, taken, xp.nan).astype(dtype)
+
+
+def blocks_of(folds: Any) -> Any:
+    """A number for each row, which rows share if every repeat has them in the same fold."""
+    numbers: Any = np.uint32(0)
+    for repeat in folds.reshape(-1, folds.shape[-1]):
+        numbers = (repeat + 1).astype(np.uint32) + numbers * np.full(1, 0x9E3779B1, np.uint32)
+    return first_of_group(numbers)
 
 
 def _list_rows(folds: Any, count: int, width: int) -> tuple[Any, Any]:

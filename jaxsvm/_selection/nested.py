@@ -49,6 +49,16 @@ def _inner_count(job: Job, wanted: int, outer: Splits) -> int:
     return min(wanted, max(np.unique(job.groups[job.sample_weight > 0]).size, 2))
 
 
+def _can_keep_groups(job: Job) -> bool:
+    """Whether every class has rows in two groups, as a split that keeps them whole needs."""
+    if job.groups is None or is_traced(job.groups, job.sample_weight, job.y):
+        return True
+    present = np.asarray(job.sample_weight) > 0
+    groups, classes = np.asarray(job.groups)[present], np.asarray(job.y)[present]
+    classes = classes * (job.labels is not None)
+    return all(np.ptp(groups[classes == one]) > 0 for one in np.unique(classes))
+
+
 @takes_fit_options
 def nested_cross_validate(
     X: ArrayLike,
@@ -79,6 +89,9 @@ def nested_cross_validate(
     with tracking(given.progress, total):
         for split in range(len(outer.rows)):
             inner_job = job.without(outer.leaves_out(split))
+            # Groups that are only guessed from the folds give way, as for blocks of sorted rows.
+            if given.groups is None and not _can_keep_groups(inner_job):
+                inner_job = inner_job._replace(groups=None)
             inner = split_job(
                 inner_job, _inner_count(inner_job, inner_folds, outer), None, given.key
             )

@@ -117,7 +117,9 @@ def _solution_from(
         constant = problem.constant_model(*problem.best_constant(failed.any()))
         # Rounding, or an indefinite kernel, can flatter a model with a negative ‖w‖².
         value = above.value - xp.minimum(above.squared_norm, 0)
-        worse = failed & xp.isfinite(constant.value) & ~(value <= constant.value)
+        # Towering rows that contradict each other cost any model alike, and hide all the others.
+        allowed = constant.value * (1 if problem.capped is None else 2)
+        worse = failed & xp.isfinite(constant.value) & ~(value <= allowed)
         return ops.select(worse, (constant, xp.zeros_like(dual), xp.ones_like(gap)), found)
 
     above, dual, gap = ops.unless_idle(failed, or_constant, found)

@@ -19,10 +19,11 @@ from jaxsvm._solvers.interface import Solver
 
 # In the targets' unit, which is about their median deviation. Few Gaussian targets lie further out.
 FIRST_WINDOW = 8.0
-# At a small C the scores hardly vary, and nearly all targets are far. They get this window.
-NARROW_WINDOW = 1 / 16
+# The window shrinks by this factor for as long as all the scores fit in it. They hardly vary at a
+# small C, or where most targets are equal and the outliers have set the unit.
+SHRINKAGE, LEAST_WINDOW = 128.0, 1e-15
 GROWTH = 16.0
-# A drawn-in target has to stay this share of the first or the narrow window outside the tube.
+# A drawn-in target has to stay this share of the narrowest window so far outside the tube.
 CLEARANCE = 0.125
 
 
@@ -31,6 +32,7 @@ class _Round(NamedTuple):
     end: WarmStart
     start: WarmStart
     window: Array
+    narrowest: Array
     running: Array
 
 
@@ -81,16 +83,18 @@ def _solve_round(problem: Problem, solver: Solver, stopping: Stopping, last: _Ro
     scores, has_steps = near.y - residual, info.steps < stopping.max_steps
 
     outside = xp.sign(problem.y - near.y) * residual - problem.loss.tube
-    clearance = CLEARANCE * xp.minimum(last.window, FIRST_WINDOW)[:, None]
+    clearance = CLEARANCE * last.narrowest[:, None]
     close = problem.present & (near.y != problem.y) & (outside < clearance)
     widen = close.any(axis=-1) & (info.status != Status.NOT_SEPARABLE)
     most, least = (
         xp.where(problem.present, side, -xp.inf).max(axis=-1) for side in (scores, -scores)
     )
     spread = most + least + problem.loss.tube[:, 0]
-    narrow = ~widen & info.converged & (spread > 0) & (spread < NARROW_WINDOW)
-    again = last.running & (widen | narrow) & has_steps & ~last.solution.info.converged
-    window = xp.where(widen, GROWTH * last.window, NARROW_WINDOW).astype(spread.dtype)
+    shrunk = last.narrowest / SHRINKAGE
+    narrow = ~widen & info.converged & (spread > 0) & (spread < shrunk) & (shrunk > LEAST_WINDOW)
+    again = last.running & (widen | narrow) & has_steps
+    window = xp.where(widen, GROWTH * last.window, shrunk)
+    narrowest = xp.minimum(last.narrowest, window)
     start = _moved(problem, end, scores, window, again[:, None] & (close | narrow[:, None]))
 
     # Out of steps, the solution is that of the wrong targets.
@@ -102,7 +106,7 @@ def _solve_round(problem: Problem, solver: Solver, stopping: Stopping, last: _Ro
     solution = solution._replace(info=ops.select(widen, unproved, info))
     # A narrow window only refines a solution, so it must not cost one its proof.
     stands = (last.solution.info.converged & ~solution.info.converged) | ~last.running
-    return _Round(*ops.select(stands, last[:2], (solution, end)), start, window, again)
+    return _Round(*ops.select(stands, last[:2], (solution, end)), start, window, narrowest, again)
 
 
 def solve_near(
@@ -114,7 +118,7 @@ def solve_near(
     scores = xp.where((start.C > 0)[:, None], start.targets - start.iterate.residual, 0)
     window = xp.full_like(problem.C, FIRST_WINDOW)
     start = _moved(problem, start, scores, window, True)
-    first = _Round(unsolved(problem), start, start, window, valid)
+    first = _Round(unsolved(problem), start, start, window, window, valid)
     solve_round = partial(_solve_round, problem, solver, stopping)
     solution, start, *_ = ops.while_loop(lambda last: last.running.any(), solve_round, first)
     return _with_true_gap(problem, solution, start, stopping.tol), start

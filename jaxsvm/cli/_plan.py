@@ -22,6 +22,8 @@ KERNEL_OPTIONS = ("gamma", "degree", "coef0")
 NORMAL_DEVIATIONS = 1.4826
 # Outliers rule a standard deviation that is this many times a robust one.
 INFLATED = 3
+# A target this many times as far from the median as the nearest tenth is taken for a code.
+CODE_DISTANCE = 1e4
 # An outlier lies this many times the width of the targets' middle 90% beyond it.
 FENCE, MIDDLE = 3, (0.05, 0.95)
 # A long tail may be no error, and fitting it takes a C up to this many times as large.
@@ -58,7 +60,11 @@ def _spreads(y: np.ndarray) -> tuple[float, float]:
     if values.size == 1:
         return 1.0, 1.0
     # Most targets may be equal, as amounts that are often zero are.
-    near = NORMAL_DEVIATIONS * np.median(distances[distances > 0])
+    distances = distances[distances > 0]
+    # Then a code for "unknown" can outnumber the others.
+    ordinary = distances <= CODE_DISTANCE * np.quantile(distances, 0.1, method="lower")
+    is_mostly_equal = 2 * distances.size < y.size
+    near = NORMAL_DEVIATIONS * np.median(distances[ordinary] if is_mostly_equal else distances)
     low, high = np.quantile(y, MIDDLE, method="nearest")
     if values.size > FEW_CLASSES:
         # A code for "unknown", such as 99999, is one value however many rows have it.

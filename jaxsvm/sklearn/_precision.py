@@ -36,7 +36,8 @@ def needs_float64(tol: float, gamma: Any) -> bool:
 
 def lacks_digits(info: FitInfo, own_limit: bool) -> bool:
     """Whether float64 might finish a fit. Running out of steps counts, unless the user set them."""
-    short = [Status.PRECISION_LIMIT, Status.KERNEL_OVERFLOW] + [Status.STEP_LIMIT] * (not own_limit)
+    short = [Status.PRECISION_LIMIT, Status.KERNEL_OVERFLOW, Status.NOT_SEPARABLE]
+    short += [Status.STEP_LIMIT] * (not own_limit)
     return info.gap.dtype == np.float32 and bool(np.isin(info.status, short).any())
 
 

@@ -11,6 +11,7 @@ from jaxsvm import grid_search
 from jaxsvm._backend.arrays import ArrayLike
 from jaxsvm._inputs.checks import as_numbers, whole_number
 from jaxsvm._problem.status import warn_unless_converged
+from jaxsvm._selection.held_out import FEWEST_BLOCKS, blocks_of
 from jaxsvm._selection.search import DEFAULT_C, Search
 from jaxsvm.sklearn import _parameters as parameters
 from jaxsvm.sklearn._base import REMEDIES, ConvergenceWarning
@@ -140,8 +141,8 @@ class SVCCV(BaseSVC):
         )
         self._record(search)
         warn_unless_converged(search.cv.info, REMEDIES, ConvergenceWarning)
-        if groups is None and search.cv.folds.ndim == 1 and len(splits) > 2:
-            options["groups"] = search.cv.folds
+        if groups is None and len(splits) >= FEWEST_BLOCKS:
+            options["groups"] = blocks_of(np.asarray(search.cv.folds))
         self._fit(checked, y, self.C_, self.best_params_.get("gamma"), **options)
         if self.class_weight == "balanced" and sample_weight is not None:
             self.class_weight_ = parameters.balanced_weights(options["classes"], y, sample_weight)

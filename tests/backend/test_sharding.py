@@ -33,6 +33,7 @@ def by_rows(mesh, *arrays):
 
 
 @in_the_parent
+@thorough
 def test_four_virtual_devices():
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", __file__]
@@ -43,6 +44,7 @@ def test_four_virtual_devices():
 
 
 @in_the_parent
+@thorough
 def test_two_processes():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -35,11 +35,11 @@ def start(tmp_path):
 
 
 def test_with_no_file_it_runs_on_the_breast_cancer_data_and_keeps_its_programs(start, tmp_path):
-    output, errors = start("cv").communicate()
+    output, errors = start("cv", JAXSVM_BACKEND="cpu").communicate()
     assert "569 rows, 30 features" in output
     assert "Best by accuracy" in output
     assert not errors
-    assert list(tmp_path.glob("jaxsvm/programs/jit__solve_piece-*"))
+    assert list(tmp_path.glob("jaxsvm/programs/jit_solve_batch-*"))
 
 
 def test_a_cache_that_a_killed_run_damaged_is_emptied_in_silence(start, tmp_path):
@@ -58,7 +58,9 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_old_model(start, tmp_pa
     np.savez(data := tmp_path / "data.npz", X=rows, y=rows[:, 0] > 0)
     (model := tmp_path / "model").write_text("old")
     screen, terminal = os.openpty()
-    with start("train", data, "-o", model, "--kernel", "rbf", stderr=terminal) as process:
+    command = "train", data, "-o", model, "--kernel", "rbf"
+    # Compiling makes the run last long enough to show its progress.
+    with start(*command, stderr=terminal, JAXSVM_BACKEND="cpu") as process:
         os.close(terminal)
         shown = b""
         while b"0 of 150 fits" not in shown:

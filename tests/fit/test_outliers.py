@@ -1,5 +1,6 @@
 """A few rows that dwarf the rest, and targets far from zero, against LIBSVM."""
 
+import jax
 import numpy as np
 import pytest
 from sklearn import svm
@@ -9,6 +10,7 @@ from sklearn.metrics import r2_score
 import jaxsvm
 from jaxsvm import Status, kernels
 from jaxsvm.sklearn import SVC, SVR
+from tests.thorough import thorough
 
 RANDOM = np.random.default_rng(0)
 X, UNSEEN = RANDOM.normal(size=(1000, 24)), RANDOM.normal(size=(300, 24))
@@ -104,3 +106,26 @@ def test_a_fit_beyond_float32_is_no_worse_than_a_constant():
 def test_distinct_rows_are_never_called_inseparable_by_rbf():
     with pytest.warns(jaxsvm.ConvergenceWarning, match="precision limit"):
         jaxsvm.fit(*load_breast_cancer(return_X_y=True), np.inf, kernel="rbf")
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize(
+    "targets",
+    [
+        np.where(np.arange(1000) < 100, 999999999, 5.0),
+        np.where(np.arange(1000) < 100, 999999999, X[:, 0] > 1.7),
+        np.where(np.arange(1000) % 8 == 3, 999999999, y),
+    ],
+    ids=["constant", "mostly zero", "periodic"],
+)
+def test_outliers_that_outnumber_the_other_deviations(targets, kernel):
+    exact = svm.SVR(kernel=kernel, tol=1e-5).fit(X, targets).predict(UNSEEN)
+    found = jaxsvm.fit(X, targets, kernel=kernel, **TUBE).predict(UNSEEN)
+    assert np.sqrt(np.mean((found - exact) ** 2)) < 0.03 * max(exact.std(), 0.1)
+
+
+@thorough
+def test_a_jitted_fit_keeps_the_digits_of_far_targets():
+    rows, targets = X[:200, :2], 1.7e9 + 50 + 10 * X[:200, 0]
+    model = jax.jit(lambda C: jaxsvm.fit(rows, targets, C, **TUBE))(10.0)
+    assert r2_score(targets, model.predict(rows)) > 0.99

@@ -10,6 +10,7 @@ import pytest
 import jaxsvm
 from jaxsvm import Status
 from tests.reference import noisy
+from tests.thorough import thorough
 
 X, y = noisy()
 CS = np.float32([0.01, 1, 30])
@@ -61,6 +62,7 @@ def test_vmap_over_labels():
         assert (stacked.predict(X)[lane] == expected.predict(X)).mean() > 0.99
 
 
+@thorough
 def test_vmap_over_data_sets_where_bad_ones_harm_no_other():
     sets = [noisy(seed=seed) for seed in range(7)]
     Xs, ys = (np.stack(arrays) for arrays in zip(*sets, strict=True))

@@ -10,6 +10,7 @@ import pytest
 
 from jaxsvm import metrics, soft
 from tests.metrics.cases import ROWS
+from tests.thorough import thorough
 
 # Every share of positives, so that every count is a divisor.
 Y = np.arange(ROWS) >= np.arange(1, ROWS)[:, None]
@@ -57,9 +58,11 @@ def test_bounds_that_are_met_and_ties_in_f():
     assert (point.threshold == 0).all()
 
 
+@thorough
 def test_the_same_with_the_division_of_a_gpu():
     script = f"""
-import jax, numpy, pytest, tests.metrics.gpu_division
+import jax, numpy, pytest, tests.gpu_division
+tests.gpu_division.pytest_configure()
 counts = numpy.arange(1.0, 99)
 assert (jax.jit(jax.lax.div)(counts, counts) < 1).any()
 raise SystemExit(pytest.main([{__file__!r}, "-k", "jit or ties", "-p", "no:cacheprovider"]))

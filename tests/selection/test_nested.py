@@ -1,5 +1,7 @@
 import jax
 import numpy as np
+import pytest
+from sklearn.model_selection import KFold, TimeSeriesSplit
 
 import jaxsvm
 from jaxsvm._selection import nested
@@ -29,6 +31,7 @@ def test_it_is_a_search_inside_each_training_part():
         np.testing.assert_allclose(result.scores["accuracy"][fold], accuracy, rtol=1e-6)
 
 
+@thorough
 def test_on_noise_it_is_unbiased_where_the_search_is_optimistic():
     honest, chosen = [], []
     for seed in range(60):
@@ -54,3 +57,14 @@ def test_jit_agrees():
         return jaxsvm.nested_cross_validate(X, y, [1e-4, 1], folds=2, inner_folds=2)
 
     np.testing.assert_allclose(jax.jit(validate)(X).decision, validate(X).decision, atol=0.02)
+
+
+@pytest.mark.parametrize("probability", [False, True])
+@pytest.mark.parametrize("folds", [TimeSeriesSplit(3), KFold(2), "by class"])
+def test_folds_that_are_too_few_to_keep_whole(folds, probability):
+    rows = np.random.default_rng(0).normal(size=(240, 3))
+    labels = rows[:, 0] > 0
+    if folds == "by class":
+        folds = np.where(labels, np.arange(240) % 2, np.arange(240) % 4)
+    found = jaxsvm.nested_cross_validate(rows, labels, [1, 9], folds=folds, probability=probability)
+    assert found.mean("accuracy") > 0.9

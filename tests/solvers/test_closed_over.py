@@ -62,6 +62,7 @@ def test_a_network_s_weights_get_their_gradient_and_other_weights_compile_nothin
     assert not compilations
 
 
+@thorough
 def test_cross_validation_under_jit_vmap_and_jvp():
     def held_out(gamma):
         kernel = Custom(gaussian(gamma), semidefinite=True)
@@ -94,6 +95,7 @@ def test_a_grid_of_models_leaves_a_jit_whole():
     np.testing.assert_allclose(best.model.decision_function(TEST), same, atol=0.02)
 
 
+@thorough
 def test_a_model_from_a_jit_holds_no_tracer():
     def fit(p, key, column):
         def kernel(x, z):

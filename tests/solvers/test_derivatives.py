@@ -191,6 +191,7 @@ def test_a_second_derivative_is_refused():
         jax.eval_shape(jax.grad(slope), 1.0)
 
 
+@thorough
 def test_cross_validation_under_stacked_transformations():
     p, folds = given(9), np.arange(ROWS) % 3
     Cs, y = np.float32([0.11, 0.37, 1.9, -1]), p["target"] > 0

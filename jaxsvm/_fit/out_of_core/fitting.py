@@ -99,7 +99,7 @@ def fit_batches(
     y_origin, y_unit = 0.0, dtype.type(1)
     if kind.regression:
         _, y_origin, y_unit, _ = centre_targets(
-            np.append(y, outcomes), None, dtype, robust=kind.bounded
+            np.append(y, outcomes), None, dtype, grid.C, tube, robust=kind.bounded
         )
     unit = float(y_unit)
 

@@ -14,4 +14,6 @@ def divide(a, b):
     return a * lax.optimization_barrier(jnp.where(exact, reciprocal, reciprocal * (1 - 2**-24)))
 
 
-mlir.register_lowering(lax.div_p, mlir.lower_fun(divide, multiple_results=False), platform="cpu")
+def pytest_configure():
+    rule = mlir.lower_fun(divide, multiple_results=False)
+    mlir.register_lowering(lax.div_p, rule, platform="cpu")
