@@ -8,6 +8,7 @@ import pytest
 from sklearn.metrics import r2_score
 
 import jaxsvm
+from jaxsvm.cli._plan import _spreads
 from tests.kernel_reference import blobs
 from tests.reference import noisy
 from tests.thorough import thorough
@@ -172,3 +173,8 @@ def test_a_missing_package_is_named_with_its_install_line(run, monkeypatch, pack
 def test_help(command, name):
     text = command(f"{name} --help").out
     assert all(part in text for part in ("--json", "--seed", f"  jaxsvm {name} ", "exit status"))
+
+
+def test_a_code_for_unknown_among_mostly_zero_targets_does_not_set_epsilon():
+    targets = np.r_[np.zeros(870), np.linspace(1, 9, 50), np.full(80, 999999999)]
+    assert 1 < _spreads(targets)[0] < 10

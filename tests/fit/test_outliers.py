@@ -129,3 +129,11 @@ def test_a_jitted_fit_keeps_the_digits_of_far_targets():
     rows, targets = X[:200, :2], 1.7e9 + 50 + 10 * X[:200, 0]
     model = jax.jit(lambda C: jaxsvm.fit(rows, targets, C, **TUBE))(10.0)
     assert r2_score(targets, model.predict(rows)) > 0.99
+
+
+@pytest.mark.filterwarnings("ignore::jaxsvm.ConvergenceWarning")
+def test_heavy_rows_that_contradict_each_other_do_not_cost_the_model():
+    rows, labels, weight = X.copy(), y > 0, np.where(np.arange(1000) < 2, 1e7, 1)
+    rows[1], labels[1] = rows[0], ~labels[0]
+    model = jaxsvm.fit(rows, labels, kernel="rbf", sample_weight=weight)
+    assert np.mean(model.predict(rows) == labels) > 0.9

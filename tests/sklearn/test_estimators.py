@@ -277,3 +277,16 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(ModuleNotFoundError, match=r'sklearn is missing.*install "\.\[sklearn\]"'):
         importlib.reload(jaxsvm.sklearn)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_the_refit_calibrates_with_the_users_folds_whole(count):
+    # Each row has a twin in its fold, so a calibration that parts them would trust noise.
+    random = np.random.default_rng(0)
+    rows, labels = (
+        np.tile(random.normal(size=(150, 8)), (2, 1)),
+        np.tile(random.random(150) < 0.5, 2),
+    )
+    folds = PredefinedSplit(np.tile(np.arange(150) % count, 2))
+    own = SVCCV(Cs=[100], cv=folds, probability=True).fit(rows, labels)
+    assert own.predict_proba(random.normal(size=(200, 8)))[:, 0].std() < 0.15
