@@ -34,8 +34,10 @@ def bar(unit: str) -> Iterator[Report]:
 
     finished, line = threading.Event(), "[{bar:24}] {n:,} of {total:,} {unit}, {elapsed_s:.0f} s"
     # With a delay, nothing is drawn before the first report.
-    timing: dict[str, Any] = {"mininterval": 0, "miniters": 0, "delay": 1e-6, "leave": False}
-    with tqdm(total=1, unit=unit, bar_format=line, ascii=" #", **timing) as shown:
+    style: dict[str, Any] = {"mininterval": 0, "miniters": 0, "delay": 1e-6, "leave": False}
+    # tqdm would draw nothing on a terminal that gives its size as zero, as a container's can.
+    style |= {"ncols": 79, "nrows": 24}
+    with tqdm(total=1, unit=unit, bar_format=line, ascii=" #", **style) as shown:
 
         def report(done: int, total: int) -> None:
             shown.total = total

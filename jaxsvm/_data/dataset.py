@@ -135,11 +135,9 @@ def _shared_presence_rule(
     return _shared_presence(X, present.any(axis=0)), False
 
 
-def sample_rows(X: Any, weight: Any) -> Any:
-    """The indices of one row from each of some equal stretches of those that have weight."""
-    stretches = np.arange(SAMPLE_ROWS)
-    # Even spacing could fall in step with a pattern in the rows. The golden ratio cannot.
-    spacing = (stretches + (0.5 + stretches * (5**0.5 - 1) / 2) % 1) / SAMPLE_ROWS
+def sample_rows(X: Any, weight: Any, places: Any = 0.5) -> Any:
+    """The indices of the rows at these `places` in equal stretches of those that have weight."""
+    spacing = (np.arange(SAMPLE_ROWS) + places) / SAMPLE_ROWS
     if weight is None:
         return (spacing * X.shape[0]).astype(np.int32)
     present = weight > 0
@@ -223,7 +221,9 @@ def centre_targets(
         raise OutOfRangeError(f"y must be finite, and smaller than {largest:.0e} in {dtype}")
     valid = require(abs(y).max() < largest, "y must be finite")
     constant = as_constant(y)
-    sample = constant[_readable(sample_rows(y, weight), y)]
+    # Even spacing could fall in step with outliers that recur. The golden ratio cannot.
+    places = (0.5 + np.arange(SAMPLE_ROWS) * (5**0.5 - 1) / 2) % 1
+    sample = constant[_readable(sample_rows(y, weight, places), y)]
     xp = namespace(y)
     origin = xp.sort(sample)[SAMPLE_ROWS // 2]
     deviations = xp.sort(xp.abs(sample - origin))

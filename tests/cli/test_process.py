@@ -28,10 +28,12 @@ def start(tmp_path):
             encoding="utf-8",
         )
 
-    # A test runner in the background would pass on that it ignores the signal.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A test runner in the background would pass on that it ignores these signals.
+    numbers = signal.SIGINT, signal.SIGHUP
+    before = [signal.signal(number, signal.default_int_handler) for number in numbers]
     yield start
-    signal.signal(signal.SIGINT, before)
+    for number, handler in zip(numbers, before, strict=True):
+        signal.signal(number, handler)
 
 
 def test_with_no_file_it_runs_on_the_breast_cancer_data_and_keeps_its_programs(start, tmp_path):
@@ -88,6 +90,8 @@ def test_a_signal_leaves_no_copy_of_the_data(start, tmp_path, name):
         print("1,2\n" * 2**20, file=file, flush=True)
         assert list(tmp_path.glob(".jaxsvm-*/data"))
         process.send_signal(getattr(signal, name))
+        # Python puts off a signal that comes just before a read, until that read returns.
+        file.close()
         assert (process.communicate()[1], process.returncode) == ("", -getattr(signal, name))
     assert not list(tmp_path.glob(".jaxsvm-*"))
 

@@ -135,7 +135,8 @@ def test_probabilities_leave_the_scores_alone():
 
 
 def test_regression():
-    assert_alike(SVR(C=3, epsilon=0.2), X, target + 10, sample_weight=WEIGHT, atol=0.02)
+    # The dual coefficients settle later than the predictions.
+    assert_alike(SVR(C=3, epsilon=0.2, tol=1e-4), X, target + 10, sample_weight=WEIGHT, atol=0.02)
 
 
 def test_rows_of_no_weight_keep_the_others_numbers():

@@ -74,7 +74,8 @@ def scratch_copy(blocks: Iterable[bytes], name: str = "data") -> Iterator[Path]:
 
 def _blocks(file: Any) -> Iterator[bytes]:
     with file:
-        yield from iter(partial(file.read, BLOCK_BYTES), b"")
+        # `read` would wait on a pipe for a whole block, and put off any signal until then.
+        yield from iter(partial(file.read1, BLOCK_BYTES), b"")
 
 
 def ordinary_file(path: Path) -> contextlib.AbstractContextManager[Path]:
