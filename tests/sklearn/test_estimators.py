@@ -135,8 +135,12 @@ def test_probabilities_leave_the_scores_alone():
 
 
 def test_regression():
-    # The dual coefficients settle later than the predictions.
-    assert_alike(SVR(C=3, epsilon=0.2, tol=1e-4), X, target + 10, sample_weight=WEIGHT, atol=0.02)
+    own, exact = (
+        kind(C=3, epsilon=0.2).fit(X, target + 10, WEIGHT).predict(X) for kind in (SVR, svm.SVR)
+    )
+    np.testing.assert_allclose(own, exact, atol=5e-3)
+    # The dual coefficients settle much later than the predictions.
+    assert_alike(SVR(C=3, epsilon=0.2, tol=1e-6), X, target + 10, sample_weight=WEIGHT, atol=0.02)
 
 
 def test_rows_of_no_weight_keep_the_others_numbers():

@@ -201,5 +201,5 @@ def test_no_converged_fit_is_wrong(combination, name):
 @thorough
 def test_at_least_99_in_100_fits_converge():
     # Another worker may have swept these, and the compiled ones take too long to do twice.
-    cases = [(one, name) for one, name in CASES if name == "numpy" and one.solver != "primal"]
+    cases = [(one, name) for one, name in CASES if name == "numpy"]
     assert count("in all", [outcome for case in cases for outcome in sweep(*case)]) >= 0.99
