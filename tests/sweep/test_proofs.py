@@ -195,7 +195,9 @@ def test_no_converged_fit_is_wrong(combination, name):
     share = count(f"{combination.name} on {name}", outcomes)
     assert not [outcome for outcome in outcomes if outcome.is_wrong]
     # With a tube of no width, every free row pays C times the rounding of its score.
-    assert share >= (0.9 if combination.loss == TUBE else 0.97)
+    # A polynomial's values magnify rounding, most of all beside heavy weights at a large C.
+    usual = 0.95 if combination.kernel == "poly" else 0.97
+    assert share >= (0.9 if combination.loss == TUBE else usual)
 
 
 @thorough
