@@ -45,6 +45,7 @@ from jaxsvm._inputs.checks import (
 from jaxsvm._inputs.keys import key_words
 from jaxsvm._inputs.labels import Labels, find_classes
 from jaxsvm._models.multiclass import STRATEGIES
+from jaxsvm._problem.form import Form
 from jaxsvm._problem.losses import LOSSES
 from jaxsvm._solvers.choice import check_solver
 from jaxsvm._solvers.driver import Stopping
@@ -206,7 +207,7 @@ def prepare(X: ArrayLike, y: ArrayLike, C: ArrayLike, options: FitOptions) -> Jo
     return Job(
         data,
         Stopping(tol, max_steps),
-        Settings(options.solver, options.optimizer, loss, scale, balanced, shards, mesh),
+        Settings(options.solver, options.optimizer, Form(loss), scale, balanced, shards, mesh),
         grid,
         valid & valid_tol & valid_y,
         origin,

@@ -28,9 +28,9 @@ from jaxsvm._backend.threads import count_workers, limit_blas, spread
 from jaxsvm._backend.xla import Backend, padded_rows
 from jaxsvm._data.dataset import NO_ROW, Dataset
 from jaxsvm._data.sparse import SparseRows
-from jaxsvm._fit.batch import solve_batch, solve_on_mesh
+from jaxsvm._fit.batch import Plan, solve_batch, solve_on_mesh
 from jaxsvm._fit.grid import Grid
-from jaxsvm._fit.terms import Fits, Lanes, Matrix, Plan, Settings, TrainingSets
+from jaxsvm._fit.terms import Fits, Lanes, Matrix, Settings, TrainingSets
 from jaxsvm._fit.workload import Cut, Workload
 from jaxsvm._models.calibration import CALIBRATION_FOLDS
 from jaxsvm._models.multiclass import Machines
@@ -172,7 +172,7 @@ def solve_machines(
 
     cut = work.cut(backend, workers_for, 0 if mesh is None else mesh.size)
     axes = axes._replace(stretch=cut.stretches)
-    plan = Plan(solver, settings.loss, shards, work.wide, cut.width, keep)
+    plan = Plan(solver, settings.form, shards, work.wide, cut.width, keep)
     table, stopping = _table(axes, work.matrices, cut), stopping.for_solver(solver)
     places = _Axes(*np.unravel_index(np.maximum(table, 0), axes))
     (kernels, valid_kernels), (epsilons, valid_epsilons) = grid.kernels(), grid.epsilons()

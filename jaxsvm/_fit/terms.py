@@ -7,8 +7,8 @@ from jax import Array
 from jaxsvm._backend.shards import Whole
 from jaxsvm._data.scaling import Scaling
 from jaxsvm._models.calibration import Sigmoids
+from jaxsvm._problem.form import Form
 from jaxsvm._problem.status import FitInfo
-from jaxsvm._solvers.interface import Solver
 from jaxsvm.kernels import Kernel
 
 
@@ -17,7 +17,7 @@ class Settings(NamedTuple):
 
     solver: str
     optimizer: Any
-    loss: Any
+    form: Form
     scale: str | None
     balanced: bool
     shards: Whole
@@ -80,26 +80,6 @@ class Lanes(NamedTuple):
     training: TrainingSets
     valid: Array
     start: Any
-
-
-class Plan(NamedTuple):
-    """What the program is compiled for.
-
-    Attributes:
-        solver: The method.
-        loss: The class of the loss.
-        shards: How the rows are spread over devices.
-        wide: Whether X is solved in the space that its rows span.
-        width: The most lanes that take their steps together.
-        keep: The fields of `Fits` that the caller wants.
-    """
-
-    solver: Solver
-    loss: Any
-    shards: Whole
-    wide: bool
-    width: int
-    keep: tuple[str, ...]
 
 
 class Fits(NamedTuple):

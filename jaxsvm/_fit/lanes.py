@@ -1,0 +1,129 @@
+"""Give each lane its labels and weights, walk it up its values of C, and calibrate it."""
+
+from functools import partial
+from typing import Any
+
+import jax
+from jax import Array
+
+from jaxsvm._backend.arrays import pick
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._data.dataset import Dataset
+from jaxsvm._fit.paths import Path, walk_kernel, walk_linear
+from jaxsvm._fit.terms import Fits, Lanes
+from jaxsvm._fit.training_sets import split_weight
+from jaxsvm._models.calibration import CALIBRATION_FOLDS, CERTAIN_LOG_ODDS, Sigmoids, fit_sigmoids
+from jaxsvm._models.multiclass import REST
+from jaxsvm._problem.form import Form
+from jaxsvm._problem.status import has_model
+from jaxsvm._solvers.driver import Stopping
+from jaxsvm._solvers.interface import Solver
+
+# The score of a class without weight against the rest.
+ABSENT_SCORE = -1e9
+
+
+def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any) -> tuple[Any, ...]:
+    """On each lane's rows: y, the split's sample weights, the lane's, and the calibration folds.
+
+    `rows` is (lanes, size) or (1, size) with -1 as filling, or None for all.
+    """
+
+    def own(values: Any) -> Any:
+        return values if rows is None else xp.take_along_axis(values, xp.maximum(rows, 0), axis=1)
+
+    training, y = lanes.training, own(data.y[None])
+    weight = own(ops.vectorize(partial(split_weight, data.weight), training.left_out))
+    if lanes.epsilon is not None:
+        return y, weight, weight, None
+    positive, negative = (1, REST) if lanes.classes is None else lanes.classes.T[..., None]
+    if rows is not None:
+        weight = weight * (rows >= 0)
+    elif lanes.classes is not None:
+        weight = weight * ((y == positive) | (y == negative) | (negative == REST))
+    factors = xp.take_along_axis(training.class_factors, y.astype(xp.int32), axis=1)
+    sign = 2 * (y == positive).astype(y.dtype) - 1
+    if training.folds is None:
+        return sign, weight, weight * factors, None
+    folds = own(training.folds)
+    return sign, weight, weight * factors * (folds != training.fold[:, None]), folds
+
+
+def solve_lanes(
+    operators: Any,
+    data: Dataset,
+    stopping: Stopping,
+    rows: Any,
+    lanes: Lanes,
+    form: Form,
+    solver: Solver,
+) -> tuple[Fits, Any]:
+    """Fits (lanes, steps, ...), and what calibration needs of the lanes, if they are calibrated."""
+    y, sample_weight, weight, folds = _labelled_rows(data, lanes, rows)
+    sides = [(weight * (side * y > 0)).any(axis=-1) for side in (1, -1)]
+    trainable = lanes.valid & lanes.training.trainable
+    two_sided = xp.ones_like(trainable) if lanes.classes is None else sides[0] & sides[1]
+    capped = None
+    if data.weight_cap is not None:
+        capped = ops.constant(weight * xp.fmin(data.weight_cap / sample_weight, 1))
+    unit = ops.row_sum(weight if capped is None else capped) / ops.row_sum(xp.sign(weight))
+    unit = ops.constant(unit)
+    usable = trainable & two_sided & xp.isfinite(unit)
+    unit = xp.where(usable, unit, 1)[:, None]
+    weight, capped = jax.tree.map(
+        lambda values: xp.where(usable[:, None], values / unit, 0), (weight, capped)
+    )
+    tube = () if lanes.epsilon is None else (lanes.epsilon[:, None] / data.y_unit,)
+    path = Path(
+        y,
+        weight,
+        capped,
+        lanes.C * (unit * data.y_unit ** (form.loss.degree - 2)),
+        form.loss(*tube),
+        usable,
+        lanes.training.scaling,
+        lanes.training.scored if folds is None else None,
+        lanes.start,
+        form,
+    )
+    walk = walk_linear if isinstance(operators, tuple) else walk_kernel
+    fits = walk(operators, path, solver, stopping)
+
+    if lanes.classes is not None:
+        score = sides[0].astype(y.dtype) - sides[1]
+        score = xp.where(lanes.classes[:, 1] == REST, ABSENT_SCORE, score)
+        fits = _constant_where(trainable & ~two_sided, score, fits)
+    positive = xp.broadcast_to(y > 0, weight.shape)
+    return fits, None if folds is None else (positive, sample_weight, folds, two_sided)
+
+
+def _constant_where(one_sided: Array, score: Array, fits: Fits) -> Fits:
+    """A machine that has weight on one side only is solved by a constant `score` (lanes,)."""
+    zeros = jax.tree.map(xp.zeros_like, fits._replace(start=None))
+    constant = zeros._replace(
+        info=zeros.info._replace(converged=~zeros.info.converged),
+        bias=zeros.bias + score[:, None],
+        scores=zeros.scores + score[:, None, None],
+    )
+    return ops.select(one_sided, constant, fits._replace(start=None))._replace(start=fits.start)
+
+
+def calibrate(fits: Fits, positive: Array, weight: Array, folds: Array, two_sided: Array) -> Fits:
+    """Keep each split's own model, with a sigmoid for the scores of its calibration folds."""
+    fits, usable = jax.tree.map(
+        lambda leaf: leaf.reshape(-1, 1 + CALIBRATION_FOLDS, *leaf.shape[1:]),
+        (fits._replace(start=None), has_model(fits.info) & two_sided[:, None]),
+    )
+    whole = jax.tree.map(lambda leaf: leaf[:, 0], fits)
+    positive, weight, folds, two_sided = pick(
+        (positive[:, None], weight[:, None], folds, two_sided),
+        slice(0, None, 1 + CALIBRATION_FOLDS),
+    )
+    # A fold that holds all of a class has no model, so its rows fall back on the split's own.
+    scores = xp.where(usable[..., None], fits.scores, whole.scores[:, None])
+    scores = xp.take_along_axis(scores, folds[:, None, None] + 1, axis=1)[:, 0]
+    # A split with no model or no weight must not send NaN back to what the others share.
+    weight = weight + ~weight.any(axis=-1, keepdims=True)
+    sigmoids = fit_sigmoids(xp.nan_to_num(scores), positive, weight)
+    certain = Sigmoids(xp.full_like(whole.bias, CERTAIN_LOG_ODDS), xp.zeros_like(whole.bias))
+    return whole._replace(sigmoids=ops.select(two_sided, sigmoids, certain))
