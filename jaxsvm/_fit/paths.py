@@ -42,6 +42,7 @@ class Path(NamedTuple):
         scored: (lanes, h), the rows whose scores to keep, or None for all.
         start: Where to start, () to start cold but hand back where they end, or None.
         form: The kind of problem.
+        nu: (lanes, steps), the values of ν of a model that has one, or None.
     """
 
     y: Array
@@ -54,6 +55,7 @@ class Path(NamedTuple):
     scored: Any
     start: Any
     form: Form
+    nu: Any = None
 
 
 # Turns the solution of a problem into results.
