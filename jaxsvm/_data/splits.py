@@ -22,6 +22,7 @@ from jaxsvm._backend.choice import follows_arrays, ops, xp
 from jaxsvm._backend.compiling import run_small
 from jaxsvm._inputs.checks import as_labels, require, whole_number
 from jaxsvm._inputs.keys import Key, key_words, scramble
+from jaxsvm._inputs.keywords import checks_keywords
 from jaxsvm._inputs.labels import to_codes
 
 # Grouped folds balance this many classes separately. Further classes share those tallies.
@@ -106,6 +107,7 @@ def grouped_folds(
     return [to_host(run_small(_assign_groups, *terms, n, cells=cells, **sizes)) for n in noises]
 
 
+@checks_keywords
 @follows_arrays
 def kfold(
     key: Key,
@@ -153,6 +155,7 @@ def _evenly_spaced(count: int, rows: Any) -> Any:
     return places.ravel()[:count].astype(np.int32)
 
 
+@checks_keywords
 @follows_arrays
 def holdout(key: Key, y: ArrayLike, test_size: float = 0.25, *, stratify: bool = True) -> Array:
     """A mask of test rows, (n,). `test_size` is a share of the rows, or a whole number of them.
@@ -171,6 +174,7 @@ def holdout(key: Key, y: ArrayLike, test_size: float = 0.25, *, stratify: bool =
     return jnp.zeros(y.size, bool).at[places].set(True)[position]
 
 
+@checks_keywords
 @follows_arrays
 def leave_one_out(y: ArrayLike) -> Array:
     """A fold for each row, (n,)."""

@@ -13,6 +13,7 @@ from jaxsvm._backend.arrays import ArrayLike, float_dtype, namespace, to_device,
 from jaxsvm._backend.choice import follows_arrays
 from jaxsvm._inputs.checks import as_numbers, check_per_row, check_weights
 from jaxsvm._inputs.keys import Key
+from jaxsvm._inputs.keywords import checks_keywords
 from jaxsvm._inputs.labels import to_strata
 from jaxsvm._selection.cross_validation import CrossValidation
 from jaxsvm._selection.held_out import Folds, is_splitter, make_splits
@@ -46,6 +47,7 @@ def _predict_folds(
     return jax.tree.map(lambda values: jnp.moveaxis(values, 0, -2), stacked)
 
 
+@checks_keywords
 @follows_arrays
 def cross_validate_model(
     fit: Callable[[Any, Array, Array], Any],
