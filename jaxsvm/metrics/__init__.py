@@ -2,6 +2,9 @@
 
 The truth comes first, the last axis holds the rows, and leading axes broadcast. A weight of zero
 removes a row. An undefined value is NaN.
+
+Rows that may each have several labels are held as a table (rows, labels), and are scored by the
+`multilabel_` functions and `hamming_loss`.
 """
 
 from jaxsvm.metrics._classification import (
@@ -34,6 +37,17 @@ from jaxsvm.metrics._inference import (
     corrected_t_test,
     delong_interval,
     delong_test,
+)
+from jaxsvm.metrics._multilabel import (
+    hamming_loss,
+    multilabel_accuracy,
+    multilabel_confusion_matrix,
+    multilabel_f_score,
+    multilabel_jaccard,
+    multilabel_pr_auc,
+    multilabel_precision,
+    multilabel_recall,
+    multilabel_roc_auc,
 )
 from jaxsvm.metrics._probability import brier_score, log_loss
 from jaxsvm.metrics._ranking import one_vs_rest_auc, partial_auc, pr_auc, roc_auc
@@ -68,6 +82,7 @@ __all__ = [
     "delong_test",
     "f_score",
     "false_positive_rate",
+    "hamming_loss",
     "least_cost_threshold",
     "log_loss",
     "mae",
@@ -75,6 +90,14 @@ __all__ = [
     "merge_across",
     "merge_all",
     "mse",
+    "multilabel_accuracy",
+    "multilabel_confusion_matrix",
+    "multilabel_f_score",
+    "multilabel_jaccard",
+    "multilabel_pr_auc",
+    "multilabel_precision",
+    "multilabel_recall",
+    "multilabel_roc_auc",
     "one_vs_rest_auc",
     "partial_auc",
     "pearson",

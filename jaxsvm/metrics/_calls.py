@@ -55,11 +55,22 @@ def follows_input(metric: Callable[P, T]) -> Callable[P, T]:
     return follows_arrays(call)
 
 
-def specialise(template: Callable[Concatenate[Any, P], T], formula: Any) -> Callable[P, T]:
-    """One of the metrics that share a signature. It is named and described by its formula."""
+def specialise(
+    template: Callable[Concatenate[Any, P], T],
+    formula: Any,
+    example: tuple[str, str] | None = None,
+    prefix: str = "",
+) -> Callable[P, T]:
+    """One of the metrics that share a signature. It is named and described by its formula.
+
+    `example` is the arguments of a call, and its result to two places.
+    """
     metric = follows_input(partial(template, formula))
-    metric.__name__ = metric.__qualname__ = formula.__name__.lstrip("_")
-    metric.__doc__ = "\n\n".join(inspect.getdoc(part) or "" for part in (formula, template))
+    name = metric.__name__ = metric.__qualname__ = prefix + formula.__name__.lstrip("_")
+    parts = [inspect.getdoc(part) for part in (formula, template)]
+    if example:
+        parts.append(f'Example:\n    >>> print(f"{{{name}({example[0]}):.2f}}")\n    {example[1]}')
+    metric.__doc__ = "\n\n".join(filter(None, parts))
     metric.__module__ = template.__module__
     return metric
 

@@ -30,6 +30,16 @@ def check_one_naming(classes: ArrayLike, pos_label: Any) -> None:
         raise ValueError("Pass classes or pos_label, not both: the second class is the positive")
 
 
+def check_average(average: Any) -> None:
+    """Require one of the averages over classes."""
+    if isinstance(average, str) and average == "samples":
+        raise ValueError(
+            "average='samples' is for rows with several labels: use the multilabel_ metrics, "
+            "such as multilabel_f_score"
+        )
+    choose("average", average, counts.AVERAGES)
+
+
 def check_two_classes(size: int) -> None:
     """Require what the average "binary" needs."""
     if size != 2:
@@ -123,7 +133,7 @@ def _rate(
     `average` is "binary" for the positive class, None for each class, "macro" for their mean,
     "weighted" for their mean by weight in y, or "micro" to pool the counts.
     """
-    choose("average", average, counts.AVERAGES)
+    check_average(average)
     matrix, valid = _table(y, predicted, sample_weight, classes, pos_label, average == "binary")
     return finish(valid, sweep(counts.averaged, matrix, formula=formula, average=average))
 
@@ -154,7 +164,7 @@ def f_score(
     pos_label: Any = None,
 ) -> Array:
     """(1 + beta²) TP / ((1 + beta²) TP + beta² FN + FP). See `recall` for the other arguments."""
-    choose("average", average, counts.AVERAGES)
+    check_average(average)
     beta, usable = check_beta(beta)
     matrix, valid = _table(y, predicted, sample_weight, classes, pos_label, average == "binary")
     value = sweep(counts.averaged, matrix, beta, formula=counts.f_score, average=average)

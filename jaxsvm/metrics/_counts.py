@@ -52,6 +52,11 @@ def specificity(counts: Counts) -> Array:
     return ratio(counts.tn, counts.tn + counts.fp)
 
 
+def jaccard(counts: Counts) -> Array:
+    """TP / (TP + FP + FN), the intersection over the union."""
+    return ratio(counts.tp, counts.tp + counts.fp + counts.fn)
+
+
 def f_score(counts: Counts, beta: Array) -> Array:
     """The harmonic mean of precision and recall, with recall weighing beta² times as much."""
     recall_share = 1 / (1 + beta**-2.0)

@@ -8,7 +8,7 @@ from jaxsvm._backend.arrays import ArrayLike, to_host
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._inputs.checks import as_numbers, check_fraction
 from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
-from jaxsvm.metrics._inputs import check_shapes
+from jaxsvm.metrics._inputs import check_shapes, not_a_table
 from jaxsvm.metrics._moments import Deviation, residual
 from jaxsvm.metrics._ordering import order_by, tie_starts
 from jaxsvm.metrics._sums import mean
@@ -127,7 +127,8 @@ def corrected_t_test(first: ArrayLike, second: ArrayLike, *, test_size: ArrayLik
     variance of their mean is taken as (1 / splits + test rows / training rows) times theirs.
     `test_size` is the share of the rows that each split holds out: 1 / k for k folds.
     """
-    first, second = to_host(as_numbers("first", first)), to_host(as_numbers("second", second))
+    first = to_host(as_numbers("first", not_a_table("first", first)))
+    second = to_host(as_numbers("second", not_a_table("second", second)))
     check_shapes(first=first.shape, second=second.shape)
     if first.shape[-1] < 2:
         raise ValueError("The test needs scores from at least two splits")

@@ -47,6 +47,17 @@ def _for_each_result(valid: Validity, shapes: tuple[tuple[int, ...], ...]) -> Va
     return jnp.broadcast_to(valid, np.broadcast_shapes(valid.shape, *(s[:-1] for s in shapes)))
 
 
+def not_a_table(name: str, value: ArrayLike) -> ArrayLike:
+    """Refuse a DataFrame, whose rows would each be scored as a data set of its own."""
+    if hasattr(value, "columns"):
+        raise ValueError(
+            f"{name} is a table, and this metric takes one value for each row: pass one column. "
+            "For rows with several labels, use the multilabel_ metrics, such as "
+            f"multilabel_f_score. For a result for each column, pass {name}.to_numpy().T"
+        )
+    return value
+
+
 def as_values(name: str, value: ArrayLike) -> Any:
     """Scores or targets. Integers go to the host, since a device's floats may not hold them."""
     values = as_numbers(name, value)
@@ -78,7 +89,7 @@ def check_rows(sample_weight: ArrayLike, **shapes: tuple[int, ...]) -> Weights:
     if sample_weight is None:
         check_shapes(**shapes)
         return Weights(None, None, True, tuple(shapes.values()))
-    weight = as_numbers("sample_weight", sample_weight)
+    weight = as_numbers("sample_weight", not_a_table("sample_weight", sample_weight))
     check_shapes(**shapes, sample_weight=weight.shape)
     dtype = float_dtype(weight)
     every = weight.shape, *shapes.values()
@@ -132,7 +143,7 @@ def _adjacent(arrays: list[Any], low: Any, high: Any) -> bool:
 
 def check_labels(sample_weight: ArrayLike, **arguments: ArrayLike) -> tuple[list[Any], Weights]:
     """Check true and predicted labels, and refuse scores in their place."""
-    arrays = [as_labels(name, value) for name, value in arguments.items()]
+    arrays = [as_labels(name, not_a_table(name, value)) for name, value in arguments.items()]
     weights = check_rows(
         sample_weight, **{k: a.shape for k, a in zip(arguments, arrays, strict=True)}
     )
@@ -259,3 +270,14 @@ def check_class_scores(
         raise ValueError(f"{name} has {columns} columns for {found.size} classes: pass classes")
     (index,), valid = class_indices([labels], weights, found)
     return index, weights._replace(valid=weights.valid & valid)
+
+
+def check_columns(
+    y: ArrayLike, scores: ArrayLike, sample_weight: ArrayLike, classes: ArrayLike
+) -> tuple[Any, Any, Weights]:
+    """Check labels against scores (..., n, k). Returns their indices, and scores as (..., k, n)."""
+    scores = as_values("scores", scores)
+    index, weights = check_class_scores(y, "scores", scores, sample_weight, classes)
+    by_class = scores.swapaxes(-1, -2).copy()
+    valid = check_not_nan("scores", by_class.max(axis=-2), weights)
+    return index, by_class, weights._replace(valid=weights.valid & valid)

@@ -15,7 +15,7 @@ from jaxsvm._backend.arrays import (
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._backend.float_pairs import subtract_on_device
 from jaxsvm._inputs.checks import require
-from jaxsvm.metrics._inputs import Weights, as_values, check_rows
+from jaxsvm.metrics._inputs import Weights, as_values, check_rows, not_a_table
 from jaxsvm.metrics._sums import SAFE_SIZES, mean, power_of_two_below, where_present
 
 
@@ -23,7 +23,8 @@ def check_values(
     y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike
 ) -> tuple[Any, Any, Weights]:
     """Check the shapes and weights of a regression metric."""
-    y, predicted = as_values("y", y), as_values("predicted", predicted)
+    y = as_values("y", not_a_table("y", y))
+    predicted = as_values("predicted", not_a_table("predicted", predicted))
     return y, predicted, check_rows(sample_weight, y=y.shape, predicted=predicted.shape)
 
 

@@ -21,6 +21,7 @@ from jaxsvm.metrics._inputs import (
     check_class_scores,
     check_two_class_scores,
     has_class_axis,
+    not_a_table,
 )
 from jaxsvm.metrics._sums import mean, mean_product
 
@@ -36,7 +37,8 @@ def _check(
     pos_label: Any,
 ) -> tuple[Any, Any, Weights, bool]:
     """Returns the truth as a mask or as class indices, and whether each class has a column."""
-    y, probability = as_labels("y", y), as_numbers("probability", probability)
+    y, given = as_labels("y", not_a_table("y", y)), probability
+    probability = as_numbers("probability", given)
     by_class = classes is not None or has_class_axis(y, "probability", probability)
     valid: Validity = True
     if by_class:
@@ -48,6 +50,7 @@ def _check(
         )
         in_range = (probability >= 0).all(axis=-1)
     else:
+        not_a_table("probability", given)
         truth, weights = check_two_class_scores(
             y, "probability", probability, sample_weight, pos_label
         )

@@ -1,8 +1,10 @@
 """Areas under the ROC and precision-recall curves."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -10,10 +12,12 @@ from jaxsvm._backend.arrays import ArrayLike, namespace, to_host
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._inputs.checks import Validity, blank_unless, check_fraction, choose
 from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
-from jaxsvm.metrics._counts import average_classes
-from jaxsvm.metrics._inputs import as_values, check_class_scores, check_not_nan
+from jaxsvm.metrics._inputs import Weights, check_columns
 from jaxsvm.metrics._sums import as_floats, mean, ratio
 from jaxsvm.metrics._sweep import Ranked, Sweep, check_scores, previous, rank, shares
+
+# The area (...) for checked `(positive, score, weight, valid)`.
+Area = Callable[[Any, Any, Any, Validity], Array]
 
 
 def _average_over(totals: Array, heights: Array) -> Array:
@@ -58,10 +62,21 @@ def _swept(ranked: Ranked, *settings: Any, area: Callable[..., Array]) -> Array:
     return area(Sweep.of(ranked), *settings)
 
 
-def _area(area: Callable[..., Array], arguments: tuple[Any, ...], *settings: Any) -> Array:
-    positive, score, weights = check_scores(*arguments)
-    ranked = rank(positive, score, weights.values)
-    return finish(weights.valid, sweep(_swept, ranked, *settings, area=area))
+def checked_area(
+    area: Callable[..., Array],
+    positive: Any,
+    score: Any,
+    weight: Any,
+    valid: Validity,
+    *settings: Any,
+) -> Array:
+    """A function of the sweep over checked arguments."""
+    return finish(valid, sweep(_swept, rank(positive, score, weight), *settings, area=area))
+
+
+def _area(area: Callable[..., Array], given: tuple[Any, ...], *settings: Any) -> Array:
+    positive, score, weights = check_scores(*given)
+    return checked_area(area, positive, score, weights.values, weights.valid, *settings)
 
 
 @follows_input
@@ -120,45 +135,56 @@ def one_vs_rest_auc(
     `average` is "macro", "weighted" by each class's weight, "micro" to pool every row and class,
     or None for each class. Classes that have no weight in y are left out of an average.
     """
-
-    def area(positive: Any, score: Any, weight: Any, valid: Validity) -> Array:
-        return finish(valid, sweep(_swept, rank(positive, score, weight), area=roc_area))
-
-    return against_the_rest(area, y, scores, sample_weight, average, classes)
+    return against_the_rest(
+        partial(checked_area, roc_area), y, scores, sample_weight, average, classes
+    )
 
 
-def _average_areas(areas: Array, positive: Array, weight: Array | None, average: str) -> Array:
-    support = mean(positive.astype(areas.dtype), weight)
-    return average_classes(areas, support if average == "weighted" else support > 0)
+def mean_where(kept: Array, values: Array, weight: Array | None) -> Array:
+    """The weighted mean of some of the values (..., n)."""
+    return mean(values, kept.astype(values.dtype) if weight is None else kept * weight)
+
+
+def _mean_area(areas: Array, positive: Array, weight: Array | None, average: str) -> Array:
+    """Whether an area is defined depends on y alone, so leaving it out favours no model."""
+    if average == "weighted":
+        by_class = None if weight is None else weight[..., None, :]
+        weight = mean(positive.astype(areas.dtype), by_class)
+    return mean_where(areas == areas, areas, None if average == "macro" else weight)
+
+
+def average_areas(
+    area: Area, positive: Any, scores: Any, weights: Weights, average: str | None
+) -> Array:
+    """Average a two-class area over the classes or the rows of checked arrays (..., k, n)."""
+    weight = None if weights.values is None else weights.values[..., None, :]
+
+    def pool(values: Any) -> Any:
+        shape = (*values.shape[:-2], *scores.shape[-2:])
+        return namespace(values).broadcast_to(values, shape).reshape(*shape[:-2], -1)
+
+    if average == "micro":
+        return area(pool(positive), pool(scores), jax.tree.map(pool, weight), weights.valid)
+    if average == "samples":
+        by_row = (values.swapaxes(-1, -2).copy() for values in (positive, scores))
+        areas = area(next(by_row), next(by_row), None, True)
+    else:
+        areas = area(positive, scores, weight, True)
+    if average is not None:
+        areas = evaluate(_mean_area, to_host(areas), positive, weights.values, average=average)
+    return finish(weights.valid, areas)
 
 
 def against_the_rest(
-    area: Callable[[Any, Any, Any, Validity], Array],
+    area: Area,
     y: ArrayLike,
     scores: ArrayLike,
     sample_weight: ArrayLike,
     average: str | None,
     classes: ArrayLike,
 ) -> Array:
-    """Average a two-class `area(positive, score, weight, valid)` over many classes."""
+    """Average a two-class area over many classes."""
     choose("average", average, ("macro", "weighted", "micro", None))
-    scores = as_values("scores", scores)
-    index, weights = check_class_scores(y, "scores", scores, sample_weight, classes)
-    valid = weights.valid & check_not_nan("scores", scores.max(axis=-1), weights)
-    count = scores.shape[-1]
-    positive = index[..., None, :] == np.arange(count, dtype=np.int32)[:, None]
-    weight = None if weights.values is None else weights.values[..., None, :]
-    by_class = scores.swapaxes(-1, -2).copy()
-
-    if average == "micro":
-
-        def pool(values: Any) -> Any:
-            shape = (*values.shape[:-2], count, values.shape[-1])
-            return namespace(values).broadcast_to(values, shape).reshape(*shape[:-2], -1)
-
-        return area(pool(positive), pool(by_class), None if weight is None else pool(weight), valid)
-
-    areas = area(positive, by_class, weight, valid)
-    if average is None:
-        return areas
-    return finish(True, evaluate(_average_areas, to_host(areas), positive, weight, average=average))
+    index, by_class, weights = check_columns(y, scores, sample_weight, classes)
+    positive = index[..., None, :] == np.arange(by_class.shape[-2], dtype=np.int32)[:, None]
+    return average_areas(area, positive, by_class, weights, average)

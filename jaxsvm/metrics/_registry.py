@@ -1,10 +1,13 @@
 """Metrics by name: what each takes, and which way is better."""
 
+import difflib
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from jaxsvm.metrics import _classification as classification
+from jaxsvm.metrics import _multilabel as multilabel
 from jaxsvm.metrics import _probability as probability
 from jaxsvm.metrics import _ranking as ranking
 from jaxsvm.metrics import _regression as regression
@@ -53,6 +56,55 @@ BY_NAME: dict[str, Metric] = {
     "pearson": Metric(regression.pearson, "values"),
     "spearman": Metric(regression.spearman, "values"),
 }
+# These take y, and what is predicted, as tables (..., rows, labels).
+MULTILABEL: dict[str, Metric] = {
+    "multilabel_accuracy": Metric(multilabel.multilabel_accuracy, "labels"),
+    "hamming_loss": Metric(multilabel.hamming_loss, "labels", True),
+    "multilabel_precision": Metric(multilabel.multilabel_precision, "labels"),
+    "multilabel_recall": Metric(multilabel.multilabel_recall, "labels"),
+    "multilabel_f_score": Metric(multilabel.multilabel_f_score, "labels"),
+    "multilabel_jaccard": Metric(multilabel.multilabel_jaccard, "labels"),
+    "multilabel_roc_auc": Metric(multilabel.multilabel_roc_auc),
+    "multilabel_pr_auc": Metric(multilabel.multilabel_pr_auc),
+}
+BY_NAME |= MULTILABEL
+
+# Other libraries' names, where they are too far from ours to be found by their spelling.
+OTHER_NAMES = {
+    "f_score": ("f", "f1", "fbeta", "f_measure"),
+    "roc_auc": ("auc", "auroc", "roc"),
+    "pr_auc": ("ap", "auprc", "average_precision"),
+    "one_vs_rest_auc": ("roc_auc_ovr",),
+    "accuracy": ("acc",),
+    "mcc": ("matthews_corrcoef",),
+    "recall": ("tpr",),
+    "false_positive_rate": ("fpr",),
+    "log_loss": ("cross_entropy", "nll"),
+    "mae": ("mean_absolute_error",),
+    "mse": ("mean_squared_error",),
+    "rmse": ("root_mean_squared_error",),
+    "multilabel_accuracy": ("subset_accuracy", "exact_match"),
+    "multilabel_jaccard": ("jaccard",),
+    "multilabel_pr_auc": ("map",),
+}
+
+
+def _unknown(name: str) -> str:
+    """A message that offers the likeliest spelling."""
+    words = re.split(r"[\W_]+", name.lower())
+    averages = [word for word in words if word in multilabel.AVERAGES]
+    stem = "_".join(word for word in words if word not in ("neg", "score", *averages))
+    spellings = {known.removesuffix("_score"): known for known in BY_NAME}
+    spellings |= {other: known for known, others in OTHER_NAMES.items() for other in others}
+    close = difflib.get_close_matches(stem, spellings, 1, 0.7)
+    offer = ""
+    if close:
+        meant = spellings[close[0]]
+        if "samples" in averages and f"multilabel_{meant}" in MULTILABEL:
+            meant = f"multilabel_{meant}"
+        bound = averages and f"functools.partial(metrics.{meant}, average={averages[0]!r})"
+        offer = f" Did you mean {bound or repr(meant)}?"
+    return f"Unknown metric {name!r}.{offer} The names are {', '.join(BY_NAME)}"
 
 
 def built_in(function: Callable[..., Any]) -> Metric | None:
@@ -61,11 +113,35 @@ def built_in(function: Callable[..., Any]) -> Metric | None:
     return next((metric for metric in BY_NAME.values() if metric.function is bare), None)
 
 
+def is_multilabel(function: Callable[..., Any]) -> bool:
+    """Whether a function is one of the library's metrics of tables (..., rows, labels)."""
+    return built_in(function) in MULTILABEL.values()
+
+
+def for_many_labels(metric: Metric) -> Metric:
+    """The form of a metric for a y of (rows, labels): `multilabel_f_score` for `f_score`.
+
+    Bound keywords are kept, and a user's own metric is left as it is.
+    """
+    entry = built_in(metric.function)
+    if entry is None or is_multilabel(entry.function):
+        return metric
+    name = entry.function.__name__
+    if f"multilabel_{name}" not in MULTILABEL:
+        raise ValueError(
+            f"{name} takes one label a row, and y has several: choose from {', '.join(MULTILABEL)}"
+        )
+    function = MULTILABEL[f"multilabel_{name}"].function
+    if isinstance(metric.function, partial):
+        function = partial(function, **metric.function.keywords)
+    return metric._replace(function=function)
+
+
 def resolve(metric: MetricLike) -> tuple[str, Metric]:
     """A metric's name and description."""
     if isinstance(metric, str):
         if metric not in BY_NAME:
-            raise ValueError(f"Unknown metric {metric!r}: choose from {', '.join(BY_NAME)}")
+            raise ValueError(_unknown(metric))
         return metric, BY_NAME[metric]
     if not isinstance(metric, Metric):
         if not callable(metric):

@@ -8,7 +8,7 @@ from jaxsvm._backend.arrays import ArrayLike, on_host
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._inputs.checks import as_numbers
 from jaxsvm.metrics._calls import evaluate, finish, follows_input
-from jaxsvm.metrics._inputs import Weights, check_not_nan, check_rows
+from jaxsvm.metrics._inputs import Weights, check_not_nan, check_rows, not_a_table
 from jaxsvm.metrics._moments import (
     Deviation,
     check_values,
@@ -180,7 +180,7 @@ def _spearman(y: Order, predicted: Order, weight: Any) -> Any:
 @follows_input
 def spearman(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """Pearson's correlation of the mid-ranks. It is NaN if either side is constant."""
-    given = {"y": y, "predicted": predicted}
+    given = {"y": not_a_table("y", y), "predicted": not_a_table("predicted", predicted)}
     sides = {name: v if isinstance(v, Order) else as_numbers(name, v) for name, v in given.items()}
     weights = check_rows(sample_weight, **{name: values.shape for name, values in sides.items()})
     valid = weights.valid

@@ -26,11 +26,12 @@ from jaxsvm.metrics import _ranking as ranking
 from jaxsvm.metrics import _regression as regression
 from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep_backend
 from jaxsvm.metrics._draws import Strata, has_numpy_twin, random_bits
-from jaxsvm.metrics._inputs import Weights, check_rows
+from jaxsvm.metrics._inputs import Weights, check_rows, not_a_table
 from jaxsvm.metrics._moments import Deviation, check_values
+from jaxsvm.metrics._multilabel import in_order_of
 from jaxsvm.metrics._ordering import mid_ranks, order_by
 from jaxsvm.metrics._probability import ROW_LOSSES, row_losses
-from jaxsvm.metrics._registry import Metric, MetricLike, built_in, resolve
+from jaxsvm.metrics._registry import Metric, MetricLike, built_in, is_multilabel, resolve
 from jaxsvm.metrics._sums import mean
 
 # From this many weights in all, each core takes a share of the draws.
@@ -145,10 +146,11 @@ def _prepare(
         losses, _ = row_losses(ROW_LOSSES[function], y, prediction, weights.values, *naming)
         return _mean_loss, (losses,), {}
     if metric.takes != "values":
-        y, prediction = _encode_labels(metric, y, prediction, keywords)
+        if not is_multilabel(function):
+            y, prediction = _encode_labels(metric, y, prediction, keywords)
         if function in RANKING_METRICS:
             prediction = order_by(prediction)
-        elif function is ranking.one_vs_rest_auc and loses_digits(prediction, float_dtype()):
+        elif metric.takes == "scores" and loses_digits(prediction, float_dtype()):
             # Ranks among all of a model's scores keep their order in 32 bits.
             flat = order_by(prediction.reshape(*prediction.shape[:-2], -1))
             prediction = -evaluate(mid_ranks, flat, None).reshape(prediction.shape)
@@ -177,7 +179,7 @@ def bootstrap(
     Args:
         metric: A name, or a pure JAX function `(y, prediction, sample_weight)`. One that takes no
             `sample_weight` is given the drawn rows instead.
-        y: (n,).
+        y: (n,), or (n, k) for a metric of several labels.
         prediction: Whatever the metric takes. Models along leading axes share their draws, so
             the differences of their `values` are paired.
         sample_weight: (n,). A weight counts as that many rows.
@@ -185,7 +187,7 @@ def bootstrap(
         draws: How many resamples. Those in which the metric is undefined are left out.
         level: The interval's coverage.
         stratify: Whether each draw keeps the size of every class. By default it does, except
-            for a regression metric, or a y with fractions.
+            for a regression metric, a y with fractions, or several labels.
         **keywords: For the metric, such as `average="macro"`.
     """
     _, described = resolve(metric)
@@ -193,10 +195,17 @@ def bootstrap(
         keywords = described.function.keywords | keywords
         described = described._replace(function=described.function.func)
     function = described.function
-    y, prediction = as_labels("y", y), as_labels("prediction", prediction)
-    weights = check_rows(sample_weight, y=y.shape)
-    if y.ndim != 1 or (weights.values is not None and weights.values.ndim != 1):
-        raise ValueError("y and sample_weight must be vectors: vmap the bootstrap for a batch")
+    tables = is_multilabel(function)
+    if not tables:
+        not_a_table("y", y)
+    prediction = as_labels("prediction", in_order_of(y, prediction))
+    y = as_labels("y", y)
+    if y.ndim != 1 + tables or np.ndim(sample_weight) > 1:
+        shape = "(n, k)" if tables else "(n,)"
+        raise ValueError(
+            f"y must be {shape} and sample_weight (n,): vmap the bootstrap for a batch"
+        )
+    weights = check_rows(sample_weight, y=y.shape[:1])
     if sample_weight is not None and not _accepts(function, "sample_weight"):
         raise ValueError("sample_weight was given, but the metric does not take it")
     draws = whole_number("draws", draws, 2)
@@ -205,7 +214,9 @@ def bootstrap(
     weighting = {} if sample_weight is None else {"sample_weight": sample_weight}
     estimate = to_host(function(y, prediction, **weighting, **keywords))
     stratify = False if stratify is None and described.takes == "values" else stratify
-    strata = to_strata(y, stratify, weights.present)
+    if tables and stratify:
+        raise ValueError("Rows with several labels have no one class to stratify by")
+    strata = to_strata(y[:, 0] if tables else y, False if tables else stratify, weights.present)
 
     known = built_in(function) is not None
     function, arguments, keywords = _prepare(described, y, prediction, weights, keywords)
@@ -214,7 +225,7 @@ def bootstrap(
     inputs = numbers, arguments, weights.values, Strata.of(strata)
     static: dict[str, Any] = {"measure": function, "fixed": tuple(fixed.items())}
     backend = compiled_backend()
-    if known and y.size > 1 and has_numpy_twin(key):
+    if known and len(y) > 1 and has_numpy_twin(key):
         backend = sweep_backend((*static.values(), draws), (inputs, key), repeats=draws)
     key = as_key(key) if backend.compiled else key_words(key)
     # A user's function may close over tracers, which must stay in this thread.

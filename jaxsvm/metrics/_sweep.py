@@ -12,6 +12,7 @@ from jaxsvm.metrics._inputs import (
     as_values,
     check_not_nan,
     check_two_class_scores,
+    not_a_table,
 )
 from jaxsvm.metrics._ordering import Order, order_by, sort_labels, tie_ends
 from jaxsvm.metrics._sums import ratio, to_unit_scale
@@ -69,7 +70,7 @@ def check_scores(
     y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike, pos_label: Any
 ) -> tuple[Any, Any, Weights]:
     """Check the arguments of a ranking metric. Returns which rows are positive, and the scores."""
-    score = score if isinstance(score, Order) else as_values("score", score)
+    score = score if isinstance(score, Order) else as_values("score", not_a_table("score", score))
     positive, weights = check_two_class_scores(y, "score", score, sample_weight, pos_label)
     valid = isinstance(score, Order) or check_not_nan("score", score, weights)
     return positive, score, weights._replace(valid=weights.valid & valid)

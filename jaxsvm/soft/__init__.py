@@ -19,7 +19,23 @@ from jaxsvm.soft._classification import (
     true_positive_rate,
 )
 from jaxsvm.soft._losses import area_under_min, pairwise_hinge, pairwise_squared_hinge
-from jaxsvm.soft._ranking import one_vs_rest_auc, partial_auc, pr_auc, roc_auc, spearman
+from jaxsvm.soft._multilabel import (
+    hamming_loss,
+    multilabel_accuracy,
+    multilabel_f_score,
+    multilabel_jaccard,
+    multilabel_precision,
+    multilabel_recall,
+)
+from jaxsvm.soft._ranking import (
+    multilabel_pr_auc,
+    multilabel_roc_auc,
+    one_vs_rest_auc,
+    partial_auc,
+    pr_auc,
+    roc_auc,
+    spearman,
+)
 from jaxsvm.soft._registry import counterpart
 
 __all__ = [
@@ -30,7 +46,15 @@ __all__ = [
     "counterpart",
     "f_score",
     "false_positive_rate",
+    "hamming_loss",
     "mcc",
+    "multilabel_accuracy",
+    "multilabel_f_score",
+    "multilabel_jaccard",
+    "multilabel_pr_auc",
+    "multilabel_precision",
+    "multilabel_recall",
+    "multilabel_roc_auc",
     "one_vs_rest_auc",
     "pairwise_hinge",
     "pairwise_squared_hinge",

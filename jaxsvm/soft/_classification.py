@@ -7,25 +7,29 @@ The formulas are the exact metrics' own, applied to a smooth confusion matrix.
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxsvm._backend.arrays import ArrayLike, float_dtype, loses_digits
-from jaxsvm._backend.choice import compiled_backend, ops
-from jaxsvm._backend.compiling import run
-from jaxsvm._inputs.checks import Validity, as_labels, blank_unless, choose
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._inputs.checks import Validity, as_labels
 from jaxsvm._inputs.labels import as_classes
 from jaxsvm.metrics import _counts as counts
-from jaxsvm.metrics._calls import follows_input, specialise
-from jaxsvm.metrics._classification import check_beta, check_one_naming, check_two_classes, tabulate
+from jaxsvm.metrics._calls import finish, follows_input, specialise, sweep
+from jaxsvm.metrics._classification import (
+    check_average,
+    check_beta,
+    check_one_naming,
+    check_two_classes,
+    tabulate,
+)
 from jaxsvm.metrics._inputs import (
     as_values,
     check_class_scores,
     check_not_nan,
     check_two_class_scores,
     has_class_axis,
+    not_a_table,
 )
 from jaxsvm.soft._derivatives import with_slope_of
 from jaxsvm.soft._inputs import DEFAULT_TEMPERATURE, check_temperature, in_temperatures, make_finite
@@ -35,14 +39,19 @@ from jaxsvm.soft._inputs import DEFAULT_TEMPERATURE, check_temperature, in_tempe
 TIE_DEFICIT = 0.01
 
 
+def two_shares(chosen: Array, score: Array, temperature: Array) -> tuple[Array, Array]:
+    """How much of each row goes to the positive class, and how much to the negative."""
+    score = make_finite(score)
+    z = in_temperatures(xp.where((score == 0) & ~chosen, score - TIE_DEFICIT, score), temperature)
+    return ops.sigmoid(z), ops.sigmoid(-z)
+
+
 def _of_two(
     truth: Array, chosen: Array, score: Array, weight: Array | None, temperature: Array
 ) -> tuple[Array, Array]:
-    score = make_finite(score)
-    z = in_temperatures(score - TIE_DEFICIT * ((score == 0) & ~chosen), temperature)
-    rows = jnp.stack([truth == 0, truth == 1], axis=-2).astype(z.dtype)
+    rows = xp.stack([truth == 0, truth == 1], axis=-2).astype(score.dtype)
     rows = rows if weight is None else rows * weight[..., None, :]
-    columns = jax.nn.sigmoid(jnp.stack([-z, z], axis=-2))
+    columns = xp.stack(two_shares(chosen, score, temperature)[::-1], axis=-2)
     smooth = ops.row_sum(rows[..., :, None, :] * columns[..., None, :, :])
     return smooth, tabulate(truth, chosen, weight, 2)
 
@@ -51,14 +60,13 @@ def _of_many(
     truth: Array, chosen: Array, scores: Array, weight: Array | None, temperature: Array
 ) -> tuple[Array, Array]:
     size, scores = scores.shape[-1], make_finite(scores)
-    every_class = jnp.arange(size, dtype=jnp.int32)
-    lead = scores - lax.stop_gradient(scores.max(axis=-1, keepdims=True))
-    lead -= TIE_DEFICIT * ((lead == 0) & (chosen[..., None] != every_class))
+    every_class = xp.arange(size, dtype=np.int32)
+    lead = scores - ops.constant(scores.max(axis=-1, keepdims=True))
+    lead = xp.where((lead == 0) & (chosen[..., None] != every_class), lead - TIE_DEFICIT, lead)
     rows = (truth[..., None] == every_class).astype(scores.dtype)
     rows = rows if weight is None else rows * weight[..., None]
-    smooth = ops.einsum(
-        "...nt,...np->...tp", rows, jax.nn.softmax(in_temperatures(lead, temperature))
-    )
+    columns = ops.special().softmax(in_temperatures(lead, temperature), axis=-1)
+    smooth = ops.einsum("...nt,...np->...tp", rows, columns) if ops.compiled else rows.mT @ columns
     return smooth, tabulate(truth, chosen, weight, size)
 
 
@@ -72,7 +80,7 @@ def _tables(
 ) -> tuple[tuple[Array, Array], Validity]:
     """The confusion matrices (..., k, k) of the shared rows, and of the predicted labels."""
     check_one_naming(classes, pos_label)
-    y, score = as_labels("y", y), as_values("predicted", predicted)
+    y, score = as_labels("y", not_a_table("y", y)), as_values("predicted", predicted)
     dtype = float_dtype(score)
     temperature, valid = check_temperature(temperature, dtype)
     if classes is None:
@@ -90,6 +98,7 @@ def _tables(
         if loses_digits(score, dtype):
             score = score - np.where(np.isfinite(highest), highest, 0.0)[..., None]
     else:
+        not_a_table("predicted", predicted)
         truth, weights = check_two_class_scores(
             y, "predicted", score, sample_weight, pos_label, classes
         )
@@ -98,7 +107,7 @@ def _tables(
     with np.errstate(over="ignore"):
         score = score.astype(dtype)
     arrays = truth, chosen, score, weights.values, temperature
-    tables = run(compiled_backend(), _of_many if by_class else _of_two, *arrays)
+    tables = sweep(_of_many if by_class else _of_two, *arrays)
     return tables, weights.valid & valid
 
 
@@ -109,7 +118,7 @@ def _whole(smooth: Array, exact: Array, formula: Any, straight_through: bool) ->
 def _averaged(
     smooth: Array, exact: Array, *args: Array, formula: Any, average: Any, straight_through: bool
 ) -> Array:
-    choose("average", average, counts.AVERAGES)
+    check_average(average)
     if average == "binary":
         check_two_classes(exact.shape[-1])
 
@@ -135,7 +144,7 @@ def _of_matrix(
     """`predicted` holds decision scores, (..., n) or (..., n, k)."""
     tables, valid = _tables(y, predicted, sample_weight, temperature, classes, pos_label)
     how: Any = {"formula": formula, "straight_through": bool(straight_through)}
-    return blank_unless(valid, run(compiled_backend(), _whole, *tables, **how))
+    return finish(valid, sweep(_whole, *tables, **how))
 
 
 def _rate(
@@ -153,7 +162,7 @@ def _rate(
     """`predicted` holds decision scores, and `average` is as for the exact rate."""
     tables, valid = _tables(y, predicted, sample_weight, temperature, classes, pos_label)
     how: Any = {"formula": formula, "average": average, "straight_through": bool(straight_through)}
-    return blank_unless(valid, run(compiled_backend(), _averaged, *tables, **how))
+    return finish(valid, sweep(_averaged, *tables, **how))
 
 
 def _confusion_matrix(matrix: Array) -> Array:
@@ -188,5 +197,5 @@ def f_score(
     beta, usable = check_beta(beta)
     tables, valid = _tables(y, predicted, sample_weight, temperature, classes, pos_label)
     how: Any = {"average": average, "straight_through": bool(straight_through)}
-    value = run(compiled_backend(), _averaged, *tables, beta, formula=counts.f_score, **how)
-    return blank_unless(valid & usable, value)
+    value = sweep(_averaged, *tables, beta, formula=counts.f_score, **how)
+    return finish(valid & usable, value)

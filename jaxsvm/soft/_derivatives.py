@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxsvm._backend.choice import ops
@@ -13,7 +13,7 @@ from jaxsvm._backend.choice import ops
 
 def with_slope_of(smooth: Array, exact: Array) -> Array:
     """The straight-through form: the value of `exact`, and the derivatives of `smooth`."""
-    return lax.stop_gradient(exact).astype(smooth.dtype) + (smooth - lax.stop_gradient(smooth))
+    return ops.constant(exact).astype(smooth.dtype) + (smooth - ops.constant(smooth))
 
 
 def in_both_modes(function: Callable[..., Array]) -> Callable[..., Array]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxsvm._backend.arrays import (
     ArrayLike,
@@ -14,6 +14,7 @@ from jaxsvm._backend.arrays import (
     namespace,
     to_host,
 )
+from jaxsvm._backend.choice import ops, xp
 from jaxsvm._inputs.checks import Validity, as_scalar, require
 from jaxsvm.metrics._sums import ratio
 
@@ -38,10 +39,10 @@ def check_temperature(temperature: ArrayLike, dtype: np.dtype) -> tuple[Any, Val
 
 def nearest_to_zero(score: Any, counted: Any) -> Any:
     """The point (..., 1) of the counted scores' range whose subtraction enlarges none of them."""
-    xp = namespace(score, counted)
-    low = xp.where(counted, score, xp.inf).min(axis=-1, keepdims=True)
-    high = xp.where(counted, score, -xp.inf).max(axis=-1, keepdims=True)
-    return xp.where(low <= high, xp.minimum(xp.maximum(low, 0), high), 0)
+    library = namespace(score, counted)
+    low = library.where(counted, score, np.inf).min(axis=-1, keepdims=True)
+    high = library.where(counted, score, -np.inf).max(axis=-1, keepdims=True)
+    return library.where(low <= high, library.minimum(library.maximum(low, 0), high), 0)
 
 
 def narrow_scores(score: Any, weight: Any) -> Any:
@@ -56,10 +57,10 @@ def narrow_scores(score: Any, weight: Any) -> Any:
 
 def make_finite(score: Array) -> Array:
     """Scores whose differences are numbers. A NaN is on a row without weight, or was reported."""
-    return jnp.nan_to_num(score)
+    return xp.nan_to_num(score)
 
 
 def in_temperatures(difference: Array, temperature: Array) -> Array:
     """difference / temperature, kept finite so that the slope of a step at it is too."""
-    limit = lax.stop_gradient(SATURATED * temperature)
-    return ratio(jnp.clip(difference, -limit, limit), temperature)
+    limit = ops.constant(SATURATED * temperature)
+    return ratio(xp.clip(difference, -limit, limit), temperature)

@@ -6,7 +6,6 @@ sum over all pairs, in O(n) memory.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -17,9 +16,11 @@ from jaxsvm._backend.arrays import ArrayLike, map_leading
 from jaxsvm._backend.choice import compiled_backend, ops
 from jaxsvm._backend.compiling import run
 from jaxsvm._inputs.checks import Validity, blank_unless, check_fraction, choose
+from jaxsvm.metrics import _multilabel as multilabel
 from jaxsvm.metrics import _ranking as ranking
 from jaxsvm.metrics import _regression as regression
 from jaxsvm.metrics._calls import follows_input, specialise
+from jaxsvm.metrics._docs import arguments
 from jaxsvm.metrics._inputs import check_not_nan
 from jaxsvm.metrics._moments import check_values
 from jaxsvm.metrics._ordering import Order, find_ties, mid_ranks, order_by, tie_ends, tie_starts
@@ -162,11 +163,8 @@ def _area(
 ) -> Array:
     """`step` is "polynomial", in O(n log n) time, or "logistic", in O(n²)."""
     positive, score, weights = check_scores(y, score, sample_weight, pos_label)
-    area = _smooth(summary, step, temperature, positive, score, weights.values, weights.valid)
-    if straight_through:
-        exact = ranking.roc_auc if summary is _roc_auc else ranking.pr_auc
-        return with_slope_of(area, exact(positive, score, weights.values))
-    return area
+    area = area_of(summary, temperature, step, straight_through)
+    return area(positive, score, weights.values, weights.valid)
 
 
 roc_auc, pr_auc = specialise(_area, _roc_auc), specialise(_area, _pr_auc)
@@ -201,6 +199,23 @@ def partial_auc(
     return area
 
 
+def area_of(
+    summary: Callable[..., Array], temperature: ArrayLike, step: str, straight_through: bool
+) -> ranking.Area:
+    """`_roc_auc` or `_pr_auc`, as a function of checked arguments."""
+    exact = ranking.roc_area if summary is _roc_auc else ranking.pr_area
+
+    def area(*checked: Any) -> Array:
+        smooth = _smooth(summary, step, temperature, *checked)
+        return (
+            with_slope_of(smooth, ranking.checked_area(exact, *checked))
+            if straight_through
+            else smooth
+        )
+
+    return area
+
+
 @follows_input
 def one_vs_rest_auc(
     y: ArrayLike,
@@ -214,12 +229,32 @@ def one_vs_rest_auc(
     straight_through: bool = False,
 ) -> Array:
     """The smooth ROC AUC of each class against the rest, for `scores` (..., n, classes)."""
-    of_one_class = partial(_smooth, _roc_auc, step, temperature)
-    area = ranking.against_the_rest(of_one_class, y, scores, sample_weight, average, classes)
-    if straight_through:
-        exact = ranking.one_vs_rest_auc(y, scores, sample_weight, average=average, classes=classes)
-        return with_slope_of(area, exact)
-    return area
+    area = area_of(_roc_auc, temperature, step, straight_through)
+    return ranking.against_the_rest(area, y, scores, sample_weight, average, classes)
+
+
+def _over_labels(
+    summary: Callable[..., Array],
+    y: ArrayLike,
+    scores: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    average: str | None = "macro",
+    temperature: ArrayLike = DEFAULT_TEMPERATURE,
+    step: str = "polynomial",
+    straight_through: bool = False,
+) -> Array:
+    """It is averaged over the labels or the rows, as the exact one is."""
+    area = area_of(summary, temperature, step, straight_through)
+    return multilabel.over_labels(area, y, scores, sample_weight, average)
+
+
+_of_tables = arguments(**multilabel.MEANINGS)
+_RANKED = "[[1, 0], [0, 1]], [[3.0, 2.0], [1.0, 1.0]]"
+multilabel_roc_auc = _of_tables(
+    specialise(_over_labels, _roc_auc, (_RANKED, "0.50"), "multilabel_")
+)
+multilabel_pr_auc = _of_tables(specialise(_over_labels, _pr_auc, (_RANKED, "0.75"), "multilabel_"))
 
 
 @follows_input

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxsvm.metrics._registry import BY_NAME, Metric, MetricLike, built_in, resolve
 from jaxsvm.soft import _classification as classification
+from jaxsvm.soft import _multilabel as multilabel
 from jaxsvm.soft import _ranking as ranking
 
 
@@ -18,8 +19,10 @@ def _ignoring_temperature(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _smooth_function(name: str) -> Callable[..., Any]:
-    found = getattr(classification, name, None) or getattr(ranking, name, None)
-    return found or _ignoring_temperature(BY_NAME[name].function)
+    for module in (classification, multilabel, ranking):
+        if hasattr(module, name):
+            return getattr(module, name)
+    return _ignoring_temperature(BY_NAME[name].function)
 
 
 _SMOOTH = {metric.function: _smooth_function(name) for name, metric in BY_NAME.items()}

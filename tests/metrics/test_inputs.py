@@ -1,19 +1,25 @@
 """Nothing broadcasts into a wrong number."""
 
+import re
+
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxsvm import metrics
-from jaxsvm.metrics._registry import BY_NAME
+from jaxsvm.metrics._registry import BY_NAME, MULTILABEL
 
 Y, SCORE = np.array([0, 1, 1, 0]), np.float32([0.2, 0.7, 0.4, 0.1])
-FUNCTIONS = {name: metric.function for name, metric in BY_NAME.items() if name != "one_vs_rest_auc"}
+OF_TABLES = {*MULTILABEL, "one_vs_rest_auc", "one_vs_rest_pr_auc", "top_k_accuracy"}
+FUNCTIONS = {name: metric.function for name, metric in BY_NAME.items() if name not in OF_TABLES}
 FUNCTIONS |= {
     name: getattr(metrics, name)
     for name in ("confusion_matrix", "roc_curve", "pr_curve", "best_f_threshold", "delong_interval")
 }
-OF_LABELS = [name for name, metric in BY_NAME.items() if metric.takes == "labels"]
+OF_LABELS = [
+    name for name, metric in BY_NAME.items() if metric.takes == "labels" and name in FUNCTIONS
+]
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -113,3 +119,36 @@ def test_a_traced_fault_blanks_its_own_fold_for_every_model(name, models):
         results.append(metric(np.where(faulty, np.nan, y), predicted))
     for found in results:
         np.testing.assert_array_equal(np.isnan(found), np.tile(faulty.T, (models, 1)))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_dataframe_is_never_taken_for_a_batch(name):
+    table = np.stack([Y, 1 - Y, Y])
+    frame = pd.DataFrame(table)
+    for arguments in [(frame, table), (table, frame), (table, table, frame)]:
+        with pytest.raises(ValueError, match=r"is a table.*multilabel_f_score"):
+            FUNCTIONS[name](*arguments)
+
+
+@pytest.mark.parametrize(
+    ("name", "offer"),
+    [
+        ("f1", "'f_score'"),
+        ("F1-score", "'f_score'"),
+        ("f1_macro", "functools.partial(metrics.f_score, average='macro')"),
+        ("f1_samples", "functools.partial(metrics.multilabel_f_score, average='samples')"),
+        ("AUC", "'roc_auc'"),
+        ("average_precision", "'pr_auc'"),
+        ("neg_mean_squared_error", "'mse'"),
+        ("neg_brier_score", "'brier_score'"),
+        ("acuracy", "'accuracy'"),
+    ],
+)
+def test_an_unknown_name_is_offered_the_right_spelling(name, offer):
+    with pytest.raises(ValueError, match=re.escape(f"Did you mean {offer}?")):
+        metrics.bootstrap(name, Y, Y)
+
+
+def test_a_name_like_no_other_gets_the_list():
+    with pytest.raises(ValueError, match=r"Unknown metric 'zzz'\. The names are accuracy"):
+        metrics.ConfusionState.empty().compute("zzz")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from jaxsvm import metrics, soft
-from jaxsvm.metrics._registry import BY_NAME
+from jaxsvm.metrics._registry import BY_NAME, MULTILABEL
 from tests.metrics.cases import ROWS, assert_close
 
 
@@ -24,7 +24,8 @@ def streamed(empty, *names):
     return compute
 
 
-FUNCTIONS = {name: (metric.function, metric.takes) for name, metric in BY_NAME.items()} | {
+FUNCTIONS = {name: (m.function, m.takes) for name, m in BY_NAME.items() if name not in MULTILABEL}
+FUNCTIONS |= {
     "confusion_matrix": (metrics.confusion_matrix, "labels"),
     "one_vs_rest_auc": (metrics.one_vs_rest_auc, "columns"),
     "roc_curve": (metrics.roc_curve, "scores"),

@@ -13,7 +13,7 @@ from jaxsvm._inputs.checks import blank_unless, choose
 from jaxsvm._inputs.labels import Labels, as_classes
 from jaxsvm.metrics._calls import finish, follows_input, sweep
 from jaxsvm.metrics._classification import confusion_matrix
-from jaxsvm.metrics._registry import BY_NAME
+from jaxsvm.metrics._registry import BY_NAME, MULTILABEL, resolve
 from jaxsvm.metrics._streaming.totals import accumulate, add_counts, require_same, zero_total
 
 
@@ -57,7 +57,9 @@ class ConfusionState:
 
     def compute(self, metric: str, **keywords: Any) -> Array:
         """Any metric of labels, by name, with its keywords such as `average`."""
-        choose("metric", metric, [name for name, m in BY_NAME.items() if m.takes == "labels"])
+        function = resolve(metric)[1].function
+        of_labels = (name for name, entry in BY_NAME.items() if entry.takes == "labels")
+        choose("metric", metric, [name for name in of_labels if name not in MULTILABEL])
         size = self.total[0].shape[-1]
         # Each cell is one row, weighted by its count.
         truth, predicted = np.divmod(np.arange(size * size), size)
@@ -66,5 +68,5 @@ class ConfusionState:
         # A state that took a bad batch under a trace holds NaN, which the metric would refuse.
         usable = (weight == weight).all(axis=-1)
         weight = namespace(weight).nan_to_num(weight)
-        value = BY_NAME[metric].function(truth, predicted, weight, **keywords)
+        value = function(truth, predicted, weight, **keywords)
         return blank_unless(usable if is_traced(usable) or not usable.all() else True, value)
