@@ -1,5 +1,6 @@
 """The estimators, against the core that they wrap and against scikit-learn's own."""
 
+import csv
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 from sklearn import svm
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV, check_cv
 
 import jaxsvm
@@ -23,6 +26,13 @@ from jaxsvm._selection.search import DEFAULT_C
 MOST_OVERHEAD = 0.1
 # The two sides take turns for this long, and for at least this many turns.
 RACE_SECONDS, FEWEST_TURNS = 1.0, 7
+LINEAR_SVC_TARGETS = {"debian_minilm": 5, "debian_sections": 2}
+# These rows of the text are for training, and the rest for testing.
+TEXT_ROWS = 16_000
+# Every class's objective has to be this near its own solver's optimum.
+MATCHED_ERROR = 1e-3
+# For the dual solver and the primal one, from the loosest.
+LIBLINEAR_TOLERANCES = {True: (1, 0.3, 0.1, 0.03, 0.01, 1e-3), False: (0.1, 0.01, 1e-3)}
 
 
 class Case(NamedTuple):
@@ -107,10 +117,9 @@ def time_peer(case: Case, folder: Path | None, cap: float) -> Iterator[Any]:
     yield {"fit": fit, "predict": predict, "predicted": peer.predict(compared_rows(X))}
 
 
-def run(
+def _run_kernel_estimators(
     names: list[str] | None, folder: Path | None, cap: float
 ) -> tuple[list[Row], list[Verdict]]:
-    """Measure the cases on the named sets, or all that can be had."""
     rows, added = [], {}
     for case in BUNDLED + (PUBLIC if folder else []):
         if names and case.data not in names:
@@ -143,3 +152,68 @@ def run(
         *speed_verdict(rows, "estimator's fit", mean=2),
         *speed_verdict(rows, "estimator's predict", mean=2),
     ]
+
+
+def _load_text(name: str, folder: Path) -> tuple[Any, np.ndarray]:
+    """Debian's package summaries, as embeddings or as TF-IDF, and their sections."""
+    if name == "debian_minilm":
+        arrays = np.load(folder / "debian_minilm.npz")
+        return arrays["X"] / 400, arrays["y"]
+    table = pd.read_csv(
+        folder / "debian_sections.tsv.gz", sep="\t", quoting=csv.QUOTE_NONE, keep_default_na=False
+    )
+    words = TfidfVectorizer(ngram_range=(1, 2)).fit(table["summary"][:TEXT_ROWS])
+    return words.transform(table["summary"]), table["section"].to_numpy(str)
+
+
+def _liblinear_objectives(peer: Any, X: Any, y: np.ndarray) -> np.ndarray:
+    """Each class's objective, in which LIBLINEAR penalises the intercept."""
+    margins = np.where(y[:, None] == peer.classes_, 1, -1) * peer.decision_function(X)
+    penalty = (peer.coef_**2).sum(axis=1) + peer.intercept_**2
+    return penalty / 2 + (np.maximum(1 - margins, 0) ** 2).sum(axis=0)
+
+
+def time_linear_svc(name: str, folder: Path) -> Iterator[Row]:
+    """`LinearSVC` beside its namesake, at their defaults and at matched accuracy."""
+    rows, labels = _load_text(name, folder)
+    X, y = rows[:TEXT_ROWS], labels[:TEXT_ROWS]
+
+    def fit(estimator: Any) -> tuple[float, Any]:
+        return best_time(lambda: estimator.fit(X, y))
+
+    def row(work: str, own: tuple[float, Any], peer: tuple[float, Any], note: str) -> Row:
+        scores = [side[1].score(rows[TEXT_ROWS:], labels[TEXT_ROWS:]) for side in (own, peer)]
+        note += "; test accuracy {:.4f} against {:.4f}".format(*scores)
+        return Row(f"LinearSVC {work}, {name}", name, own[0], "scikit-learn", peer[0], note=note)
+
+    cold = cold_time(lambda: estimators.LinearSVC().fit(X, y))[0]
+    own, peer = fit(estimators.LinearSVC()), fit(svm.LinearSVC(random_state=0))
+    yield row("at the defaults", own, peer, f"first fit {cold:.1f} s")
+
+    optimum = _liblinear_objectives(svm.LinearSVC(dual=True, tol=1e-4).fit(X, y), X, y)
+    matched = [peer]
+    for dual, tolerances in LIBLINEAR_TOLERANCES.items():
+        for tol in tolerances:
+            peer = fit(svm.LinearSVC(dual=dual, tol=tol, random_state=0))
+            if (_liblinear_objectives(peer[1], X, y) <= (1 + MATCHED_ERROR) * optimum).all():
+                matched.append(peer)
+                break
+            if peer[0] > min(seconds for seconds, _ in matched):
+                break
+    peer = min(matched, key=lambda found: found[0])
+    own = fit(estimators.LinearSVC(tol=MATCHED_ERROR))
+    yield row("matched", own, peer, f"peer at dual={peer[1].dual}, tol={peer[1].tol:g}")
+
+
+def run(
+    names: list[str] | None, folder: Path | None, cap: float
+) -> tuple[list[Row], list[Verdict]]:
+    """Measure the cases on the named sets, or all that can be had."""
+    rows, verdicts = _run_kernel_estimators(names, folder, cap)
+    for name, target in LINEAR_SVC_TARGETS.items():
+        if folder and (not names or name in names):
+            print(f"LinearSVC, {name}", file=sys.stderr, flush=True)
+            for row in in_child("bench.estimators.time_linear_svc", name, folder):
+                rows.append(row)
+                verdicts += speed_verdict([row], row.work, least=target)
+    return rows, verdicts

@@ -4,12 +4,13 @@ from jaxsvm._inputs.extras import import_extra
 
 import_extra("sklearn", "sklearn")
 
-from jaxsvm.sklearn._classifier import SVC  # noqa: E402
-from jaxsvm.sklearn._regressor import SVR  # noqa: E402
+from jaxsvm.sklearn._classifier import SVC, NuSVC  # noqa: E402
+from jaxsvm.sklearn._linear import LinearSVC, LinearSVR  # noqa: E402
+from jaxsvm.sklearn._regressor import SVR, NuSVR  # noqa: E402
 from jaxsvm.sklearn._search import SVCCV  # noqa: E402
 
-__all__ = ["SVC", "SVCCV", "SVR"]
-
+__all__ = ["SVC", "SVCCV", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR"]
 
 # Pickles then name these classes where users find them.
-SVC.__module__ = SVCCV.__module__ = SVR.__module__ = __name__
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,24 +1,30 @@
-"""What the estimators share: checking X, calling the core, and LIBSVM's attributes."""
+"""What all the estimators share: checking the data, calling the core, and pickling."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 import scipy.sparse
 from sklearn import exceptions, get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils import assert_all_finite
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
-from jaxsvm import fit
 from jaxsvm._data.sparse_input import is_sparse
 from jaxsvm._models.model import Model
 from jaxsvm._models.storage import from_bytes, to_bytes
 from jaxsvm._problem import status
 from jaxsvm._problem.status import FitInfo, Status, has_model, warn_unless_converged
 from jaxsvm.sklearn import _parameters as parameters
-from jaxsvm.sklearn._precision import in_float64, lacks_digits, needs_float64, with_enough_digits
+from jaxsvm.sklearn._precision import (
+    FINEST_FLOAT32_TOL,
+    in_float64,
+    is_small,
+    lacks_digits,
+    with_enough_digits,
+)
+from jaxsvm.sklearn._targets import refuse_weightless
 
 FLOATS = (np.float64, np.float32)
 REMEDIES = status.REMEDIES | {
@@ -37,35 +43,49 @@ class ConvergenceWarning(status.ConvergenceWarning, exceptions.ConvergenceWarnin
     """A filter on either library's class catches it."""
 
 
-def _as_csr(values: Any) -> Any:
+@dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(field,))
+def has_parameters(estimator: type[T]) -> type[T]:
+    """Give a class the `__init__` that stores its fields, and those of its bases."""
+    return dataclass(estimator, kw_only=True, eq=False, repr=False)
+
+
+def as_csr(values: Any) -> Any:
     """In the sparse class that scikit-learn is set to return."""
     arrays = get_config().get("sparse_interface") == "sparray"
     return (scipy.sparse.csr_array if arrays else scipy.sparse.csr_matrix)(values)
 
 
-class BaseSVM(BaseEstimator):
-    """A fitted `Model`, as `model_`, behind the interface of scikit-learn's LIBSVM estimators."""
+def plane_of(model: Model) -> tuple[Any, np.ndarray]:
+    """w as (machines, d), or None for a kernel, and b as (machines,)."""
+    bias = model.bias if model.exact_bias is None else np.asarray(model.exact_bias, float).sum()
+    intercept = np.array(bias, float, ndmin=1)
+    if model.coef is None:
+        return None, intercept
+    # In float64, so that the two rebuild the scores of rows that lie far from zero.
+    coef = np.array(model.coef, float, ndmin=2)
+    return coef, intercept - coef @ np.asarray(model.origin, float).sum(axis=0)
 
-    kernel: Any
-    degree: int
-    gamma: Any
-    coef0: float
+
+class BaseSVM(BaseEstimator):
+    """A fitted `Model`, as `model_`, behind scikit-learn's interface."""
+
     tol: float
     max_iter: int
     verbose: bool | int
+    # The attribute that a fit sets last.
+    _sign_of_fit: ClassVar[str] = "model_"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
-        tags.input_tags.sparse = self.kernel != "precomputed"
+        tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "model_" in vars(self)
+        return self._sign_of_fit in vars(self)
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        return state | {"model_": to_bytes(self.model_)} if "model_" in state else state
+        return state | {"model_": to_bytes(state["model_"])} if "model_" in state else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Release 0.1 pickled the model itself.
@@ -76,43 +96,30 @@ class BaseSVM(BaseEstimator):
         super().__setstate__(state)
 
     def _check_rows(self, X: Any, *, fitting: bool) -> Any:
-        """X as floats, or as given for a kernel function. The core finds entries that are NaN."""
-        if callable(self.kernel):
-            return X
+        """X as floats, dense or CSR. Entries that are NaN are looked for only after a failure."""
         # scikit-learn's checks take as long as a small prediction, and these rows pass them all.
         plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype in FLOATS and X.size > 0
         if plain and fitting and len(X) > 1:
             self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = X.shape[1]
             return X
-        named = hasattr(self, "feature_names_in_")
-        if plain and not (fitting or named) and X.shape[1] == self.n_features_in_:
+        unnamed = not (fitting or hasattr(self, "feature_names_in_"))
+        if plain and unnamed and X.shape[1] == getattr(self, "n_features_in_", None):
             return X
         return validate_data(
             self,
             X,
             reset=fitting,
             dtype=FLOATS,
-            accept_sparse=self.kernel != "precomputed" and "csr",
+            accept_sparse="csr",
             ensure_all_finite=False,
             ensure_min_samples=1 + fitting,
         )
 
-    def _start_fit(self, X: Any, y: Any) -> Any:
+    def _start_fit(self, X: Any) -> Any:
         """Forget any earlier fit, and check X."""
-        self.__dict__.pop("model_", None)
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None"
-            )
+        self.__dict__.pop(self._sign_of_fit, None)
         return self._check_rows(X, fitting=True)
-
-    def _kernel_rows(self, X: Any) -> Any:
-        """What the core takes for X: a kernel function's matrix, or else X itself."""
-        if not callable(self.kernel):
-            return X
-        K = self.kernel(X, self._fitted_rows)
-        return K.toarray() if is_sparse(K) else np.asarray(K)
 
     def _refuse_non_finite(self, X: Any) -> None:
         """Raise scikit-learn's own error, which its users know, if X has NaN or infinity."""
@@ -126,97 +133,38 @@ class BaseSVM(BaseEstimator):
         function: Callable[..., T],
         info_of: Callable[[T], FitInfo],
         X: Any,
-        *given: Any,
-        gamma: Any,
+        wide: bool,
         **options: Any,
     ) -> T:
-        """`fit` or `grid_search` on checked rows, in float32 unless that is too coarse."""
-        self._fitted_rows = X if callable(self.kernel) else None
-        coef0, degree, tol = (
-            parameters.number(name, getattr(self, name)) for name in ("coef0", "degree", "tol")
-        )
-        kernel = parameters.make_kernel(self.kernel, gamma=gamma, coef0=coef0, degree=degree)
-        options |= {"kernel": kernel, "tol": tol, "max_steps": parameters.max_steps(self.max_iter)}
-        X = self._kernel_rows(X)
+        """A function of the core on checked rows, in float32 unless `wide` or short of digits."""
+        tol = parameters.number("tol", self.tol)
+        options |= {"tol": tol, "max_steps": parameters.max_steps(self.max_iter)}
 
         def attempt(wide: bool) -> T:
             rows = X.astype(float, copy=False) if wide else X
-            return function(rows, *given, progress=bool(self.verbose), warn=False, **options)
+            return function(rows, progress=bool(self.verbose), warn=False, **options)
 
         def falls_short(outcome: T) -> bool:
-            return lacks_digits(info_of(outcome), self.max_iter != -1)
+            return lacks_digits(info_of(outcome), self.max_iter != type(self).max_iter)
 
         try:
-            return with_enough_digits(attempt, falls_short, needs_float64(tol, gamma))
+            return with_enough_digits(attempt, falls_short, wide or tol < FINEST_FLOAT32_TOL)
         except ValueError:
             self._refuse_non_finite(X)
+            labels = options["y"] if "classes" in options else None
+            refuse_weightless(options["sample_weight"], labels)
             raise
 
-    def _fit(self, X: Any, y: Any, C: Any, gamma: Any, **options: Any) -> None:
-        """Fit checked rows, and set the attributes."""
-        gamma = parameters.gamma_value(gamma, X) if parameters.takes_gamma(self.kernel) else 1.0
-        model = self._call_core(fit, lambda m: m.machine_info, X, y, C, gamma=gamma, **options)
+    def _fit_model(
+        self, function: Callable[..., Model], X: Any, wide: bool = False, **options: Any
+    ) -> Model:
+        """One model of checked rows, with a warning unless it converged."""
+        if small := is_small(X):
+            X = X.toarray() if is_sparse(X) else X
+        model = self._call_core(function, lambda m: m.machine_info, X, wide or small, **options)
         if not has_model(info := model.info):
             ending = Status(int(info.status))
             raise ValueError(f"The fit found no model ({ending.label}): {REMEDIES[ending]}")
-        names = getattr(self, "feature_names_in_", None)
-        self._set_attributes(
-            X, y, replace(model, feature_names=names if names is None else tuple(names))
-        )
         warn_unless_converged(info, REMEDIES, ConvergenceWarning)
-
-    def _set_attributes(self, X: Any, y: Any, model: Model) -> None:
-        # LIBSVM makes a pair's smaller label positive, which scikit-learn undoes for two classes.
-        sign = -1.0 if model.multiclass else 1.0
-        dual = np.atleast_2d(model.dual_coef)
-        support = np.flatnonzero(dual.any(axis=0)).astype(np.int32)
-        self.n_support_ = np.array([support.size], np.int32)
-        if model.labels is not None:
-            own_class = model.labels.encode(y[support])[0].astype(np.int16)
-            support = support[np.argsort(own_class, kind="stable")]
-            self.n_support_ = np.bincount(own_class, minlength=len(model.classes)).astype(np.int32)
-        self.support_ = support
-        self.shape_fit_ = (len(y),) * 2 if callable(self.kernel) else X.shape
-        self.dual_coef_ = sign * dual.take(support, axis=1).astype(float)
-        bias = model.bias if model.exact_bias is None else np.asarray(model.exact_bias, float).sum()
-        self.intercept_ = sign * np.array(bias, float, ndmin=1)
-        self._coef = None
-        if model.coef is not None:
-            self._coef = sign * np.array(model.coef, float, ndmin=2)
-            # In float64, so that the two rebuild the scores of rows that lie far from zero.
-            self.intercept_ -= self._coef @ np.asarray(model.origin, float).sum(axis=0)
-        if callable(self.kernel) or self.kernel == "precomputed":
-            self.support_vectors_ = np.empty((0, 0))
-        elif is_sparse(X):
-            self.support_vectors_, self.dual_coef_ = _as_csr(X[support]), _as_csr(self.dual_coef_)
-        else:
-            self.support_vectors_ = X[support]
-        steps = np.array(model.machine_info.steps, np.int32, ndmin=1)
-        self.n_iter_ = steps.item() if model.labels is None else steps
-        self.fit_status_ = int(not np.asarray(model.machine_info.converged).all())
-        self.model_ = model
-
-    @property
-    def coef_(self) -> Any:
-        """w for each pair of classes, (pairs, d). Only the linear kernel has it."""
-        check_is_fitted(self)
-        if self._coef is None:
-            raise AttributeError("coef_ is only available when using a linear kernel")
-        if is_sparse(self.dual_coef_):
-            return _as_csr(self._coef)
-        # Prediction would not see a change to it.
-        coef = self._coef.view()
-        coef.flags.writeable = False
-        return coef
-
-    def _score(self, X: Any, score: Callable[[Model, Any], Any]) -> np.ndarray:
-        """`score(model, X)` on checked rows, in the precision of the fit."""
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        X = self._kernel_rows(self._check_rows(X, fitting=False))
-        try:
-            with in_float64(self.model_.bias.dtype == np.float64):
-                return np.asarray(score(self.model_, X))
-        except ValueError:
-            self._refuse_non_finite(X)
-            raise
+        names = getattr(self, "feature_names_in_", None)
+        return replace(model, feature_names=names if names is None else tuple(names))

@@ -1,21 +1,22 @@
-"""`SVC`, and what `SVCCV` shares with it."""
+"""`SVC` and `NuSVC`, and what `SVCCV` shares with them."""
 
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import assert_all_finite, check_random_state, column_or_1d
+from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from jaxsvm import fit
 from jaxsvm._backend.arrays import ArrayLike
-from jaxsvm._inputs.checks import as_labels, choose, list_values
-from jaxsvm._inputs.labels import distinct_labels
+from jaxsvm._inputs.checks import choose
 from jaxsvm._models.model import Model, to_class_index
 from jaxsvm.sklearn import _parameters as parameters
-from jaxsvm.sklearn._base import BaseSVM
+from jaxsvm.sklearn._base import has_parameters
+from jaxsvm.sklearn._kernel import CacheParameters, KernelSVM
+from jaxsvm.sklearn._targets import check_labels, class_weights
 
 
 def _uncalibrated(model: Model, X: Any) -> Any:
@@ -41,43 +42,32 @@ def _offers_probabilities(estimator: Any) -> bool:
     return True
 
 
-class BaseSVC(ClassifierMixin, BaseSVM):
+@has_parameters
+class BaseSVC(ClassifierMixin, KernelSVM):
     """Classes, their weights, and prediction by LIBSVM's rules."""
 
-    class_weight: Any
-    probability: bool
-    decision_function_shape: str
-    break_ties: bool
-    random_state: Any
+    probability: bool = False
+    class_weight: Any = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
 
-    def _check_classes(self, y: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        """Set `classes_` and `class_weight_`. Returns the labels, and the keywords of the fit."""
+    def _check_classes(self, y: Any, *, weighted: bool = True) -> dict[str, Any]:
+        """Set `classes_` and `class_weight_`. Returns the keywords of the fit, `y` among them."""
         choose("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
         parameters.flag("break_ties", self.break_ties)
-        if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
-            y = column_or_1d(y, warn=True)
-            assert_all_finite(y, input_name="y")
-        labels = as_labels("y", y)
-        classes = distinct_labels(labels)
-        if y.dtype.kind not in "biuU":
-            # The distinct labels tell the type far sooner. Once each, they would draw a warning.
-            check_classification_targets(classes.astype(y.dtype).repeat(2))
-        if classes.size < 2:
-            raise ValueError(f"y has one class ({list_values(classes)}): a fit needs two")
-        self.classes_ = classes.astype(y.dtype)
-        self.class_weight_ = parameters.class_weights(self.class_weight, classes, labels)
-        options: dict[str, Any] = {"classes": classes}
-        if self.class_weight is not None:
+        options = check_labels(self, y)
+        classes = options["classes"]
+        self.class_weight_ = class_weights(self.class_weight, classes, options["y"])
+        if weighted and self.class_weight is not None:
             options["class_weight"] = dict(zip(classes, self.class_weight_, strict=True))
         if is_calibrated(self):
             seed = check_random_state(self.random_state).randint(np.iinfo(np.int32).max)
             options |= {"probability": True, "key": seed}
-        return labels, options
+        return options
 
     def _class_index(self, decision: np.ndarray) -> np.ndarray:
         """The class that uncalibrated scores choose."""
-        if self.break_ties and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         many = self.classes_.size > 2
         # Rounding leaves the bare votes, of which the first class takes a tie.
         return to_class_index(decision.round() if many and not self.break_ties else decision, many)
@@ -91,6 +81,8 @@ class BaseSVC(ClassifierMixin, BaseSVM):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Each row's label. As in scikit-learn, it takes no account of the probabilities."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         index = self._class_index(self._score(X, _uncalibrated))
         return self.classes_.take(index)
 
@@ -111,52 +103,35 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             return np.log(self.predict_proba(X))
 
 
-class SVC(BaseSVC):
+@has_parameters
+class SVC(BaseSVC, CacheParameters):
     """A support vector classifier, with the parameters and attributes of `sklearn.svm.SVC`.
 
     `tol` is the relative duality gap that counts as converged, and `max_iter` counts this solver's
     steps. `shrinking` and `cache_size` have no effect. `model_` is the fitted `jaxsvm.Model`.
     """
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        class_weight: Any = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
+    C: float = 1.0
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Fit rows (n, d), or a precomputed kernel (n, n), to labels (n,)."""
-        X = self._start_fit(X, y)
-        y, options = self._check_classes(y)
+        X, options = self._start_fit(X), self._check_classes(y)
         C = parameters.number("C", self.C)
-        self._fit(X, y, C, self.gamma, sample_weight=sample_weight, **options)
-        return self
+        return self._fit(fit, X, self.gamma, C=C, sample_weight=sample_weight, **options)
+
+
+@has_parameters
+class NuSVC(BaseSVC, CacheParameters):
+    """`SVC` with `nu` in place of C, like `sklearn.svm.NuSVC`.
+
+    At most a share `nu` of the rows lie inside the margin, and at least that share are support
+    vectors. As in scikit-learn, `class_weight` does not change the fit, but `sample_weight` does.
+    """
+
+    nu: float = 0.5
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
+        """Fit rows (n, d), or a precomputed kernel (n, n), to labels (n,)."""
+        X, options = self._start_fit(X), self._check_classes(y, weighted=False)
+        nu = parameters.number("nu", self.nu)
+        return self._fit(fit, X, self.gamma, nu=nu, sample_weight=sample_weight, **options)

@@ -4,12 +4,10 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils.class_weight import compute_class_weight
 
 from jaxsvm import kernels
 from jaxsvm._data.sparse_input import is_sparse
 from jaxsvm._inputs.checks import choose
-from jaxsvm._inputs.labels import positions
 
 
 def number(name: str, value: Any) -> Any:
@@ -48,6 +46,8 @@ def gamma_value(gamma: Any, X: Any) -> float:
         return number("gamma", gamma)
     choose("gamma, if it is no number,", gamma, ("scale", "auto"))
     spread = X.shape[1] * (_variance(X) if gamma == "scale" else 1)
+    if spread == np.inf:
+        raise ValueError('The variance of X overflows, so gamma="scale" has no value: scale X')
     return 1 / spread if spread else 1.0
 
 
@@ -67,17 +67,3 @@ def make_kernel(kernel: Any, **parameters: Any) -> Any:
     if found is None:
         return kernel
     return found.with_parameters({name: parameters[name] for name in found.parameters()})
-
-
-def balanced_weights(classes: np.ndarray, y: np.ndarray, sample_weight: Any) -> np.ndarray:
-    """The factors that give the same total to each class that has any weight."""
-    totals = np.bincount(positions(classes, y)[0], sample_weight)
-    return np.divide(totals[totals > 0].mean(), totals, np.zeros(classes.size), where=totals > 0)
-
-
-def class_weights(class_weight: Any, classes: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Each class's weight. As in scikit-learn, "balanced" counts rows and not their weights."""
-    if isinstance(class_weight, dict):
-        return compute_class_weight(class_weight, classes=classes, y=classes)
-    choose("class_weight, if it is no dict,", class_weight, (None, "balanced"))
-    return np.ones(classes.size) if class_weight is None else balanced_weights(classes, y, None)

@@ -1,9 +1,10 @@
-"""float32, which is twice as fast, wherever it has the digits, and float64 elsewhere.
+"""float32 wherever it is faster and has the digits, and float64 elsewhere.
 
 scikit-learn's users expect float64's reach, and set nothing in JAX to get it.
 """
 
 import contextlib
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -18,6 +19,8 @@ from jaxsvm._problem.status import FitInfo, Status
 FINEST_FLOAT32_TOL = 1e-5
 # With a gamma beyond this or its inverse, squared distances near the ends of float32's range.
 LEAST_FLOAT32_GAMMA = 1e-30
+# Up to this size, a fit's time goes to calling NumPy and not to its arithmetic.
+SMALL_ROWS, SMALL_CELLS = 256, 2**13
 
 T = TypeVar("T")
 
@@ -27,11 +30,15 @@ def in_float64(wide: bool) -> Any:
     return jax.enable_x64(True) if wide else contextlib.nullcontext()
 
 
-def needs_float64(tol: float, gamma: Any) -> bool:
-    """Whether the parameters alone show that float32 will not do."""
+def is_small(X: Any) -> bool:
+    """Whether one fit of X would gain no time from float32, or from X being sparse."""
+    return X.shape[0] <= SMALL_ROWS and math.prod(X.shape) <= SMALL_CELLS
+
+
+def is_extreme(gamma: Any) -> bool:
+    """Whether any gamma shows that float32 will not do."""
     gammas = np.ravel(gamma).tolist()
-    extreme = any(0 < g < LEAST_FLOAT32_GAMMA or g > 1 / LEAST_FLOAT32_GAMMA for g in gammas)
-    return extreme or tol < FINEST_FLOAT32_TOL
+    return any(0 < g < LEAST_FLOAT32_GAMMA or g > 1 / LEAST_FLOAT32_GAMMA for g in gammas)
 
 
 def lacks_digits(info: FitInfo, own_limit: bool) -> bool:

@@ -7,16 +7,18 @@ from typing import Any, Self
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from jaxsvm import grid_search
+from jaxsvm import fit, grid_search
 from jaxsvm._backend.arrays import ArrayLike
 from jaxsvm._inputs.checks import as_numbers, whole_number
 from jaxsvm._problem.status import warn_unless_converged
 from jaxsvm._selection.held_out import FEWEST_BLOCKS, blocks_of
 from jaxsvm._selection.search import DEFAULT_C, Search
 from jaxsvm.sklearn import _parameters as parameters
-from jaxsvm.sklearn._base import REMEDIES, ConvergenceWarning
+from jaxsvm.sklearn._base import REMEDIES, ConvergenceWarning, has_parameters
 from jaxsvm.sklearn._classifier import BaseSVC, is_calibrated
+from jaxsvm.sklearn._precision import is_extreme
 from jaxsvm.sklearn._scorers import as_metric
+from jaxsvm.sklearn._targets import balanced_weights
 
 
 def _values_of_C(Cs: Any) -> np.ndarray:
@@ -31,6 +33,7 @@ def _column(values: list[Any]) -> np.ndarray:
     return np.array(values, object if any(isinstance(value, str) for value in values) else None)
 
 
+@has_parameters
 class SVCCV(BaseSVC):
     """`SVC` with C and gamma chosen by cross-validation, in which all the fits are one batch.
 
@@ -48,40 +51,9 @@ class SVCCV(BaseSVC):
         best_params_, best_score_, best_index_, cv_results_, n_splits_: As in `GridSearchCV`.
     """
 
-    def __init__(
-        self,
-        *,
-        Cs: int | ArrayLike = 10,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: Any = "scale",
-        coef0: float = 0.0,
-        cv: Any = None,
-        scoring: Any = None,
-        probability: bool = False,
-        tol: float = 1e-3,
-        class_weight: Any = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.Cs = Cs
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.cv = cv
-        self.scoring = scoring
-        self.probability = probability
-        self.tol = tol
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
+    Cs: int | ArrayLike = 10
+    cv: Any = None
+    scoring: Any = None
 
     def _gammas(self) -> list[Any]:
         return list(self.gamma) if np.ndim(self.gamma) else [self.gamma]
@@ -115,10 +87,11 @@ class SVCCV(BaseSVC):
         """Search, and refit on all rows. Weights count in the scores too. `groups` go to `cv`."""
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(f"scoring must be one name or one scorer, not {self.scoring!r}")
-        checked = self._start_fit(X, y)
+        checked = self._start_fit(X)
         # A splitter or a scorer may read a DataFrame's index or columns.
         X = X if hasattr(X, "columns") else checked
-        y, options = self._check_classes(y)
+        options = self._check_classes(y)
+        y = options["y"]
         if self.class_weight == "balanced":
             # The core then learns them from each split's training rows, counting sample weights.
             options["class_weight"] = "balanced"
@@ -130,20 +103,21 @@ class SVCCV(BaseSVC):
         options |= {"sample_weight": sample_weight, "groups": groups}
         metric = as_metric(self, self.scoring, X, y)
         gammas = self._gammas() if parameters.takes_gamma(self.kernel) else [1.0]
+        gamma = np.array([parameters.gamma_value(gamma, checked) for gamma in gammas])
         search = self._call_core(
             partial(grid_search, folds=splits, metric=metric, refit=False),
             lambda search: search.cv.info,
-            checked,
-            y,
-            self.Cs_,
-            gamma=np.array([parameters.gamma_value(gamma, checked) for gamma in gammas]),
+            self._kernel_rows(checked),
+            is_extreme(gamma),
+            C=self.Cs_,
+            kernel=self._core_kernel(gamma),
             **options | {"probability": is_calibrated(self) and metric.takes == "fold"},
         )
         self._record(search)
         warn_unless_converged(search.cv.info, REMEDIES, ConvergenceWarning)
         if groups is None and len(splits) >= FEWEST_BLOCKS:
             options["groups"] = blocks_of(np.asarray(search.cv.folds))
-        self._fit(checked, y, self.C_, self.best_params_.get("gamma"), **options)
+        self._fit(fit, checked, self.best_params_.get("gamma"), C=self.C_, **options)
         if self.class_weight == "balanced" and sample_weight is not None:
-            self.class_weight_ = parameters.balanced_weights(options["classes"], y, sample_weight)
+            self.class_weight_ = balanced_weights(options["classes"], y, sample_weight)
         return self

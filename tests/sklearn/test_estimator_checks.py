@@ -3,7 +3,7 @@
 import pytest
 from sklearn.utils import estimator_checks
 
-from jaxsvm.sklearn import SVC, SVCCV, SVR
+from jaxsvm.sklearn import SVC, SVCCV, SVR, LinearSVC, LinearSVR
 
 # scikit-learn's own SVC and SVR fail these too: gamma="scale" takes no account of weights, and the
 # default tol does not give nine digits. They pass below without those two causes.
@@ -20,7 +20,7 @@ def _on_numpy(monkeypatch):
 
 
 def cases():
-    for estimator in (SVC(), SVR(), SVCCV()):
+    for estimator in (SVC(), SVR(), SVCCV(), LinearSVC(), LinearSVR()):
         for instance, check in estimator_checks.estimator_checks_generator(estimator):
             name = check.func.__name__
             marks = [pytest.mark.xfail(raises=AssertionError)] * (name in WEIGHT_CHECKS)

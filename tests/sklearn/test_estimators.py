@@ -157,7 +157,7 @@ def test_float64_is_used_where_float32_falls_short_and_survives_pickling():
     huge = SVC().fit(1e40 * X, y).decision_function(1e40 * X)
     np.testing.assert_allclose(huge, exact.decision_function(X), atol=0.01)
     assert SVC(C=1e9, gamma=0.01).fit(X, y).fit_status_ == 0
-    assert SVC().fit(X, y).model_.bias.dtype == np.float32
+    assert SVC().fit(X.repeat(2, 0), y.repeat(2)).model_.bias.dtype == np.float32
 
 
 def test_a_pickle_holds_no_training_row_but_the_support_vectors():
