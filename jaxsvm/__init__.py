@@ -6,7 +6,7 @@ from jaxsvm._backend import startup as _startup  # noqa: F401
 from jaxsvm import kernels, metrics, soft
 from jaxsvm._data.splits import holdout, kfold, leave_one_out
 from jaxsvm._fit.feature_maps import FeatureMap, fourier_features, nystroem
-from jaxsvm._fit.fitting import default_gamma, fit
+from jaxsvm._fit.fitting import default_gamma, fit, fit_one_class
 from jaxsvm._fit.out_of_core.fitting import fit_batches
 from jaxsvm._fit.out_of_core.source import Batches
 from jaxsvm._models.margins import (
@@ -54,6 +54,7 @@ __all__ = [
     "default_gamma",
     "fit",
     "fit_batches",
+    "fit_one_class",
     "fourier_features",
     "functional_margin",
     "functional_margins",

@@ -209,7 +209,14 @@ def pad_rows(values: Any, dtype: Any) -> Any:
 
 
 def centre_targets(
-    y: Any, weight: Any, dtype: np.dtype, C: Any, epsilon: Any, *, robust: bool
+    y: Any,
+    weight: Any,
+    dtype: np.dtype,
+    C: Any,
+    epsilon: Any,
+    *,
+    robust: bool,
+    centred: bool = True,
 ) -> tuple[Any, Any, Any, Validity]:
     """Targets as (y - origin) / unit, of a size near 1. Also returns the origin and the unit.
 
@@ -225,7 +232,7 @@ def centre_targets(
     places = (0.5 + np.arange(SAMPLE_ROWS) * (5**0.5 - 1) / 2) % 1
     sample = constant[_readable(sample_rows(y, weight, places), y)]
     xp = namespace(y)
-    origin = xp.sort(sample)[SAMPLE_ROWS // 2]
+    origin = xp.sort(sample)[SAMPLE_ROWS // 2] * centred
     deviations = xp.sort(xp.abs(sample - origin))
     # The median of those that are not zero, but not so small that the largest would overflow.
     middle = deviations[((deviations == 0).sum() + SAMPLE_ROWS - 1) // 2]
@@ -264,10 +271,12 @@ def _in_unit_range(X: Any, weight: Array, shards: Whole) -> tuple[Any, Array]:
     return divide(X, weight)
 
 
-@partial(jax.jit, static_argnames=("shards", "dtype"))
-def _centre_shards(X: Array, sample: Array, shards: RowShards, dtype: np.dtype) -> Any:
+@partial(jax.jit, static_argnames=("shards", "dtype", "centred"))
+def _centre_shards(
+    X: Array, sample: Array, shards: RowShards, dtype: np.dtype, centred: bool
+) -> Any:
     def centre_own(X: Array, sample: Array) -> tuple[Array, Array]:
-        origin = _find_origin(shards.take(X, sample), dtype)
+        origin = _find_origin(shards.take(X, sample) * centred, dtype)
         return centre(X, origin), origin
 
     return shards.run(centre_own, X, sample, by_rows=True)
@@ -282,7 +291,7 @@ def _centre_dense(X: Any, sample: Any, dtype: np.dtype, centred: bool, shards: W
         on_device=True,
     )
     if isinstance(shards, RowShards) and (is_traced(X) or row_axes(X)):
-        held, origin = _centre_shards(X, sample, shards, dtype)
+        held, origin = _centre_shards(X, sample, shards, dtype, centred)
         return held, to_host(origin)
     origin = np.zeros((2, features), dtype)
     if isinstance(shards, RowShards):
@@ -312,7 +321,9 @@ def make_dataset(
     """Checked arrays as a data set, and the origin that was subtracted from X."""
     sample, rows = sample_rows(X, weight), X.shape[0]
     if is_sparse(X):
-        held, origin = to_sparse_rows(X, _readable(sample, X), padded_rows(rows), dtype)
+        held, origin = to_sparse_rows(
+            X, _readable(sample, X) if centred else None, padded_rows(rows), dtype
+        )
     else:
         held, origin = _centre_dense(X, sample, dtype, centred, shards)
     weight = None if weight is None else weight.astype(dtype)

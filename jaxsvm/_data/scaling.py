@@ -15,6 +15,8 @@ from jaxsvm._backend.shards import WHOLE, Whole
 from jaxsvm._data.sparse import SparseRows
 
 SCALES = (None, "standard", "minmax")
+# Their forms that only divide, for a model that a shift of X would change.
+WITHOUT_SHIFT = {None: None, "standard": "deviation", "minmax": "largest"}
 # The squared scale of a feature that is constant in the training rows, which takes it out.
 FROZEN = 1e20
 # Rows without weight are clipped to this many units, which keeps their squares finite.
@@ -92,11 +94,15 @@ def _moments(X: Any, weight: Array, shards: Whole = WHOLE) -> tuple[Array, Array
 
 def learn_scaling(scale: str, X: Any, unit: Array, weight: Array, shards: Whole = WHOLE) -> Scaling:
     """The scaling of rows that have been divided by `unit`."""
-    if scale == "standard":
+    if scale in ("standard", "deviation"):
         centre, square = _moments(X, weight, shards)
     else:
         least, most = _extremes(X, weight, shards)
         centre, square = (most + least) / 2, ((most - least) / 2) ** 2
+        square = square if scale == "minmax" else xp.maximum(-least, most) ** 2
+    if scale not in SCALES:
+        # A constant feature may be standing in for the intercept, so it becomes ±1.
+        centre, square = xp.zeros_like(centre), xp.where(square > 0, square, centre**2)
     return Scaling(centre, xp.where(square > 0, square, FROZEN), unit)
 
 

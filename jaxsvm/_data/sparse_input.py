@@ -110,9 +110,9 @@ def _in_chunks(X: Any, rows: int, dtype: np.dtype) -> SparseRows:
 
 
 def to_sparse_rows(X: Any, sample: Any, rows: int, dtype: np.dtype) -> tuple[SparseRows, Any]:
-    """X with this many rows in all, and the origin, a median of `sample`, that was taken off."""
+    """X with this many rows in all, and the origin, a median of any `sample`, now taken off."""
     origin = np.zeros((2, X.shape[1]), dtype)
-    if not is_traced(X):
+    if sample is not None and not is_traced(X):
         sampled = X[np.asarray(sample)]
         full = np.flatnonzero(2 * np.bincount(sampled.indices) > len(sample))
         values = sampled[:, full].toarray().astype(np.float64)

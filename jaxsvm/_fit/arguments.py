@@ -23,11 +23,12 @@ from jaxsvm._data.dataset import (
     make_dataset,
     require_finite,
 )
-from jaxsvm._data.scaling import SCALES, usual_gamma
+from jaxsvm._data.scaling import SCALES, WITHOUT_SHIFT, usual_gamma
 from jaxsvm._data.splits import first_of_group
+from jaxsvm._fit.family import JOINT, choose_form, grid_values
 from jaxsvm._fit.grid import Grid
-from jaxsvm._fit.job import Job
-from jaxsvm._fit.options import DEFAULT_EPSILON, FitOptions, KernelLike
+from jaxsvm._fit.job import INLIER_LABELS, Job
+from jaxsvm._fit.options import FitOptions, KernelLike
 from jaxsvm._fit.placement import choose_placement
 from jaxsvm._fit.terms import Settings
 from jaxsvm._inputs.checks import (
@@ -44,9 +45,6 @@ from jaxsvm._inputs.checks import (
 )
 from jaxsvm._inputs.keys import key_words
 from jaxsvm._inputs.labels import Labels, find_classes
-from jaxsvm._models.multiclass import STRATEGIES
-from jaxsvm._problem.form import Form
-from jaxsvm._problem.losses import LOSSES
 from jaxsvm._solvers.choice import check_solver
 from jaxsvm._solvers.driver import Stopping
 from jaxsvm.kernels import Kernel
@@ -152,15 +150,19 @@ def _check_groups(groups: ArrayLike, rows: int) -> Any:
 
 def prepare(X: ArrayLike, y: ArrayLike, C: ArrayLike, options: FitOptions) -> Job:
     """Check and convert the arguments of `fit`, once."""
-    choose("loss", options.loss, LOSSES)
     choose("scale", options.scale, SCALES)
-    choose("multiclass", options.multiclass, STRATEGIES)
-    loss, scale, names, X = LOSSES[options.loss], options.scale, column_names(X), as_matrix(X)
+    scale, names, X = options.scale, column_names(X), as_matrix(X)
     rows, dtype = X.shape[0], float_dtype(X)
-    y = check_per_row("y", to_host((as_numbers if loss.regression else as_labels)("y", y)), rows)
-    if rows < 2:
-        raise ValueError(f"X has {rows} rows: a fit needs at least two")
     kernel = check_kernel(options.kernel, X, scale)
+    form = choose_form(options, linear=kernel is None)
+    loss, values = form.loss, grid_values(C, options, form)
+    unlabelled = form.one_class and y is None
+    y = np.ones(rows, np.int32) if unlabelled else y
+    y = check_per_row("y", to_host((as_numbers if loss.regression else as_labels)("y", y)), rows)
+    if rows < 2 - form.one_class:
+        raise ValueError(f"X has {rows} rows: a fit needs at least two")
+    (name, C), *others = values.items()
+    other_name, epsilon = others[0] if others else ("epsilon", None)
     linear, solver = kernel is None, options.solver if options.optimizer is None else "primal"
     one_C = sum(map(np.size, jax.tree.leaves(C))) == 1
     X, shards, mesh = choose_placement(
@@ -174,32 +176,45 @@ def prepare(X: ArrayLike, y: ArrayLike, C: ArrayLike, options: FitOptions) -> Jo
         max_steps, valid_steps = _check_scalar("max_steps", max_steps, np.int32)
         valid &= valid_steps
 
-    epsilon, class_weight = options.epsilon, options.class_weight
+    class_weight = options.class_weight
     if loss.regression:
-        if options.probability or class_weight is not None or options.classes is not None:
-            raise ValueError(
-                f"probability, class_weight and classes are not for loss={options.loss!r}"
-            )
-        labels, factors, epsilon = None, None, DEFAULT_EPSILON if epsilon is None else epsilon
-        sizes = as_numbers("C", C), as_numbers("epsilon", epsilon)
+        labels, factors = None, None
+        sizes = as_numbers("C", C), as_numbers(other_name, epsilon)
         targets, y_origin, y_unit, valid_y = centre_targets(
-            y, weight, dtype, *sizes, robust=loss.bounded
+            y, weight, dtype, *sizes, robust=loss.bounded, centred=form.intercept
         )
+    elif form.one_class:
+        labels, factors, valid_y = Labels.of(INLIER_LABELS), None, True
+        if not unlabelled:
+            labels, y, valid_y = find_classes(y, None, options.classes)
+            require(labels.values.size == 2, "y must have two labels: the larger marks an inlier")
+        targets, y_origin, y_unit = np.ones(rows, dtype), 0, dtype.type(1)
     else:
-        if epsilon is not None:
-            raise ValueError("epsilon is for regression: pass loss='epsilon_insensitive' too")
         present = None if weight is None else weight > 0
         labels, y, factors, valid_y = _check_classes(
             y, present, options.classes, class_weight, dtype
         )
         targets, y_origin, y_unit = y, 0, dtype.type(1)
 
-    # Only a kernel that ignores the origin, or a scaling that sets its own, lets X be centred.
-    centred = kernel is None or kernel.stationary or scale is not None
+    multiclass = options.multiclass if labels is not None and labels.values.size > 2 else None
+    if labels is not None and multiclass == JOINT:
+        form = form._replace(joint=True, classes=labels.values.size)
+    form = form._replace(weigh_rest=form.weigh_rest or multiclass != "one_vs_rest")
+    # X is centred only where a free b, the kernel or the scaling makes up for it.
+    shifts = form.intercept and not (form.one_class and linear)
+    stationary = kernel is not None and kernel.stationary
+    centred = stationary or (shifts and (linear or scale is not None))
+    scale = scale if centred else WITHOUT_SHIFT[scale]
     data, origin = make_dataset(
         X, targets, y_unit, weight, dtype, centred=centred, scaled=scale is not None, shards=shards
     )
-    grid = Grid.of(C, with_default_gamma(kernel, X, data, origin, scale), epsilon, dtype)
+    kernel = with_default_gamma(kernel, X, data, origin, scale)
+    grid = Grid.of(C, kernel, epsilon, dtype, (name, other_name))
+    if form.nu or form.joint or form.penalty == "l1":
+        require(
+            grid.narrowed("C") != np.inf,
+            "C must be finite with nu, an L1 penalty or Crammer-Singer",
+        )
     if loss.regression and linear:
         # No stretch can pull a rough linear model into the tube, as one pushes it past a margin.
         require(grid.narrowed("C") < np.inf, "A linear regressor needs a finite C")
@@ -207,14 +222,14 @@ def prepare(X: ArrayLike, y: ArrayLike, C: ArrayLike, options: FitOptions) -> Jo
     return Job(
         data,
         Stopping(tol, max_steps),
-        Settings(options.solver, options.optimizer, Form(loss), scale, balanced, shards, mesh),
+        Settings(options.solver, options.optimizer, form, scale, balanced, shards, mesh),
         grid,
         valid & valid_tol & valid_y,
         origin,
         labels,
         factors,
         class_weight is not None,
-        options.multiclass if labels is not None and labels.values.size > 2 else None,
+        multiclass,
         key_words(options.key) if options.probability else None,
         _check_groups(options.groups, rows),
         y,

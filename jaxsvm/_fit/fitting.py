@@ -10,7 +10,7 @@ from jaxsvm._backend.progress import tracking
 from jaxsvm._data.dataset import as_dense_matrix, make_dataset
 from jaxsvm._data.scaling import SCALES
 from jaxsvm._fit.arguments import prepare, with_default_gamma
-from jaxsvm._fit.options import FitOptions, takes_fit_options
+from jaxsvm._fit.options import FitOptions, KernelLike, takes_fit_options
 from jaxsvm._inputs.checks import choose
 from jaxsvm._models.model import Model
 from jaxsvm._problem.status import warn_unless_converged
@@ -33,11 +33,20 @@ def fit(X: ArrayLike, y: ArrayLike, C: ArrayLike = 1.0, **options: Any) -> Model
         loss: "hinge", or "epsilon_insensitive" to regress, with slack = max(0, |y - f| - epsilon).
             "squared_hinge" and "squared_epsilon_insensitive" square the slack.
         epsilon: For regression. The default is 0.1.
+        nu: In (0, 1]. It takes the place of a classifier's C, or of a regressor's epsilon, and is
+            about the share of the rows that become support vectors.
+        one_class: True fits as `fit_one_class` does. y then only scores a cross-validation, and
+            its larger label marks the inliers.
+        penalty: "l1" puts ‖w‖₁ in place of ½‖w‖² in a linear model, which zeroes some weights.
+        fit_intercept: False holds b at zero. Any scaling then only divides.
         sample_weight: (n,). A weight of 0 removes a row, and 2 repeats it.
         class_weight: A dict from label to weight, or "balanced" for equal totals in each class.
         scale: "standard" for unit variance or "minmax" for [-1, 1]. The model keeps the scaling,
             and takes rows in the units of X.
-        multiclass: "one_vs_one" or "one_vs_rest", for more than two classes.
+        multiclass: For more than two classes: "one_vs_one", "one_vs_rest", or for a linear model
+            "crammer_singer", which fits them all as one problem.
+        weigh_rest: False applies each class's weight only in its own "one_vs_rest" machine, as
+            LIBLINEAR does.
         classes: The labels, or a number k for 0 to k - 1. A traced y needs them if it has more
             than two.
         probability: Whether to calibrate the model, for `predict_proba`.
@@ -74,6 +83,29 @@ def fit(X: ArrayLike, y: ArrayLike, C: ArrayLike = 1.0, **options: Any) -> Model
     if given.warn:
         warn_unless_converged(model.info)
     return model
+
+
+@takes_fit_options
+def fit_one_class(
+    X: ArrayLike, nu: ArrayLike = 0.5, *, kernel: KernelLike = "rbf", **options: Any
+) -> Model:
+    """Learn the region in which unlabelled rows lie (Schölkopf and others, 2001).
+
+    Args:
+        X: (n, d), dense or sparse.
+        nu: In (0, 1], about the share of the rows that are left outside. An array fits a grid.
+        kernel: As for `fit`.
+        **options: The other keywords of `fit`, except those that concern labels.
+
+    Returns:
+        A model that predicts +1 inside the region, where its score is positive, and -1 outside.
+
+    Example:
+        >>> model = fit_one_class([[0.0], [0.1], [0.2], [0.3], [0.4]], nu=0.4)
+        >>> model.predict([[9.0]]).tolist()
+        [-1]
+    """
+    return fit(X, None, nu=nu, kernel=kernel, one_class=True, **options)
 
 
 @follows_arrays

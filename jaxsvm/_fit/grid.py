@@ -16,6 +16,7 @@ from jaxsvm.kernels import DEGREE_BITS, Custom, Kernel
 RULES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "C": ("positive", lambda value: value > 0),
     "epsilon": ("finite and not negative", lambda value: (value >= 0) & (value < np.inf)),
+    "nu": ("above 0 and at most 1", lambda value: (value > 0) & (value <= 1)),
     "gamma": ("positive and finite", lambda value: (value > 0) & (value < np.inf)),
     "degree": (
         f"a whole number from 1 to {2**DEGREE_BITS - 1}",
@@ -28,19 +29,31 @@ ANY_NUMBER: tuple[str, Callable[[Any], Any]] = ("finite", lambda value: abs(valu
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Grid:
-    """Values as they were given. The axes of C come first, then the kernel's, then epsilon's."""
+    """Values as they were given. The axes of C come first, then the kernel's, then epsilon's.
+
+    `names` are what the user calls C and epsilon: ν is held in the field whose place it takes.
+    """
 
     C: Any
     kernel: Kernel | None
     epsilon: Any
     dtype: np.dtype = field(metadata={"static": True})
+    names: tuple[str, ...] = field(default=("C", "epsilon"), metadata={"static": True})
 
     @classmethod
-    def of(cls, C: ArrayLike, kernel: Kernel | None, epsilon: ArrayLike, dtype: np.dtype) -> "Grid":
+    def of(
+        cls,
+        C: ArrayLike,
+        kernel: Kernel | None,
+        epsilon: ArrayLike,
+        dtype: np.dtype,
+        names: tuple[str, ...] = ("C", "epsilon"),
+    ) -> "Grid":
         """Convert and check the values."""
-        if kernel is not None and {"C", "epsilon"} & set(kernel.parameters()):
-            raise ValueError("A kernel's parameter cannot be named C or epsilon")
-        grid = cls(C, kernel, epsilon, dtype)
+        if kernel is not None and {"C", *names} & set(kernel.parameters()):
+            taken = " or ".join(sorted({"C", *names}))
+            raise ValueError(f"A kernel's parameter cannot be named {taken}")
+        grid = cls(C, kernel, epsilon, dtype, names)
         grid = grid.with_values(
             {name: to_host(as_numbers(name, value)) for name, value in grid.values.items()}
         )
@@ -54,29 +67,30 @@ class Grid:
     @property
     def values(self) -> dict[str, Any]:
         """Every parameter, in the order of the axes."""
-        values = {"C": self.C} | ({} if self.kernel is None else self.kernel.parameters())
-        return values if self.epsilon is None else values | {"epsilon": self.epsilon}
+        values = {self.names[0]: self.C} | ({} if self.kernel is None else self.kernel.parameters())
+        return values if self.epsilon is None else values | {self.names[1]: self.epsilon}
 
     def with_values(self, values: dict[str, Any]) -> "Grid":
         """The same kind of grid, with other `values`."""
-        rest = {name: value for name, value in values.items() if name not in ("C", "epsilon")}
+        rest = {name: value for name, value in values.items() if name not in self.names}
         kernel = None if self.kernel is None else self.kernel.with_parameters(rest)
-        return replace(self, C=values["C"], kernel=kernel, epsilon=values.get("epsilon"))
+        C, epsilon = map(values.get, self.names)
+        return replace(self, C=C, kernel=kernel, epsilon=epsilon)
 
     def _own_axes(self, name: str) -> int:
-        return 0 if self.kernel is None or name in ("C", "epsilon") else self.kernel.own_axes
+        return 0 if self.kernel is None or name in self.names else self.kernel.own_axes
 
     def _test(self, name: str) -> tuple[str, Any]:
-        users_own = isinstance(self.kernel, Custom) and name not in ("C", "epsilon")
+        users_own = isinstance(self.kernel, Custom) and name not in self.names
         # A gamma of zero for one feature only leaves that feature out.
         kind = "epsilon" if self._own_axes(name) else name
         rule, test = ANY_NUMBER if users_own else RULES.get(kind, ANY_NUMBER)
         return rule, test(self.narrowed(name))
 
     def narrowed(self, name: str) -> Any:
-        """A parameter in the working precision."""
+        """A parameter in the working precision. "C" also stands for a ν in its place."""
         with np.errstate(over="ignore"):
-            return self.values[name].astype(self.dtype)
+            return (self.C if name == "C" else self.values[name]).astype(self.dtype)
 
     @property
     def axes(self) -> dict[str, tuple[int, ...]]:
@@ -134,5 +148,5 @@ class Grid:
 
     def epsilons(self) -> tuple[Any, Any]:
         """The same for epsilon."""
-        points, valid = self._points(() if self.epsilon is None else ("epsilon",))
+        points, valid = self._points(() if self.epsilon is None else self.names[1:])
         return points.epsilon, valid

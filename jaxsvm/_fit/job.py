@@ -11,6 +11,7 @@ from jaxsvm._backend.shards import WHOLE
 from jaxsvm._data.dataset import Dataset, is_far, pad_rows, require_finite
 from jaxsvm._data.scaling import Scaling
 from jaxsvm._data.sparse import SparseRows
+from jaxsvm._fit.family import require_feasible_nu
 from jaxsvm._fit.grid import Grid
 from jaxsvm._fit.schedule import solve_machines
 from jaxsvm._fit.terms import Fits, Settings
@@ -25,6 +26,8 @@ from jaxsvm._solvers.driver import Stopping
 
 NO_ROWS = np.zeros((1, 0), np.int32)
 MODEL_FIELDS = ("coef", "bias", "dual", "norm")
+# What a one-class SVM predicts for an outlier, and for an inlier.
+INLIER_LABELS = np.array([-1, 1], np.int32)
 
 
 class Job(NamedTuple):
@@ -82,7 +85,12 @@ class Job(NamedTuple):
     @property
     def machines(self) -> int:
         """The two-sided problems that make up one model."""
-        return len(machine_classes(self.multiclass, self.class_count)[0]) if self.multiclass else 1
+        return len(machine_classes(self._strategy, self.class_count)[0]) if self._strategy else 1
+
+    @property
+    def _strategy(self) -> str | None:
+        """How a model is split into machines, if it is."""
+        return None if self.settings.form.joint else self.multiclass
 
     def without(self, rows: Any) -> "Job":
         """The same job, with the rows of a mask (n,) removed."""
@@ -93,7 +101,7 @@ class Job(NamedTuple):
     def _require_room(self, scored: Any, keep: tuple[str, ...]) -> None:
         rows = 2 * self.y.size / self.class_count if self.gathers_pairs else self.y.size
         sizes = {"dual": rows, "coef": self.origin.shape[1], "scores": scored.shape[1]}
-        fits = self.grid.size * len(scored) * self.machines
+        fits = self.grid.size * len(scored) * max(self.machines, self.settings.form.classes)
         numbers = len(FitInfo._fields) + sum(sizes.get(name, 1) for name in keep)
         # They are held twice while they are put in order.
         needed = 2 * fits * numbers * self.grid.dtype.itemsize
@@ -132,7 +140,10 @@ class Job(NamedTuple):
         terms = self.class_factors, self.calibration_key, self.groups, self.settings
         sets = make_training_sets(self.data, left_out, scored, *terms)
         sets = sets._replace(trainable=sets.trainable & self.valid & valid)
-        plan = plan_machines(self.multiclass, self.y, self.class_count, gather=self.gathers_pairs)
+        if self.settings.form.nu and self.labels is not None and sets.class_totals is not None:
+            totals = sets.class_totals[sets.fold < 0]
+            require_feasible_nu(self.grid.C, totals, self.multiclass, self.labels.classes)
+        plan = plan_machines(self._strategy, self.y, self.class_count, gather=self.gathers_pairs)
         solved = [
             solve_machines(
                 self.data, self.stopping, self.settings, self.grid, sets, group, keep, own
@@ -141,7 +152,12 @@ class Job(NamedTuple):
         ]
         rest = (fits._replace(dual=None, start=None) for fits in solved)
         fits = jax.tree.map(lambda *leaves: plan.join(leaves, axis=4), *rest)
-        if "dual" in keep:
+        if self.settings.form.joint:
+            # One proof covers all the classes.
+            fits = fits._replace(info=jax.tree.map(lambda leaf: leaf[..., None], fits.info))
+            if "dual" in keep:
+                fits = fits._replace(dual=solved[0].dual[:, :, :, :, 0, :, : self.y.size])
+        elif "dual" in keep:
             fits = fits._replace(dual=plan.join_duals([fits.dual for fits in solved]))
         if "scores" in keep:
             fits = fits._replace(scores=fits.scores[..., : scored.shape[1]])
@@ -153,7 +169,7 @@ class Job(NamedTuple):
 
     def model_of_split(self, fits: Fits, scaling: Scaling | None, split: Any) -> Model:
         """The models that one split's fits make up, for centred targets."""
-        axis, grid = len(self.grid.shape), self.grid.aligned()
+        axis, grid, form = len(self.grid.shape), self.grid.aligned(), self.settings.form
         fits = jax.tree.map(
             lambda leaf: pick(namespace(leaf).moveaxis(leaf, axis, 0), split),
             fits._replace(start=None),
@@ -173,19 +189,22 @@ class Job(NamedTuple):
             fits.dual,
             fits.info,
             self.origin,
-            self.labels,
+            Labels.of(INLIER_LABELS) if form.one_class else self.labels,
             expansion,
             fits.norm,
             fits.sigmoids,
-            grid.epsilon,
+            fits.epsilon if form.nu else grid.epsilon,
             multiclass=self.multiclass,
             feature_names=self.feature_names,
             weighs_classes=self.weighs_classes and fits.sigmoids is not None,
+            one_class=form.one_class,
+            fit_intercept=form.intercept,
         )
 
     def fit(self) -> Model:
         """Fit all the rows."""
-        model = self.model_of_split(*self.solve(MODEL_FIELDS), 0)
+        finds_epsilon = self.settings.form.nu and self.labels is None
+        model = self.model_of_split(*self.solve(MODEL_FIELDS + ("epsilon",) * finds_epsilon), 0)
         if self.labels is None:
             model = with_intercept_offset(model, self.y_origin, self.has_far_targets)
         return jax.tree.map(to_device, model)

@@ -9,6 +9,7 @@ from jax import Array
 from jaxsvm._backend.arrays import pick
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._data.dataset import Dataset
+from jaxsvm._fit.family import NU_ROUNDING, largest_nu
 from jaxsvm._fit.paths import Path, walk_kernel, walk_linear
 from jaxsvm._fit.terms import Fits, Lanes
 from jaxsvm._fit.training_sets import split_weight
@@ -23,7 +24,7 @@ from jaxsvm._solvers.interface import Solver
 ABSENT_SCORE = -1e9
 
 
-def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any) -> tuple[Any, ...]:
+def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any, form: Form) -> tuple[Any, ...]:
     """On each lane's rows: y, the split's sample weights, the lane's, and the calibration folds.
 
     `rows` is (lanes, size) or (1, size) with -1 as filling, or None for all.
@@ -34,7 +35,7 @@ def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any) -> tuple[Any, ...]:
 
     training, y = lanes.training, own(data.y[None])
     weight = own(ops.vectorize(partial(split_weight, data.weight), training.left_out))
-    if lanes.epsilon is not None:
+    if training.class_factors is None:
         return y, weight, weight, None
     positive, negative = (1, REST) if lanes.classes is None else lanes.classes.T[..., None]
     if rows is not None:
@@ -42,11 +43,37 @@ def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any) -> tuple[Any, ...]:
     elif lanes.classes is not None:
         weight = weight * ((y == positive) | (y == negative) | (negative == REST))
     factors = xp.take_along_axis(training.class_factors, y.astype(xp.int32), axis=1)
+    if form.joint:
+        return y, weight, weight * factors, None
+    factors = factors if form.weigh_rest else xp.where(y == positive, factors, 1)
     sign = 2 * (y == positive).astype(y.dtype) - 1
     if training.folds is None:
         return sign, weight, weight * factors, None
     folds = own(training.folds)
     return sign, weight, weight * factors * (folds != training.fold[:, None]), folds
+
+
+def _C_and_nu(lanes: Lanes, y: Array, weight: Array, form: Form) -> tuple[Array, Any]:
+    """C, which is NaN where ν is infeasible, and ν or None. Both are (lanes, steps)."""
+    if not form.nu:
+        return lanes.C, None
+    if form.loss.regression:
+        return lanes.C, xp.broadcast_to(lanes.epsilon[:, None], lanes.C.shape)
+    limit = xp.ones_like(lanes.C)
+    if not form.one_class:
+        sides = (ops.row_sum(ops.constant(weight) * (side * y > 0))[:, None] for side in (1, -1))
+        limit = xp.fmax(largest_nu(*sides), 0)
+    # A calibration fold may allow a little less than the split that it serves.
+    allowed = xp.where(lanes.training.fold[:, None] < 0, limit + 10 * NU_ROUNDING, 1)
+    feasible = (lanes.C > 0) & (allowed >= lanes.C)
+    nu = xp.where(feasible & (limit >= lanes.C), lanes.C, limit)
+    return xp.where(feasible, xp.ones_like(nu), xp.nan), nu
+
+
+def _choose_walk(operators: Any, form: Form) -> Any:
+    if form.joint or form.penalty == "l1":
+        raise NotImplementedError
+    return walk_linear if isinstance(operators, tuple) else walk_kernel
 
 
 def solve_lanes(
@@ -59,7 +86,7 @@ def solve_lanes(
     solver: Solver,
 ) -> tuple[Fits, Any]:
     """Fits (lanes, steps, ...), and what calibration needs of the lanes, if they are calibrated."""
-    y, sample_weight, weight, folds = _labelled_rows(data, lanes, rows)
+    y, sample_weight, weight, folds = _labelled_rows(data, lanes, rows, form)
     sides = [(weight * (side * y > 0)).any(axis=-1) for side in (1, -1)]
     trainable = lanes.valid & lanes.training.trainable
     two_sided = xp.ones_like(trainable) if lanes.classes is None else sides[0] & sides[1]
@@ -73,21 +100,22 @@ def solve_lanes(
     weight, capped = jax.tree.map(
         lambda values: xp.where(usable[:, None], values / unit, 0), (weight, capped)
     )
-    tube = () if lanes.epsilon is None else (lanes.epsilon[:, None] / data.y_unit,)
+    tube = () if lanes.epsilon is None else (lanes.epsilon[:, None] / data.y_unit * (not form.nu),)
+    C, nu = _C_and_nu(lanes, y, weight, form)
     path = Path(
         y,
         weight,
         capped,
-        lanes.C * (unit * data.y_unit ** (form.loss.degree - 2)),
+        C * (unit * data.y_unit ** (form.loss.degree - 2)),
         form.loss(*tube),
         usable,
         lanes.training.scaling,
         lanes.training.scored if folds is None else None,
         lanes.start,
         form,
+        nu,
     )
-    walk = walk_linear if isinstance(operators, tuple) else walk_kernel
-    fits = walk(operators, path, solver, stopping)
+    fits = _choose_walk(operators, form)(operators, path, solver, stopping)
 
     if lanes.classes is not None:
         score = sides[0].astype(y.dtype) - sides[1]

@@ -37,6 +37,7 @@ class TrainingSets(NamedTuple):
         class_factors: (sets, classes), or None to regress.
         trainable: (sets,), False for bad input, or too few classes.
         scaling: Each set's own, or None.
+        class_totals: (sets, classes), the weight of each class, or None to regress.
     """
 
     left_out: Any
@@ -46,6 +47,7 @@ class TrainingSets(NamedTuple):
     class_factors: Any = None
     trainable: Any = None
     scaling: Scaling | None = None
+    class_totals: Any = None
 
 
 class Matrix(NamedTuple):
@@ -66,8 +68,8 @@ class Lanes(NamedTuple):
     """What sets apart the lanes that share a matrix. Every field leads with their axis.
 
     Attributes:
-        C: (lanes, steps), ascending, and then NaN.
-        epsilon: (lanes,), or None to classify.
+        C: (lanes, steps), ascending, and then NaN. They are values of ν if that replaces C.
+        epsilon: (lanes,), or ν if that replaces it, or None to classify.
         classes: (lanes, 2), the positive and the negative class, or None if there is one machine.
         training: Their sets.
         valid: False for those that only fill a batch up, or whose parameters failed a check.
@@ -96,6 +98,7 @@ class Fits(NamedTuple):
         start: Where the solvers ended, for a later solve at nearby parameters.
         slopes: (..., rows) by name, of f in each parameter's logarithm. Only NumPy gives them, for
             a stationary kernel and a solve with a start.
+        epsilon: The ε that a ν-regressor found.
     """
 
     info: FitInfo
@@ -107,3 +110,4 @@ class Fits(NamedTuple):
     scores: Any = None
     start: Any = None
     slopes: Any = None
+    epsilon: Any = None

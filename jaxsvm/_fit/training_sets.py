@@ -42,12 +42,12 @@ def _learn(
     def learn_set(weight: Array) -> Any:
         scaling = scale and learn_scaling(scale, X, data.unit, weight, shards)
         if factors is None:
-            return None, ops.row_sum(weight) > 0, scaling
+            return None, ops.row_sum(weight) > 0, scaling, None
         own, totals = factors, ops.class_sums(data.y.astype(xp.int32), weight, factors.size)
         if balanced:
             mean = totals.sum() / xp.sign(totals).sum()
             own = xp.where(totals > 0, mean / xp.where(totals > 0, totals, 1), 0)
-        return own, (totals * own > 0).sum() >= 2, scaling
+        return own, (totals * own > 0).sum() >= 2, scaling, totals * own
 
     def learn_split(left_out: Array) -> Any:
         weight = split_weight(data.weight, left_out)
@@ -55,9 +55,9 @@ def _learn(
             return None, *ops.map(learn_set, weight[None])
         folds = inner_folds(weight > 0, key, data.y, CALIBRATION_FOLDS, groups, FOLD_STREAM)
         held_out = (folds == _FOLDS[:, None]) & (weight > 0)
-        own, trainable, scaling = ops.map(learn_set, weight * ~held_out)
+        own, trainable, *rest = ops.map(learn_set, weight * ~held_out)
         # A fold that holds no row would only repeat the split's own fit.
-        return folds, own, trainable & (held_out.any(axis=-1) | (_FOLDS < 0)), scaling
+        return folds, own, trainable & (held_out.any(axis=-1) | (_FOLDS < 0)), *rest
 
     return ops.map(learn_split, left_out)
 

@@ -56,7 +56,10 @@ def _score_rows(model: "Model", X: Any, strategy: str | None) -> Any:
             lambda leaf: leaf[(*[slice(None)] * len(model.shape), None)], weights
         )
     if not is_sparse(X):
-        return score_in_blocks(X, model.origin, weights, model.expansion, strategy, classes)
+        zero_sum = model.fit_intercept and not model.one_class
+        return score_in_blocks(
+            X, model.origin, weights, model.expansion, strategy, classes, zero_sum
+        )
     scores = sparse_scores(X, model.origin, weights.vectors) + weights.bias[..., None]
     return combine_scores(scores, weights.sigmoids, strategy, classes)
 
@@ -102,12 +105,15 @@ class Model:
         kernel_norm: (...), ‖w‖ in the kernel's feature space.
         sigmoids: The calibration, if there is one.
         epsilon: Half the width of a regressor's tube, which broadcasts against (...).
-        multiclass: "one_vs_one" or "one_vs_rest", or None if there is one machine.
+        multiclass: "one_vs_one" or "one_vs_rest", or None if there is one machine. Or
+            "crammer_singer", which has a score for each class and one proof for them all.
         exact_bias: (..., 3), terms whose sum is `bias` with all its digits, for a regressor of
             targets far from zero. None otherwise.
         feature_names: Those of the columns, if X was a DataFrame.
         weighs_classes: Whether a calibrated model was given class weights. Its probabilities stay
             true to the data, so its predictions follow f(x) instead.
+        one_class: Whether it is a one-class SVM, whose classes are -1 for outliers and +1.
+        fit_intercept: False if b was held at zero.
     """
 
     coef: Array | None
@@ -124,6 +130,8 @@ class Model:
     exact_bias: Any = None
     feature_names: tuple[str, ...] | None = field(default=None, metadata={"static": True})
     weighs_classes: bool = field(default=False, metadata={"static": True})
+    one_class: bool = field(default=False, metadata={"static": True})
+    fit_intercept: bool = field(default=True, metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -115,16 +115,18 @@ def _gather_support(expansion: Expansion, dual: Any, traced: bool) -> tuple[_Sup
     return _Support(blocks, owner, None if traced else np.int32(count), sampled), dual
 
 
-def _expand(X: Array, kernel: Kernel, support: _Support, dual: Array, groups: int) -> Array:
+def _expand(
+    X: Array, kernel: Kernel, support: _Support, dual: Array, groups: int, zero_sum: bool
+) -> Array:
     """Σ β k(x, row) over each group's rows, as (groups, lanes, slots, rows of X)."""
     X, sample = kernel.embed(X), kernel.embed(support.sample)
     count = len(support.rows) if support.used is None else support.used
 
     def add_up(values: Callable[[Array, Array], Array]) -> Array:
-        # A machine's β sums to zero, so a constant can come off k, which keeps partial sums small.
+        # Where a machine's β sums to zero, a constant can come off k to keep partial sums small.
         sampled = values(X, sample)
-        typical = sampled.mean(axis=1, keepdims=True)
-        if not kernel.stationary:
+        typical = sampled.mean(axis=1, keepdims=True) if zero_sum else 0
+        if zero_sum and not kernel.stationary:
             # The mean may dwarf most values, and would magnify the rounding of that zero.
             typical = xp.clip(0, sampled.min(axis=1), sampled.max(axis=1))[:, None]
 
@@ -144,7 +146,7 @@ def _expand(X: Array, kernel: Kernel, support: _Support, dual: Array, groups: in
         zeros = xp.zeros((groups, *dual.shape[1:3], X.shape[0]), X.dtype)
         return ops.fori_loop(0, count, add_block, zeros)
 
-    if not kernel.stationary:
+    if not (zero_sum and kernel.stationary):
         return add_up(kernel.between)
     lowered = partial(add_up, partial(kernel.lowered, by_one=xp.asarray(True)))
     return ops.cond(kernel.is_near_one(sample), lowered, partial(add_up, kernel.between))
@@ -158,13 +160,14 @@ def _score_block(
     strategy: str | None,
     classes: int,
     pairs: bool,
+    zero_sum: bool,
 ) -> Array:
     if terms is None:
         scores = ops.einsum("lmd,nd->lmn", weights.vectors, X)
     else:
         kernel, support, shift, factor = terms
         X = _scaled(X[:, :-1], shift, factor)
-        sums = _expand(X, kernel, support, weights.vectors, classes if pairs else 1)
+        sums = _expand(X, kernel, support, weights.vectors, classes if pairs else 1, zero_sum)
         scores = (join_class_sums(sums) if pairs else sums[0]) + weights.bias[..., None]
     return combine(scores, weights.sigmoids, strategy, classes).mT
 
@@ -196,6 +199,7 @@ def score_in_blocks(
     expansion: Expansion | None,
     strategy: str | None,
     classes: int,
+    zero_sum: bool = True,
 ) -> Any:
     """Scores as (..., n, machines), or as (..., n, classes) if a `strategy` combines them."""
     shape, n, traced = weights.bias.shape[:-1], X.shape[0], is_traced(X, origin, weights, expansion)
@@ -255,7 +259,7 @@ def score_in_blocks(
         terms = None if shared is None else (pick(kernel, point), *shared)
         lanes = by_kernel[point] if by_kernel else pick(weights, point)
         static: Any = {"strategy": strategy, "classes": classes, "pairs": pairs}
-        return run(backend, _score_block, rows, lanes, terms, **static)
+        return run(backend, _score_block, rows, lanes, terms, zero_sum=zero_sum, **static)
 
     workers = count_workers(X, origin, weights, expansion)
     fetch = to_host if namespace(X) is np else as_array

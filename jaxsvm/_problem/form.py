@@ -8,11 +8,25 @@ class Form(NamedTuple):
 
     Attributes:
         loss: The class of the loss.
+        penalty: "l2" for ½‖w‖², or "l1" for ‖w‖₁.
+        intercept: Whether b is fitted, or else zero.
+        nu: Whether ν takes the place of a classifier's C, or of a regressor's ε.
+        one_class: Whether it is the one-class SVM, which always has a ν.
+        joint: Whether one problem holds all the classes, as Crammer and Singer's does.
+        classes: Their number if it does, or else 0.
+        weigh_rest: Whether class weights also count among the rest that a class is set against.
     """
 
     loss: Any
+    penalty: str = "l2"
+    intercept: bool = True
+    nu: bool = False
+    one_class: bool = False
+    joint: bool = False
+    classes: int = 0
+    weigh_rest: bool = True
 
     @property
     def is_plain(self) -> bool:
         """Whether it has the L2 penalty and a free b, with Σβ = 0 as the dual's only equality."""
-        return self == Form(self.loss)
+        return self == Form(self.loss, weigh_rest=self.weigh_rest)
