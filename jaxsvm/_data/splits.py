@@ -57,6 +57,13 @@ def first_of_group(codes: Any) -> Any:
     return order[library.searchsorted(codes[order], codes)].astype(np.int32)
 
 
+def can_keep_groups(groups: Any, members: Any) -> Any:
+    """Whether each set of rows (..., n) spans two groups, as folds that keep groups whole need."""
+    library = namespace(groups, members)
+    last = library.where(members, groups, -1).max(axis=-1, keepdims=True)
+    return ((members & (groups != last)).any(axis=-1) | ~members.any(axis=-1)).all()
+
+
 def inner_folds(present: Any, key: Key, y: Any, folds: int, groups: Any, stream: int) -> Any:
     """Stratified folds of the rows that are present, whatever the classes of the others.
 
@@ -65,7 +72,7 @@ def inner_folds(present: Any, key: Key, y: Any, folds: int, groups: Any, stream:
     own = xp.arange(y.size, dtype=xp.int32)
     if groups is not None:
         led = ops.add(xp.zeros_like(own), groups, present.astype(xp.int32)) > 0
-        several = led.sum() > 1
+        several = can_keep_groups(groups, present)
         present, own = xp.where(several, led, present), xp.where(several, groups, own)
     position = deal(key, xp.where(present, y, xp.inf), stratify=True, stream=stream)
     return (position[own] % folds).astype(xp.int8)
@@ -158,9 +165,17 @@ def _evenly_spaced(count: int, rows: Any) -> Any:
 @checks_keywords
 @follows_arrays
 def holdout(key: Key, y: ArrayLike, test_size: float = 0.25, *, stratify: bool = True) -> Array:
-    """A mask of test rows, (n,). `test_size` is a share of the rows, or a whole number of them.
+    """A mask of test rows, (n,). Each class gives its share, to within one row.
 
-    Each class gives its share, to within one row.
+    Args:
+        key: A JAX key or an integer seed.
+        y: (n,), labels of any type.
+        test_size: A share of the rows, or a whole number of them.
+        stratify: False ignores the values of y, as suits a regression target.
+
+    Example:
+        >>> int(holdout(0, ["a"] * 4 + ["b"] * 8).sum())
+        3
     """
     y = _vector("y", y)
     count = test_size if isinstance(test_size, int | np.integer) else round(test_size * y.size)
@@ -177,5 +192,13 @@ def holdout(key: Key, y: ArrayLike, test_size: float = 0.25, *, stratify: bool =
 @checks_keywords
 @follows_arrays
 def leave_one_out(y: ArrayLike) -> Array:
-    """A fold for each row, (n,)."""
+    """A fold for each row, (n,).
+
+    Args:
+        y: (n,), of which only the length counts.
+
+    Example:
+        >>> leave_one_out(["a", "b", "a"]).tolist()
+        [0, 1, 2]
+    """
     return to_device(np.arange(_vector("y", y).size, dtype=np.int32))

@@ -1,12 +1,13 @@
 """Any kind of split in one form: the rows that it leaves out, and those that it tests."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsvm._backend.arrays import float_dtype, invert, is_traced, namespace, to_host
+from jaxsvm._backend.arrays import float_dtype, invert, is_traced, namespace, stack_trees, to_host
 from jaxsvm._data.dataset import NO_ROW
 from jaxsvm._data.splits import first_of_group, grouped_folds, kfold
 from jaxsvm._inputs.checks import Validity, as_numbers, require
@@ -29,34 +30,40 @@ class Splits(NamedTuple):
         place: (n,) or (repeats, n), each row's index in `rows.ravel()`, or -1 if it has none.
         folds: The fold numbers, in the same shape.
         valid: The outcome of the checks.
+        label_rows: (splits, h), the rows whose labels a permutation gave the test rows, or None.
     """
 
     rows: Any
     left_out: Any
-    sizes: list[int] | None
-    place: Any
-    folds: Any
-    valid: Validity
+    sizes: list[int] | None = None
+    place: Any = np.full(1, -1)
+    folds: Any = None
+    valid: Validity = True
+    label_rows: Any = None
 
-    def gather(self, values: Any) -> Any:
-        """Values (n,) on the held-out rows. The padding repeats a real row."""
-        xp = namespace(values, self.rows)
-        return xp.asarray(values)[xp.minimum(self.rows, values.shape[0] - 1)]
+    def gather(self, y: Any) -> Any:
+        """The labels of the held-out rows, from those of all (n, ...)."""
+        return on_rows(y, self.rows if self.label_rows is None else self.label_rows)
 
     def weights(self, sample_weight: Any) -> Any:
         """The held-out rows' weights, with zero on the padding."""
         real = self.rows != NO_ROW
-        return real if sample_weight is None else self.gather(sample_weight) * real
+        return real if sample_weight is None else on_rows(sample_weight, self.rows) * real
 
-    def only(self, split: int) -> "Splits":
-        """One split's rows, to be fitted by themselves."""
-        own = slice(split, split + 1)
+    def only(self, split: Any) -> "Splits":
+        """The rows of one split, or of a mask of splits, to be fitted by themselves."""
+        own = split if np.ndim(split) else slice(split, split + 1)
         return self._replace(rows=self.rows[own], left_out=self.left_out[own])
 
     def leaves_out(self, split: int) -> Any:
         """Which of all the rows a split does not train on."""
         xp = namespace(self.left_out)
         return xp.isin(xp.arange(self.folds.shape[-1]), self.left_out[split])
+
+    def training(self, sample_weight: Any) -> Any:
+        """(splits, n): the rows with any weight that each split trains on."""
+        kept = ~stack_trees([*map(self.leaves_out, range(len(self.rows)))])
+        return kept if sample_weight is None else kept & (sample_weight > 0)
 
     def scatter(self, held_out: Any) -> Any:
         """Predictions (..., splits, h) in row order, with NaN where a row is never held out."""
@@ -65,6 +72,17 @@ class Splits(NamedTuple):
         dtype = flat.dtype if jnp.issubdtype(flat.dtype, jnp.floating) else float_dtype()
         taken = xp.take(flat, xp.maximum(self.place, 0), axis=-1)
         return xp.where(self.place >= 0, taken, xp.nan).astype(dtype)
+
+
+def on_rows(values: Any, rows: Any) -> Any:
+    """Values (n, ...) on some listed rows. The padding repeats a real row."""
+    xp = namespace(values, rows)
+    return xp.asarray(values)[xp.minimum(rows, values.shape[0] - 1)]
+
+
+def join_trees(results: Sequence[Any], axis: int) -> Any:
+    """Concatenate pytrees leaf by leaf."""
+    return jax.tree.map(lambda *leaves: namespace(*leaves).concatenate(leaves, axis), *results)
 
 
 def blocks_of(folds: Any) -> Any:

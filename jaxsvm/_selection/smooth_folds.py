@@ -99,7 +99,7 @@ def smooth_fold(
     job: Job, logarithms: dict[str, Array], rows: Any, temperature: Array, start: Any, form: Form
 ) -> Outcome:
     """Fit one split from a `start`, and differentiate the smooth score of its test rows."""
-    job, split = _joined(job, form), Splits(rows[0][None], rows[1][None], None, None, None, True)
+    job, split = _joined(job, form), Splits(rows[0][None], rows[1][None])
 
     def score(logarithms: dict[str, Array]) -> tuple[Array, Any]:
         fits = _solve_at(job, logarithms, split, start, ("scores",))
@@ -129,7 +129,7 @@ def has_slopes(job: Job) -> bool:
 def _score_and_gradient(
     job: Job, rows: Any, scores: Array, usable: Array, temperature: Array, form: Form
 ) -> tuple[Array, Array]:
-    job, split = _joined(job, form), Splits(rows[0][None], rows[1][None], None, None, None, True)
+    job, split = _joined(job, form), Splits(rows[0][None], rows[1][None])
     return jax.value_and_grad(
         lambda f: _smooth_score(job, split, Decisions(f[None]), usable[None], temperature, form)
     )(scores)

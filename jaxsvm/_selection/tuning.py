@@ -28,7 +28,8 @@ from jaxsvm._backend.xla import padded_rows
 from jaxsvm._fit.job import Job
 from jaxsvm._fit.options import FitOptions, takes_fit_options
 from jaxsvm._inputs.checks import as_scalar, require, whole_number
-from jaxsvm._selection.cross_validation import prepare_study, summarise_splits
+from jaxsvm._selection.cross_validation import summarise_splits
+from jaxsvm._selection.experiment import prepare_experiment
 from jaxsvm._selection.held_out import Folds, Splits
 from jaxsvm._selection.search import Search, conclude, search_metrics
 from jaxsvm._selection.smooth_folds import (
@@ -218,8 +219,8 @@ def tune(
         **options: Any other keyword of `fit`.
     """
     whole_number("steps", steps, 1)
-    study = prepare_study(X, y, C, folds, fold_count, FitOptions(**options))
-    job, splits = study.job, study.splits
+    experiment = prepare_experiment(X, y, C, folds, fold_count, FitOptions(**options))
+    job, splits = experiment.only_job("tune"), experiment.splits
     metric = "roc_auc" if metric is None and job.labels is not None else metric
     name, suited = search_metrics(job, metric, metrics)
     start = _starting_point(job, over)
@@ -243,11 +244,15 @@ def tune(
         return moved, (climb.logarithms, found._replace(start=None))
 
     climb = _Climb(start, tuner.init(start), starts)
-    with tracking(study.options.progress, (steps * len(splits.rows) + 1) * job.machines):
+    with tracking(experiment.options.progress, (steps * len(splits.rows) + 1) * job.machines):
         logarithms, outcomes = _repeat(step, climb, steps, is_traced(job, splits.rows, temperature))
         held_out = jax.tree.map(lambda scores: scores + origin, outcomes.decision)
         cv = summarise_splits(job, splits, suited, held_out, outcomes.info)
         params = {n: namespace(v).stack([v] * steps) for n, v in job.grid.values.items()}
         params |= {n: namespace(v).exp(v) for n, v in logarithms.items()}
-        search = conclude(study, replace(cv, params=params), name, suited)
+
+        def visited(index: Any) -> Job:
+            return job._replace(grid=job.grid.with_values(pick(params, index)))
+
+        search = conclude(experiment, replace(cv, params=params), name, suited, visited)
     return Tuning(**vars(search), smooth_scores=to_device(outcomes.smooth.mean(axis=-1)))

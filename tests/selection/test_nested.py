@@ -44,8 +44,10 @@ def test_on_noise_it_is_unbiased_where_the_search_is_optimistic():
 
 def test_groups_stay_whole_in_the_inner_folds_too(monkeypatch):
     groups, seen = np.arange(len(y)) // 8, []
-    choose = nested.choose_point
-    monkeypatch.setattr(nested, "choose_point", lambda *a: seen.append(a[1].folds) or choose(*a))
+    choose = nested.choose_candidate
+    monkeypatch.setattr(
+        nested, "choose_candidate", lambda *a: seen.append(a[0].folds) or choose(*a)
+    )
     seen.append(jaxsvm.nested_cross_validate(X, y, CS, folds=3, groups=groups).folds)
     assert len(seen) == 4
     assert not np.ptp(np.reshape(seen, (4, -1, 8)), axis=-1).any()
