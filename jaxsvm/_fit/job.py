@@ -51,6 +51,7 @@ class Job(NamedTuple):
         sample_weight: (n,) as given, or None.
         X: As given, to name a bad entry.
         feature_names: Those of a DataFrame's columns, or None.
+        split_y: (splits, n), a `data.y` for each split, as in a permutation test, or None.
     """
 
     data: Dataset
@@ -70,6 +71,7 @@ class Job(NamedTuple):
     sample_weight: Any
     X: Any
     feature_names: tuple[str, ...] | None
+    split_y: Any = None
 
     @property
     def class_count(self) -> int:
@@ -80,7 +82,8 @@ class Job(NamedTuple):
     def gathers_pairs(self) -> bool:
         """Whether each pair of classes is solved on a copy of its own rows."""
         in_one_array = self.settings.shards is WHOLE and not isinstance(self.data.X, SparseRows)
-        return self.multiclass == "one_vs_one" and in_one_array and not is_traced(self.y)
+        known = self.split_y is None and not is_traced(self.y)
+        return self.multiclass == "one_vs_one" and in_one_array and known
 
     @property
     def machines(self) -> int:
@@ -138,7 +141,7 @@ class Job(NamedTuple):
         """
         self._require_room(scored, keep)
         terms = self.class_factors, self.calibration_key, self.groups, self.settings
-        sets = make_training_sets(self.data, left_out, scored, *terms)
+        sets = make_training_sets(self.data, left_out, scored, *terms, self.split_y)
         sets = sets._replace(trainable=sets.trainable & self.valid & valid)
         if self.settings.form.nu and self.labels is not None and sets.class_totals is not None:
             totals = sets.class_totals[sets.fold < 0]

@@ -30,10 +30,18 @@ def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any, form: Form) -> tuple[
     `rows` is (lanes, size) or (1, size) with -1 as filling, or None for all.
     """
 
-    def own(values: Any) -> Any:
-        return values if rows is None else xp.take_along_axis(values, xp.maximum(rows, 0), axis=1)
+    def gather(values: Any, index: Any) -> Any:
+        if lanes.training_set is None or len(values) == 1:
+            return xp.take_along_axis(values, index, axis=1)
+        return values[lanes.training_set[:, None], index]
 
-    training, y = lanes.training, own(data.y[None])
+    def own(values: Any) -> Any:
+        return (
+            values[:, : data.weight.size] if rows is None else gather(values, xp.maximum(rows, 0))
+        )
+
+    training = lanes.training
+    y = own(data.y[None] if training.y is None else training.y)
     weight = own(ops.vectorize(partial(split_weight, data.weight), training.left_out))
     if training.class_factors is None:
         return y, weight, weight, None
@@ -42,7 +50,7 @@ def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any, form: Form) -> tuple[
         weight = weight * (rows >= 0)
     elif lanes.classes is not None:
         weight = weight * ((y == positive) | (y == negative) | (negative == REST))
-    factors = xp.take_along_axis(training.class_factors, y.astype(xp.int32), axis=1)
+    factors = gather(training.class_factors, y.astype(xp.int32))
     if form.joint:
         return y, weight, weight * factors, None
     factors = factors if form.weigh_rest else xp.where(y == positive, factors, 1)

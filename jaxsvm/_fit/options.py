@@ -1,10 +1,8 @@
 """The keywords of `fit`, which every function that fits shares."""
 
-import difflib
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -13,6 +11,7 @@ from jaxsvm._backend.arrays import ArrayLike
 from jaxsvm._backend.choice import follows_arrays
 from jaxsvm._backend.progress import Progress
 from jaxsvm._inputs.keys import Key
+from jaxsvm._inputs.keywords import checks_keywords
 from jaxsvm.kernels import Kernel
 
 P = ParamSpec("P")
@@ -63,18 +62,5 @@ def takes_fit_options(function: Callable[P, T]) -> Callable[P, T]:
     listed = inspect.signature(FitOptions).parameters.values()
     shared = [option for option in listed if option.name not in signature.parameters]
     signature = signature.replace(parameters=[*own, *shared])
-
-    @follows_arrays
-    @wraps(function)
-    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
-        for name in keywords.keys() - signature.parameters.keys():
-            near = difflib.get_close_matches(name, signature.parameters, 1)
-            hint = f": did you mean {near[0]!r}?" if near else ""
-            if name in ("gamma", "degree", "coef0"):
-                kernel = "RBF" if name == "gamma" else "Polynomial"
-                hint = f": it is the kernel's, as in kernel=jaxsvm.kernels.{kernel}({name}=...)"
-            raise TypeError(f"{function.__name__}() has no keyword {name!r}{hint}")
-        return function(*arguments, **keywords)
-
-    call.__signature__ = signature  # type: ignore[attr-defined]
-    return call
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    return checks_keywords(follows_arrays(function))

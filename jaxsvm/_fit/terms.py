@@ -38,6 +38,7 @@ class TrainingSets(NamedTuple):
         trainable: (sets,), False for bad input, or too few classes.
         scaling: Each set's own, or None.
         class_totals: (sets, classes), the weight of each class, or None to regress.
+        y: (sets, n), each set's own `Dataset.y`, or None if they share that.
     """
 
     left_out: Any
@@ -48,6 +49,7 @@ class TrainingSets(NamedTuple):
     trainable: Any = None
     scaling: Scaling | None = None
     class_totals: Any = None
+    y: Any = None
 
 
 class Matrix(NamedTuple):
@@ -74,6 +76,9 @@ class Lanes(NamedTuple):
         training: Their sets.
         valid: False for those that only fill a batch up, or whose parameters failed a check.
         start: Where their solvers start, or None.
+        training_set: (lanes,) or None. If it is given, the fields of `training` that run over rows
+            or classes lead with the job's sets, and this picks among them. It comes only with each
+            lane's own rows.
     """
 
     C: Array
@@ -82,6 +87,7 @@ class Lanes(NamedTuple):
     training: TrainingSets
     valid: Array
     start: Any
+    training_set: Any = None
 
 
 class Fits(NamedTuple):

@@ -30,7 +30,7 @@ def split_weight(weight: Array, left_out: Array) -> Array:
 def _learn(
     X: Any,
     data: Dataset,
-    left_out: Array,
+    splits: tuple[Array, Any],
     factors: Any,
     key: Any,
     groups: Any,
@@ -39,27 +39,27 @@ def _learn(
     balanced: bool,
     shards: Whole,
 ) -> Any:
-    def learn_set(weight: Array) -> Any:
+    def learn_set(y: Array, weight: Array) -> Any:
         scaling = scale and learn_scaling(scale, X, data.unit, weight, shards)
         if factors is None:
             return None, ops.row_sum(weight) > 0, scaling, None
-        own, totals = factors, ops.class_sums(data.y.astype(xp.int32), weight, factors.size)
+        own, totals = factors, ops.class_sums(y.astype(xp.int32), weight, factors.size)
         if balanced:
             mean = totals.sum() / xp.sign(totals).sum()
             own = xp.where(totals > 0, mean / xp.where(totals > 0, totals, 1), 0)
         return own, (totals * own > 0).sum() >= 2, scaling, totals * own
 
-    def learn_split(left_out: Array) -> Any:
-        weight = split_weight(data.weight, left_out)
+    def learn_split(split: tuple[Array, Any]) -> Any:
+        weight, y = split_weight(data.weight, split[0]), data.y if split[1] is None else split[1]
         if key is None:
-            return None, *ops.map(learn_set, weight[None])
-        folds = inner_folds(weight > 0, key, data.y, CALIBRATION_FOLDS, groups, FOLD_STREAM)
+            return None, *ops.map(partial(learn_set, y), weight[None])
+        folds = inner_folds(weight > 0, key, y, CALIBRATION_FOLDS, groups, FOLD_STREAM)
         held_out = (folds == _FOLDS[:, None]) & (weight > 0)
-        own, trainable, *rest = ops.map(learn_set, weight * ~held_out)
+        own, trainable, *rest = ops.map(partial(learn_set, y), weight * ~held_out)
         # A fold that holds no row would only repeat the split's own fit.
         return folds, own, trainable & (held_out.any(axis=-1) | (_FOLDS < 0)), *rest
 
-    return ops.map(learn_split, left_out)
+    return ops.map(learn_split, splits)
 
 
 def _learn_on_shards(X: Any, *arrays: Any, shards: Whole, **static: Any) -> Any:
@@ -74,12 +74,13 @@ def make_training_sets(
     calibration_key: Any,
     groups: Any,
     settings: Settings,
+    split_y: Any = None,
 ) -> TrainingSets:
     """The sets for splits that leave out some rows (splits, l), and keep the scores of some."""
     X, shards = (data.X, settings.shards) if settings.scale else (None, WHOLE)
     fold = _FOLDS[: 1 if calibration_key is None else None]
     groups = None if groups is None or calibration_key is None else pad_rows(groups, np.int32)
-    arrays = X, data._replace(X=None), left_out, class_factors, calibration_key, groups
+    arrays = X, data._replace(X=None), (left_out, split_y), class_factors, calibration_key, groups
     folds, *learnt = jax.tree.map(
         to_host,
         run_small(
@@ -92,6 +93,8 @@ def make_training_sets(
             shards=shards,
         ),
     )
-    by_split = jax.tree.map(lambda leaf: leaf.repeat(fold.size, 0), (left_out, scored, folds))
+    *by_split, y = jax.tree.map(
+        lambda leaf: leaf.repeat(fold.size, 0), (left_out, scored, folds, split_y)
+    )
     by_set = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), learnt)
-    return TrainingSets(*by_split, np.tile(fold, len(left_out)), *by_set)  # type: ignore[call-arg]
+    return TrainingSets(*by_split, np.tile(fold, len(left_out)), *by_set, y)  # type: ignore[call-arg]

@@ -44,7 +44,10 @@ def format_number(value: Any) -> str:
     """A parameter's value to three digits, or the start of a list of them."""
     if np.ndim(value):
         return _listed(np.ravel(value).tolist(), format_number)
-    return f"{float(f'{value:.3g}'):g}"
+    if np.asarray(value).dtype.kind == "U":
+        return str(value)
+    # In a search over several kernels, NaN stands for a parameter that one of them lacks.
+    return "-" if np.isnan(value) else f"{float(f'{value:.3g}'):g}"
 
 
 def format_params(params: Mapping[str, Any]) -> str:
