@@ -3,6 +3,7 @@
 This is the truncated Newton method of Dembo and Steihaug (1983).
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from jax import Array
@@ -40,22 +41,35 @@ def conjugate_direction(
     total, bend = ops.row_sum(stiffness), features.gram_operator(stiffness)
     penalty = with_bias(problem.penalty.factors, xp.where(total > 0, 0, scale * EMPTY_MARGIN_ROWS))
     diagonal = penalty + DIAGONAL_SHARE * total[:, None] * features.mean_square
+    return conjugate_gradients(
+        lambda v: penalty * v + bend(v), lambda v: v / diagonal, gradient, trust
+    )
+
+
+def conjugate_gradients(
+    multiply: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    gradient: Array,
+    trust: Array,
+) -> tuple[Array, Array]:
+    """`conjugate_direction` for any positive definite matrix, given a rough inverse of it."""
 
     def is_running(state: _State) -> Array:
         return (trust > 0) & (state.size > trust * RESIDUAL_LEFT**2 * start.size)
 
     def iterate(state: _State) -> _State:
         direction, residual, search, size, iterations = state
-        bent = penalty * search + bend(search)
+        bent = multiply(search)
         length = xp.where(is_running(state), size / ops.inner(search, bent), 0)[:, None]
         residual = residual - length * bent
-        new_size = ops.inner(residual, residual / diagonal)
-        turned = residual / diagonal + xp.where(size > 0, new_size / size, 0)[:, None] * search
+        steepest = precondition(residual)
+        new_size = ops.inner(residual, steepest)
+        turned = steepest + xp.where(size > 0, new_size / size, 0)[:, None] * search
         return _State(
             direction + length * search, residual, turned, new_size, iterations + is_running(state)
         )
 
-    search = -gradient / diagonal
+    search = precondition(-gradient)
     start = _State(
         xp.zeros_like(search),
         -gradient,

@@ -80,6 +80,9 @@ class Newton(LinearSolver):
 
     default_max_steps: int = 1000
 
+    direction = staticmethod(newton_direction)
+    gradient_gap = staticmethod(_gradient_gap)
+
     def init_memory(self, problem: LinearProblem) -> smoothing.Memory:
         """The memory for a cold start."""
         return smoothing.init_memory(problem)
@@ -93,7 +96,7 @@ class Newton(LinearSolver):
 
         def step(block: _Block) -> _Block:
             active = is_active(block)
-            iterate, direction = newton_direction(problem, *block[:3], active, request.trust)
+            iterate, direction = self.direction(problem, *block[:3], active, request.trust)
             descent = smoothing.descend(
                 problem, iterate, block.dual, block.gradient, direction, active
             )
@@ -106,7 +109,7 @@ class Newton(LinearSolver):
 
             dual = smoothing.slope(problem, iterate)
             gradient = request.gradient(problem, iterate.params, dual)
-            gap = gap + _gradient_gap(problem, iterate, dual, gradient)
+            gap = gap + self.gradient_gap(problem, iterate, dual, gradient)
             ready = xp.where(active, ~updated & (gap <= allowed), block.ready)
             return _Block(iterate, dual, gradient, ready, block.steps + active)
 
