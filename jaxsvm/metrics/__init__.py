@@ -7,9 +7,11 @@ Rows that may each have several labels are held as a table (rows, labels), and a
 `multilabel_` functions and `hamming_loss`.
 """
 
+from jaxsvm.metrics._calibration import CalibrationCurve, calibration_curve, calibration_error
 from jaxsvm.metrics._classification import (
     accuracy,
     balanced_accuracy,
+    cohen_kappa,
     confusion_matrix,
     f_score,
     false_positive_rate,
@@ -18,6 +20,7 @@ from jaxsvm.metrics._classification import (
     recall,
     sensitivity,
     specificity,
+    top_k_accuracy,
     true_positive_rate,
 )
 from jaxsvm.metrics._curves import (
@@ -50,7 +53,14 @@ from jaxsvm.metrics._multilabel import (
     multilabel_roc_auc,
 )
 from jaxsvm.metrics._probability import brier_score, log_loss
-from jaxsvm.metrics._ranking import one_vs_rest_auc, partial_auc, pr_auc, roc_auc
+from jaxsvm.metrics._ranking import (
+    equal_error_rate,
+    one_vs_rest_auc,
+    one_vs_rest_pr_auc,
+    partial_auc,
+    pr_auc,
+    roc_auc,
+)
 from jaxsvm.metrics._registry import Metric
 from jaxsvm.metrics._regression import mae, mse, pearson, r2, rae, rmse, spearman
 from jaxsvm.metrics._resampling import Bootstrap, bootstrap
@@ -63,6 +73,7 @@ __all__ = [
     "AucState",
     "Bootstrap",
     "Bounded",
+    "CalibrationCurve",
     "Comparison",
     "ConfusionState",
     "Interval",
@@ -76,10 +87,14 @@ __all__ = [
     "best_f_threshold",
     "bootstrap",
     "brier_score",
+    "calibration_curve",
+    "calibration_error",
+    "cohen_kappa",
     "confusion_matrix",
     "corrected_t_test",
     "delong_interval",
     "delong_test",
+    "equal_error_rate",
     "f_score",
     "false_positive_rate",
     "hamming_loss",
@@ -99,6 +114,7 @@ __all__ = [
     "multilabel_recall",
     "multilabel_roc_auc",
     "one_vs_rest_auc",
+    "one_vs_rest_pr_auc",
     "partial_auc",
     "pearson",
     "pr_auc",
@@ -115,5 +131,6 @@ __all__ = [
     "specificity",
     "threshold_at_fpr",
     "threshold_at_precision",
+    "top_k_accuracy",
     "true_positive_rate",
 ]

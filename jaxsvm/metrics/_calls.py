@@ -59,14 +59,14 @@ def specialise(
     template: Callable[Concatenate[Any, P], T],
     formula: Any,
     example: tuple[str, str] | None = None,
-    prefix: str = "",
+    name: str | None = None,
 ) -> Callable[P, T]:
     """One of the metrics that share a signature. It is named and described by its formula.
 
     `example` is the arguments of a call, and its result to two places.
     """
     metric = follows_input(partial(template, formula))
-    name = metric.__name__ = metric.__qualname__ = prefix + formula.__name__.lstrip("_")
+    name = metric.__name__ = metric.__qualname__ = name or formula.__name__.lstrip("_")
     parts = [inspect.getdoc(part) for part in (formula, template)]
     if example:
         parts.append(f'Example:\n    >>> print(f"{{{name}({example[0]}):.2f}}")\n    {example[1]}')

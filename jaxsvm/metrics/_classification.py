@@ -6,13 +6,32 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import ArrayLike, float_dtype
-from jaxsvm._backend.choice import ops
+from jaxsvm._backend.arrays import ArrayLike, float_dtype, namespace, take_along_last
+from jaxsvm._backend.choice import ops, xp
 from jaxsvm._inputs.checks import Validity, as_scalar, choose, is_numeric, require
+from jaxsvm._inputs.labels import MOST_CLASSES
 from jaxsvm.metrics import _counts as counts
 from jaxsvm.metrics._calls import evaluate, finish, follows_input, specialise, sweep
-from jaxsvm.metrics._inputs import check_labels, class_indices, positive_masks, resolve_classes
-from jaxsvm.metrics._sums import bin_sums, mean
+from jaxsvm.metrics._docs import arguments
+from jaxsvm.metrics._inputs import (
+    check_columns,
+    check_labels,
+    class_indices,
+    positive_masks,
+    resolve_classes,
+)
+from jaxsvm.metrics._sums import bin_sums, mean, ratio
+
+KAPPA_WEIGHTS = (None, "linear", "quadratic")
+MEANINGS = {
+    "predicted": "(..., n), the predicted labels.",
+    "average": '"binary" for the positive class, None for each class, "macro" for their mean, '
+    '"weighted" for their mean by weight in y, or "micro" to pool the counts.',
+    "weights": 'None to count every error alike. For ordered classes, "linear" or "quadratic" in '
+    "how many places apart they are.",
+    "k": "How many guesses are allowed.",
+}
+_described = arguments(**MEANINGS)
 
 
 def tabulate(truth: Any, predicted: Any, weight: Any, size: int) -> Any:
@@ -169,3 +188,72 @@ def f_score(
     matrix, valid = _table(y, predicted, sample_weight, classes, pos_label, average == "binary")
     value = sweep(counts.averaged, matrix, beta, formula=counts.f_score, average=average)
     return finish(valid & usable, value)
+
+
+def check_kappa_weights(weights: str | None) -> Any:
+    """The power of the distance between two classes that confusing them costs."""
+    choose("weights", weights, KAPPA_WEIGHTS)
+    return np.int32(KAPPA_WEIGHTS.index(weights))
+
+
+@_described
+@follows_input
+def cohen_kappa(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    weights: str | None = None,
+    classes: ArrayLike = None,
+) -> Array:
+    """Cohen's (1960) agreement beyond chance: 1 if it is perfect, and 0 at chance.
+
+    It is NaN if both sides hold one and the same class.
+
+    Example:
+        >>> float(cohen_kappa([0, 0, 1, 1], [0, 1, 1, 1]))
+        0.5
+    """
+    power = check_kappa_weights(weights)
+    matrix, valid = _table(y, predicted, sample_weight, classes)
+    return finish(valid, sweep(counts.cohen_kappa, matrix, power))
+
+
+def top_k_credit(index: Array, by_class: Array, k: Array) -> Array:
+    """The chance (..., n) that the true class is among the k best, if ties fall at random."""
+    own = take_along_last(by_class.mT, index[..., None]).mT
+    above, tied = (
+        rivals.sum(axis=-2, dtype=np.int32) for rivals in (by_class > own, by_class == own)
+    )
+    return ratio(xp.clip(k - above, 0, tied), xp.maximum(tied, 1))
+
+
+def check_k(k: ArrayLike) -> tuple[Any, Validity]:
+    """How many guesses top-k accuracy allows."""
+    k = as_scalar("k", k)
+    valid = require((k >= 1) & (k % 1 == 0), lambda: f"k must be a whole number from 1 up, not {k}")
+    return namespace(k).minimum(k.astype(float_dtype()), MOST_CLASSES).astype(np.int32), valid
+
+
+@_described
+@follows_input
+def top_k_accuracy(
+    y: ArrayLike,
+    scores: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    k: ArrayLike = 2,
+    classes: ArrayLike = None,
+) -> Array:
+    """The share of the rows whose true class is among the k with the highest scores.
+
+    Classes that tie for the last places share them equally.
+
+    Example:
+        >>> float(top_k_accuracy([0, 2], [[0.3, 0.6, 0.1], [0.5, 0.3, 0.2]], k=2))
+        0.5
+    """
+    k, valid = check_k(k)
+    index, by_class, weights = check_columns(y, scores, sample_weight, classes)
+    credit = evaluate(top_k_credit, index, by_class, k)
+    return finish(weights.valid & valid, evaluate(mean, credit, weights.values))

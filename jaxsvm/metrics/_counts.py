@@ -111,3 +111,15 @@ def mcc(matrix: Array) -> Array:
     predicted_spread = ((tp + fp) * (tn + fn)).sum(axis=-1)
     covariance = (tp * tn - fp * fn).sum(axis=-1)
     return correlation(covariance, true_spread, predicted_spread)
+
+
+def cohen_kappa(matrix: Array, power: Array) -> Array:
+    """1 - the cost of the errors over that by chance. One costs the classes' distance^power."""
+    matrix = as_floats(matrix)
+    matrix = matrix / power_of_two_below(matrix.max(axis=(-2, -1), keepdims=True))
+    position = xp.arange(matrix.shape[-1], dtype=matrix.dtype)
+    distance = abs(position[:, None] - position)
+    cost = xp.where(power == 2, distance * distance, xp.where(power == 1, distance, distance > 0))
+    truth, predicted = matrix.sum(axis=-1), matrix.sum(axis=-2)
+    by_chance = ((cost * predicted[..., None, :]).sum(axis=-1) * truth).sum(axis=-1)
+    return 1 - ratio((cost * matrix).sum(axis=-1).sum(axis=-1) * truth.sum(axis=-1), by_chance)

@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 SHARED = {
     "y": "(..., n), the true labels, as numbers or text.",
     "score": "(..., n), higher where the positive class is more likely.",
-    "scores": "(..., n, k), a column for each class.",
+    "scores": "(..., n, classes), a column for each class.",
     "sample_weight": "(..., n). A weight of 0 removes a row, and 2 repeats it.",
     "classes": "The labels in order, or k for 0 to k - 1. By default those seen, ascending.",
     "pos_label": "The positive one of two classes. By default the larger label.",

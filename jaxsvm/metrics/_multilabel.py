@@ -213,7 +213,7 @@ def _rate(
 
 def _named_rate(formula: Callable[[counts.Counts], Array], result: str) -> Callable[..., Array]:
     example = "[[1, 0], [1, 1], [0, 1]], [[1, 1], [1, 1], [1, 0]]", result
-    return _described(specialise(_rate, formula, example, prefix="multilabel_"))
+    return _described(specialise(_rate, formula, example, f"multilabel_{formula.__name__}"))
 
 
 multilabel_precision = _named_rate(counts.precision, "0.58")

@@ -27,9 +27,10 @@ from jaxsvm.metrics._sums import mean, mean_product
 
 # Each row's probabilities must sum to 1 within this, which bfloat16 can still meet.
 SUM_TOLERANCE = 0.02
+MEANINGS = {"probability": "(..., n) for the positive class, or (..., n, k) for each class."}
 
 
-def _check(
+def check_probabilities(
     y: ArrayLike,
     probability: ArrayLike,
     sample_weight: ArrayLike,
@@ -89,7 +90,7 @@ def _each_row(truth: Any, probability: Any, weight: Any, loss: Any, by_class: bo
 
 def row_losses(loss: Callable[..., Any], *arguments: Any) -> tuple[Any, Weights]:
     """Check the arguments of `log_loss`, and find a loss (..., n) for each row."""
-    truth, probability, weights, by_class = _check(*arguments)
+    truth, probability, weights, by_class = check_probabilities(*arguments)
     weight = None if on_host(probability) else weights.values
     return evaluate(_each_row, truth, probability, weight, loss=loss, by_class=by_class), weights
 

@@ -12,12 +12,21 @@ from jaxsvm._backend.arrays import ArrayLike, namespace, to_host
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._inputs.checks import Validity, blank_unless, check_fraction, choose
 from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
+from jaxsvm.metrics._docs import arguments
 from jaxsvm.metrics._inputs import Weights, check_columns
 from jaxsvm.metrics._sums import as_floats, mean, ratio
 from jaxsvm.metrics._sweep import Ranked, Sweep, check_scores, previous, rank, shares
 
 # The area (...) for checked `(positive, score, weight, valid)`.
 Area = Callable[[Any, Any, Any, Validity], Array]
+MEANINGS = {
+    "max_fpr": "The false positive rate at which the area ends.",
+    "standardize": "Whether to rescale the area, after McClish (1989), so that chance is 0.5 and a "
+    "perfect ranking 1.",
+    "average": '"macro" for the mean over the classes, "weighted" for their mean by weight in y, '
+    '"micro" to pool every row and class, or None for each class.',
+}
+_described = arguments(**MEANINGS)
 
 
 def _average_over(totals: Array, heights: Array) -> Array:
@@ -56,6 +65,16 @@ def _partial_area(totals: Sweep, max_fpr: Array, standardize: Array) -> Array:
     rise = (tpr - previous(tpr)) * (within - previous(within)) / (width + (width == 0))
     area = max_fpr * _average_over(within, previous(tpr) + rise / 2)
     return xp.where(standardize, standardized(area, max_fpr), area)
+
+
+def _equal_error(totals: Sweep) -> Array:
+    hits, alarms = (ops.after_zero(total) for total in totals)
+    fpr, fnr = shares(alarms), ratio(hits[..., -1:] - hits, hits[..., -1:])
+    past = xp.argmax(fpr >= fnr, axis=-1, keepdims=True)
+    segment = xp.concatenate([xp.maximum(past - 1, 0), past], axis=-1)
+    fpr, fnr = ops.take_along(fpr, segment), ops.take_along(fnr, segment)
+    short, over = fnr[..., 0] - fpr[..., 0], fpr[..., 1] - fnr[..., 1]
+    return ratio(fpr[..., 0] * over + fpr[..., 1] * short, short + over)
 
 
 def _swept(ranked: Ranked, *settings: Any, area: Callable[..., Array]) -> Array:
@@ -121,6 +140,23 @@ def partial_auc(
     return blank_unless(valid, area)
 
 
+@_described
+@follows_input
+def equal_error_rate(
+    y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
+) -> Array:
+    """The error rate where the ROC curve has equal false positive and false negative rates.
+
+    The curve is straight between its points. It is NaN without both classes.
+
+    Example:
+        >>> float(equal_error_rate([0, 0, 0, 1, 0, 1, 1, 1], [1, 2, 3, 4, 5, 6, 7, 8]))
+        0.25
+    """
+    return _area(_equal_error, (y, score, sample_weight, pos_label))
+
+
+@_described
 @follows_input
 def one_vs_rest_auc(
     y: ArrayLike,
@@ -130,14 +166,36 @@ def one_vs_rest_auc(
     average: str | None = "macro",
     classes: ArrayLike = None,
 ) -> Array:
-    """The ROC AUC of each class against the rest, for `scores` of shape (..., n, classes).
+    """The ROC AUC of each class against the rest. An average leaves out those absent from y.
 
-    `average` is "macro", "weighted" by each class's weight, "micro" to pool every row and class,
-    or None for each class. Classes that have no weight in y are left out of an average.
+    Example:
+        >>> scores = [[3, 1, 0], [0, 2, 1], [1, 0, 2], [2, 3, 1]]
+        >>> print(f"{one_vs_rest_auc([0, 1, 2, 0], scores):.2f}")
+        0.89
     """
-    return against_the_rest(
-        partial(checked_area, roc_area), y, scores, sample_weight, average, classes
-    )
+    area = partial(checked_area, roc_area)
+    return against_the_rest(area, y, scores, sample_weight, average, classes)
+
+
+@_described
+@follows_input
+def one_vs_rest_pr_auc(
+    y: ArrayLike,
+    scores: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    average: str | None = "macro",
+    classes: ArrayLike = None,
+) -> Array:
+    """The PR AUC of each class against the rest. An average leaves out those absent from y.
+
+    Example:
+        >>> scores = [[3, 1, 0], [0, 2, 1], [1, 0, 2], [2, 3, 1]]
+        >>> one_vs_rest_pr_auc([0, 1, 2, 0], scores, average=None).tolist()
+        [1.0, 0.5, 1.0]
+    """
+    area = partial(checked_area, pr_area)
+    return against_the_rest(area, y, scores, sample_weight, average, classes)
 
 
 def mean_where(kept: Array, values: Array, weight: Array | None) -> Array:

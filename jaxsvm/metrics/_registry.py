@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from jaxsvm.metrics import _calibration as calibration
 from jaxsvm.metrics import _classification as classification
 from jaxsvm.metrics import _multilabel as multilabel
 from jaxsvm.metrics import _probability as probability
@@ -42,12 +43,17 @@ BY_NAME: dict[str, Metric] = {
     "false_positive_rate": Metric(classification.false_positive_rate, "labels", True),
     "f_score": Metric(classification.f_score, "labels"),
     "mcc": Metric(classification.mcc, "labels"),
+    "cohen_kappa": Metric(classification.cohen_kappa, "labels"),
+    "top_k_accuracy": Metric(classification.top_k_accuracy),
     "roc_auc": Metric(ranking.roc_auc),
     "pr_auc": Metric(ranking.pr_auc),
     "partial_auc": Metric(ranking.partial_auc),
     "one_vs_rest_auc": Metric(ranking.one_vs_rest_auc),
+    "one_vs_rest_pr_auc": Metric(ranking.one_vs_rest_pr_auc),
+    "equal_error_rate": Metric(ranking.equal_error_rate, "scores", True),
     "log_loss": Metric(probability.log_loss, "probabilities", True),
     "brier_score": Metric(probability.brier_score, "probabilities", True),
+    "calibration_error": Metric(calibration.calibration_error, "probabilities", True),
     "mae": Metric(regression.mae, "values", True),
     "mse": Metric(regression.mse, "values", True),
     "rmse": Metric(regression.rmse, "values", True),
@@ -77,6 +83,10 @@ OTHER_NAMES = {
     "one_vs_rest_auc": ("roc_auc_ovr",),
     "accuracy": ("acc",),
     "mcc": ("matthews_corrcoef",),
+    "cohen_kappa": ("kappa",),
+    "top_k_accuracy": ("top_k",),
+    "equal_error_rate": ("eer",),
+    "calibration_error": ("ece",),
     "recall": ("tpr",),
     "false_positive_rate": ("fpr",),
     "log_loss": ("cross_entropy", "nll"),

@@ -36,7 +36,7 @@ from jaxsvm.metrics._sums import mean
 
 # From this many weights in all, each core takes a share of the draws.
 THREADED_WEIGHTS = 2**20
-RANKING_METRICS = (ranking.roc_auc, ranking.pr_auc, ranking.partial_auc)
+RANKING_METRICS = (ranking.roc_auc, ranking.pr_auc, ranking.partial_auc, ranking.equal_error_rate)
 
 
 class Bootstrap(NamedTuple):

@@ -8,5 +8,14 @@ from jaxsvm.plot._confusion import confusion_matrix  # noqa: E402
 from jaxsvm.plot._curves import pr_curve, roc_curve  # noqa: E402
 from jaxsvm.plot._grids import heat_map, validation_curve  # noqa: E402
 from jaxsvm.plot._plane import boundary  # noqa: E402
+from jaxsvm.plot._reliability import calibration_curve  # noqa: E402
 
-__all__ = ["boundary", "confusion_matrix", "heat_map", "pr_curve", "roc_curve", "validation_curve"]
+__all__ = [
+    "boundary",
+    "calibration_curve",
+    "confusion_matrix",
+    "heat_map",
+    "pr_curve",
+    "roc_curve",
+    "validation_curve",
+]

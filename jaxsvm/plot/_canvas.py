@@ -15,6 +15,7 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 LONGEST_LABEL, MOST_ENTRIES, MOST_TICKS, MOST_WRITTEN_CELLS, UPRIGHT_CHARACTERS = 40, 12, 30, 12, 45
 SLANTED: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
 BAND_OPACITY = 0.2
+RATE_LIMITS = (-0.02, 1.02)
 
 
 def axes_or_new(ax: Axes | None) -> Axes:
@@ -36,6 +37,13 @@ def name_axes(ax: Axes, x: Any, y: Any) -> None:
     """Label both axes."""
     ax.set_xlabel(caption(x), **PLAIN)
     ax.set_ylabel(caption(y), **PLAIN)
+
+
+def unit_square(ax: Axes, guide: tuple[float, float] | None) -> None:
+    """Show rates from 0 to 1 both ways, with a dotted line between these heights."""
+    if guide is not None:
+        ax.plot((0, 1), guide, color="grey", linestyle=":", linewidth=1, zorder=0)
+    ax.set(xlim=RATE_LIMITS, ylim=RATE_LIMITS)
 
 
 def add_to_legend(ax: Axes, entries: Sequence[tuple[Any, str]], location: Any = "best") -> None:

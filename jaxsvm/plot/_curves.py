@@ -16,6 +16,7 @@ from jaxsvm.plot._canvas import (
     axes_or_new,
     caption,
     name_axes,
+    unit_square,
 )
 from jaxsvm.plot._predictions import held_out_scores, per_row
 
@@ -23,7 +24,6 @@ from jaxsvm.plot._predictions import held_out_scores, per_row
 RATES = np.linspace(0, 1, 2001)
 # More folds than this would hide their mean, and more classes would repeat the colours too often.
 MOST_DRAWN_FOLDS, MOST_CURVES = 20, 100
-LIMITS = (-0.02, 1.02)
 
 
 class _Duel(NamedTuple):
@@ -146,11 +146,8 @@ def _draw(
             point = [rate(duel.positive, duel.score >= threshold, duel.weight) for rate in rates]
             (dot,) = ax.plot(*point, "o", color=line.get_color(), markeredgecolor="black", zorder=3)
             entries.append((dot, f"threshold {threshold:.3g}"))
-    if roc or len(duels) == 1:
-        share = np.average(duels[0].positive, weights=duels[0].weight)
-        chance = (0, 1) if roc else (share, share)
-        ax.plot((0, 1), chance, color="grey", linestyle=":", linewidth=1, zorder=0)
-    ax.set(xlim=LIMITS, ylim=LIMITS)
+    share = float(np.average(duels[0].positive, weights=duels[0].weight))
+    unit_square(ax, (0, 1) if roc else (share, share) if len(duels) == 1 else None)
     name_axes(
         ax, *(("false positive rate", "true positive rate") if roc else ("recall", "precision"))
     )

@@ -8,6 +8,7 @@ smooth gradient.
 from jaxsvm.soft._classification import (
     accuracy,
     balanced_accuracy,
+    cohen_kappa,
     confusion_matrix,
     f_score,
     false_positive_rate,
@@ -16,6 +17,7 @@ from jaxsvm.soft._classification import (
     recall,
     sensitivity,
     specificity,
+    top_k_accuracy,
     true_positive_rate,
 )
 from jaxsvm.soft._losses import area_under_min, pairwise_hinge, pairwise_squared_hinge
@@ -28,9 +30,11 @@ from jaxsvm.soft._multilabel import (
     multilabel_recall,
 )
 from jaxsvm.soft._ranking import (
+    equal_error_rate,
     multilabel_pr_auc,
     multilabel_roc_auc,
     one_vs_rest_auc,
+    one_vs_rest_pr_auc,
     partial_auc,
     pr_auc,
     roc_auc,
@@ -42,8 +46,10 @@ __all__ = [
     "accuracy",
     "area_under_min",
     "balanced_accuracy",
+    "cohen_kappa",
     "confusion_matrix",
     "counterpart",
+    "equal_error_rate",
     "f_score",
     "false_positive_rate",
     "hamming_loss",
@@ -56,6 +62,7 @@ __all__ = [
     "multilabel_recall",
     "multilabel_roc_auc",
     "one_vs_rest_auc",
+    "one_vs_rest_pr_auc",
     "pairwise_hinge",
     "pairwise_squared_hinge",
     "partial_auc",
@@ -66,5 +73,6 @@ __all__ = [
     "sensitivity",
     "spearman",
     "specificity",
+    "top_k_accuracy",
     "true_positive_rate",
 ]

@@ -5,6 +5,7 @@ The formulas are the exact metrics' own, applied to a smooth confusion matrix.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,28 +16,44 @@ from jaxsvm._backend.choice import ops, xp
 from jaxsvm._inputs.checks import Validity, as_labels
 from jaxsvm._inputs.labels import as_classes
 from jaxsvm.metrics import _counts as counts
-from jaxsvm.metrics._calls import finish, follows_input, specialise, sweep
+from jaxsvm.metrics._calls import evaluate, finish, follows_input, specialise, sweep
 from jaxsvm.metrics._classification import (
+    MEANINGS,
     check_average,
     check_beta,
+    check_k,
+    check_kappa_weights,
     check_one_naming,
     check_two_classes,
     tabulate,
+    top_k_credit,
 )
+from jaxsvm.metrics._docs import arguments
 from jaxsvm.metrics._inputs import (
     as_values,
     check_class_scores,
+    check_columns,
     check_not_nan,
     check_two_class_scores,
     has_class_axis,
     not_a_table,
 )
+from jaxsvm.metrics._sums import mean
 from jaxsvm.soft._derivatives import with_slope_of
-from jaxsvm.soft._inputs import DEFAULT_TEMPERATURE, check_temperature, in_temperatures, make_finite
+from jaxsvm.soft._inputs import (
+    DEFAULT_TEMPERATURE,
+    check_temperature,
+    in_temperatures,
+    make_finite,
+    narrow_scores,
+)
 
 # A tie goes to the first class, so as the temperature falls the others have to lose it. They trail
 # by a hundredth of an SVM's margin, which at ordinary temperatures is nearly an even split.
 TIE_DEFICIT = 0.01
+_described = arguments(
+    **MEANINGS | {"predicted": "Decision scores: (..., n), positive above 0, or (..., n, classes)."}
+)
 
 
 def two_shares(chosen: Array, score: Array, temperature: Array) -> tuple[Array, Array]:
@@ -111,8 +128,11 @@ def _tables(
     return tables, weights.valid & valid
 
 
-def _whole(smooth: Array, exact: Array, formula: Any, straight_through: bool) -> Array:
-    return with_slope_of(formula(smooth), formula(exact)) if straight_through else formula(smooth)
+def _whole(
+    smooth: Array, exact: Array, *args: Array, formula: Any, straight_through: bool
+) -> Array:
+    value = formula(smooth, *args)
+    return with_slope_of(value, formula(exact, *args)) if straight_through else value
 
 
 def _averaged(
@@ -122,12 +142,11 @@ def _averaged(
     if average == "binary":
         check_two_classes(exact.shape[-1])
 
-    def rate(matrix: Array) -> Array:
-        # Every class gets some share of each row, so the labels say which classes occur.
-        occurs = counts.occurring(exact)
-        return counts.averaged(matrix, *args, formula=formula, average=average, occurs=occurs)
-
-    return _whole(smooth, exact, rate, straight_through)
+    # Every class gets some share of each row, so the labels say which classes occur.
+    rate = partial(
+        counts.averaged, formula=formula, average=average, occurs=counts.occurring(exact)
+    )
+    return _whole(smooth, exact, *args, formula=rate, straight_through=straight_through)
 
 
 def _of_matrix(
@@ -199,3 +218,75 @@ def f_score(
     how: Any = {"average": average, "straight_through": bool(straight_through)}
     value = sweep(_averaged, *tables, beta, formula=counts.f_score, **how)
     return finish(valid & usable, value)
+
+
+@_described
+@follows_input
+def cohen_kappa(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    weights: str | None = None,
+    temperature: ArrayLike = DEFAULT_TEMPERATURE,
+    straight_through: bool = False,
+    classes: ArrayLike = None,
+    pos_label: Any = None,
+) -> Array:
+    """Cohen's agreement beyond chance, of the smooth confusion matrix.
+
+    Example:
+        >>> print(f"{cohen_kappa([0, 0, 1, 1], [-2, 2, 2, 2], temperature=1):.2f}")
+        0.38
+    """
+    power = check_kappa_weights(weights)
+    tables, valid = _tables(y, predicted, sample_weight, temperature, classes, pos_label)
+    how: Any = {"formula": counts.cohen_kappa, "straight_through": bool(straight_through)}
+    return finish(valid, sweep(_whole, *tables, power, **how))
+
+
+def _top_k(
+    index: Array,
+    scores: Array,
+    credit: Array,
+    weight: Any,
+    k: Array,
+    temperature: Array,
+    straight_through: bool,
+) -> Array:
+    scores, size = make_finite(scores), scores.shape[-1]
+    is_own = index[..., None] == xp.arange(size, dtype=np.int32)
+    rivals = xp.where(is_own, np.finfo(scores.dtype).min, scores)
+    to_beat = xp.take(xp.sort(rivals), xp.clip(size - k, 0, size - 1), axis=-1)
+    lead = xp.where(is_own, scores, 0).sum(axis=-1) - to_beat
+    # In a tie the odds are those of the exact metric, which shares the last places.
+    tie_odds = xp.where(lead == 0, xp.log(credit) - xp.log1p(-credit), 0).astype(lead.dtype)
+    share = ops.sigmoid(in_temperatures(lead, temperature) + tie_odds)
+    return mean(with_slope_of(share, credit) if straight_through else share, weight)
+
+
+@_described
+@follows_input
+def top_k_accuracy(
+    y: ArrayLike,
+    scores: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    k: ArrayLike = 2,
+    classes: ArrayLike = None,
+    temperature: ArrayLike = DEFAULT_TEMPERATURE,
+    straight_through: bool = False,
+) -> Array:
+    """The mean logistic function of the true class's lead over the k-th best of the others.
+
+    Example:
+        >>> print(f"{top_k_accuracy([0, 2], [[0.3, 0.6, 0.1], [0.5, 0.3, 0.2]], k=2):.2f}")
+        0.57
+    """
+    k, valid = check_k(k)
+    index, by_class, weights = check_columns(y, scores, sample_weight, classes)
+    credit, scores = evaluate(top_k_credit, index, by_class, k), narrow_scores(by_class.mT, None)
+    temperature, usable = check_temperature(temperature, scores.dtype)
+    arrays = index, scores, credit, weights.values, k, temperature
+    value = sweep(_top_k, *arrays, straight_through=bool(straight_through))
+    return finish(weights.valid & valid & usable, value)

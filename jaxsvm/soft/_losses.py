@@ -1,71 +1,73 @@
 """Losses of a ranking, each a sum over all pairs or thresholds for the price of one sort."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxsvm._backend.arrays import ArrayLike, namespace
+from jaxsvm._backend.arrays import ArrayLike, is_traced, namespace, to_host
 from jaxsvm._backend.choice import compiled_backend, ops
 from jaxsvm._backend.compiling import run
-from jaxsvm._inputs.checks import blank_unless, require
+from jaxsvm._inputs.checks import as_labels, blank_unless, is_numeric, require
+from jaxsvm._inputs.labels import distinct_labels, label_range, to_codes
 from jaxsvm.metrics._calls import follows_input
-from jaxsvm.metrics._inputs import check_not_negative
-from jaxsvm.metrics._ordering import find_ties, tie_ends, tie_starts
+from jaxsvm.metrics._docs import arguments
+from jaxsvm.metrics._inputs import (
+    as_values,
+    check_not_nan,
+    check_not_negative,
+    check_rows,
+    not_a_table,
+)
+from jaxsvm.metrics._ordering import order_by, tie_starts
+from jaxsvm.metrics._sums import ratio, to_unit_scale
 from jaxsvm.metrics._sweep import check_scores
-from jaxsvm.soft._inputs import narrow_scores, nearest_to_zero
-from jaxsvm.soft._rows import Rows, over_vectors, score_at_weight, shares
+from jaxsvm.soft._inputs import make_finite, narrow_scores, nearest_to_zero
+from jaxsvm.soft._pairs import violations
+from jaxsvm.soft._rows import Rows, over_vectors, permute, score_at_weight, shares
+
+_of_pairs = arguments(
+    y="(..., n), two classes, or numbers that grade each row's relevance.",
+    score="(..., n), finite, and higher for a more relevant row.",
+    margin="The lead that a pair needs to cost nothing.",
+)
 
 
-def _excesses(score: Array, weight: Array, wanted: Array) -> list[Array]:
-    """Σ_j weight_j · max(0, s_j - s_i)^k for k = 0, 1, 2, down to the last `wanted` row.
-
-    Each grows from one rank to the next by terms that are all positive, so nothing cancels.
-    """
-    running = ops.after_zero(ops.prefix_sum(weight))
-    ranks = jnp.arange(score.size, dtype=jnp.int32)
-    # A gap that no pair spans may be wide enough to overflow.
-    spanned = (running[:-1] > 0) & (ranks <= jnp.where(wanted, ranks, 0).max())
-    gap = jnp.where(spanned, jnp.roll(score, 1) - score, 0)
-    rise = running[:-1] * gap
-    linear = ops.prefix_sum(rise)
-    ties = find_ties(score)
-    # A pair at the hinge's corner takes the mean of the slopes on either side.
-    count = (running[tie_starts(ties)] + running[tie_ends(ties) + 1]) / 2
-    return [count, linear, ops.prefix_sum(gap * (2 * linear - rise))]
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _violations(power: int, rows: Rows) -> Array:
-    """The weighted sum of max(0, negative's score - positive's score)^power over all pairs."""
-    return _violations_forward(power, rows)[0]
-
-
-def _violations_forward(power: int, rows: Rows) -> tuple[Array, Rows]:
-    score, positives, negatives = rows
-    above = _excesses(score, negatives, positives > 0)
-    below = [sums[::-1] for sums in _excesses(-score[::-1], positives[::-1], negatives[::-1] > 0)]
-    slope = power * (negatives * below[power - 1] - positives * above[power - 1])
-    return ops.row_sum(positives * above[power]), Rows(slope, above[power], below[power])
-
-
-def _violations_backward(power: int, slopes: Rows, pull: Array) -> tuple[Rows]:
-    return (Rows(*(pull * slope for slope in slopes)),)
-
-
-_violations.defvjp(_violations_forward, _violations_backward)
+def _centred(score: Array, weight: Array) -> Array:
+    """Far from zero, taking the margin from a score would round it away."""
+    return score - lax.stop_gradient(nearest_to_zero(score, weight > 0))
 
 
 def _hinge(power: int, positive: Array, score: Array, weight: Array, margin: Array) -> Array:
-    # Far from zero, taking the margin from a score would round it away.
-    score -= lax.stop_gradient(nearest_to_zero(score, weight > 0))
-    score -= jnp.where(positive, margin, 0)
+    score = _centred(score, weight) - jnp.where(positive, margin, 0)
     score, positives, negatives = Rows.of(positive, score, weight)
-    loss = _violations(power, Rows(score, shares(positives), shares(negatives)))
+    loss = violations(power, Rows(score, shares(positives), shares(negatives)), None)
     return jnp.where(negatives.any(), loss, jnp.nan)
+
+
+def _graded_hinge(power: int, y: Array, score: Array, weight: Array, margin: Array) -> Array:
+    rows, ends_tie = order_by(y)
+    score, weight = make_finite(_centred(score, weight))[rows], to_unit_scale(weight)[0][rows]
+    grade = ops.prefix_sum(ends_tie[::-1])[::-1] - 1
+    pairs = ops.row_sum(weight * ops.after_zero(ops.prefix_sum(weight))[tie_starts(ends_tie)])
+    # Each row enters twice: less the margin, as the upper one of a pair, and then as the lower.
+    score, none = jnp.concatenate([score - margin, score]), jnp.zeros_like(weight)
+    sides = jnp.concatenate([weight, none]), jnp.concatenate([none, weight])
+    order = order_by(score).rows
+    entries = Rows(*(permute(values, order) for values in (score, *sides)))
+    return ratio(violations(power, entries, permute(jnp.tile(grade, 2), order)), pairs)
+
+
+def _hinge_of_traced(power: int, y: Array, score: Array, weight: Array, margin: Array) -> Array:
+    """Two classes take a third of the time that grades do, so look at which y holds."""
+    low, high = label_range(lax.stop_gradient(y), weight > 0)
+    return ops.cond(
+        ((y != low) & (y != high) & (weight > 0)).any(),
+        lambda: _graded_hinge(power, y, score, weight, margin),
+        lambda: _hinge(power, y > low, score, weight, margin),
+    )
 
 
 def _area_under_min(rates: bool, positive: Array, score: Array, weight: Array) -> Array:
@@ -84,16 +86,35 @@ def _area_under_min(rates: bool, positive: Array, score: Array, weight: Array) -
     return jnp.where(at > 0, area, jnp.nan)
 
 
-def _loss(summary: Callable[..., Array], option: Any, arguments: Any, *settings: Any) -> Array:
-    positive, score, weights = check_scores(*arguments)
+def _loss(summary: Callable[..., Array], option: Any, checked: Any, *settings: Any) -> Array:
+    truth, score, weights = checked
     finite = weights.holds(namespace(score).isfinite(score))
     valid = weights.valid & require(finite, "score has infinite values")
     score = narrow_scores(score, weights.values)
-    arrays = (positive,), score, weights.values, *settings
+    arrays = (truth,), score, weights.values, *settings
     loss = run(compiled_backend(), over_vectors, *arrays, summary=summary, option=option)
     return blank_unless(valid, loss)
 
 
+def _pairwise(
+    power: int, y: Any, score: Any, sample_weight: Any, margin: Any, pos_label: Any
+) -> Array:
+    margin, valid = check_not_negative("margin", margin)
+    y = to_host(as_labels("y", not_a_table("y", y)))
+    graded = pos_label is None and is_numeric(y) and y.dtype != bool
+    if graded and (is_traced(y) or distinct_labels(y).size > 2):
+        score = as_values("score", not_a_table("score", score))
+        weights = check_rows(sample_weight, y=y.shape, score=score.shape)
+        valid &= check_not_nan("y", y, weights) & check_not_nan("score", score, weights)
+        summary = _hinge_of_traced if is_traced(y) else _graded_hinge
+        # Only the order of the grades matters, and 32 bits hold that.
+        grade = y if is_traced(y) else to_codes(y)[0].astype(np.int32)
+        return blank_unless(valid, _loss(summary, power, (grade, score, weights), margin))
+    checked = check_scores(y, score, sample_weight, pos_label)
+    return blank_unless(valid, _loss(_hinge, power, checked, margin))
+
+
+@_of_pairs
 @follows_input
 def pairwise_hinge(
     y: ArrayLike,
@@ -103,18 +124,18 @@ def pairwise_hinge(
     margin: ArrayLike = 1.0,
     pos_label: Any = None,
 ) -> Array:
-    """The mean of max(0, margin - (positive's score - negative's score)) over all such pairs.
+    """The mean of max(0, margin - (s_i - s_j)) over the pairs of rows with y_i > y_j.
 
-    With a margin of 1 it is at least 1 - ROC AUC. It is NaN without both classes.
+    For two classes and a margin of 1 it is at least 1 - ROC AUC. It is NaN if y is constant.
 
     Example:
         >>> float(pairwise_hinge([0, 1, 0, 1], [0.0, 1.0, 2.0, 3.0]))
         0.5
     """
-    margin, valid = check_not_negative("margin", margin)
-    return blank_unless(valid, _loss(_hinge, 1, (y, score, sample_weight, pos_label), margin))
+    return _pairwise(1, y, score, sample_weight, margin, pos_label)
 
 
+@_of_pairs
 @follows_input
 def pairwise_squared_hinge(
     y: ArrayLike,
@@ -124,11 +145,16 @@ def pairwise_squared_hinge(
     margin: ArrayLike = 1.0,
     pos_label: Any = None,
 ) -> Array:
-    """`pairwise_hinge` with each pair's loss squared."""
-    margin, valid = check_not_negative("margin", margin)
-    return blank_unless(valid, _loss(_hinge, 2, (y, score, sample_weight, pos_label), margin))
+    """`pairwise_hinge` with each pair's loss squared.
+
+    Example:
+        >>> float(pairwise_squared_hinge([0, 1, 0, 1], [0.0, 1.0, 2.0, 3.0]))
+        1.0
+    """
+    return _pairwise(2, y, score, sample_weight, margin, pos_label)
 
 
+@arguments(rates="Whether FP and FN are shares of their classes, or else total weights.")
 @follows_input
 def area_under_min(
     y: ArrayLike,
@@ -140,7 +166,10 @@ def area_under_min(
 ) -> Array:
     """The AUM of Hillman and Hocking (2023): the integral of min(FP, FN) over the threshold.
 
-    FP and FN are shares of their classes, or with `rates=False` total weights. It is zero when no
-    negative outscores a positive, and it grows in proportion to the scores' scale.
+    It is zero when no negative outscores a positive, and grows in proportion to the scores' scale.
+
+    Example:
+        >>> float(area_under_min([0, 1, 0, 1], [0.0, 1.0, 2.0, 3.0]))
+        0.5
     """
-    return _loss(_area_under_min, bool(rates), (y, score, sample_weight, pos_label))
+    return _loss(_area_under_min, bool(rates), check_scores(y, score, sample_weight, pos_label))

@@ -114,11 +114,13 @@ def _rate(
 
 
 multilabel_precision = _described(
-    specialise(_rate, counts.precision, (_EXAMPLE, "0.60"), "multilabel_")
+    specialise(_rate, counts.precision, (_EXAMPLE, "0.60"), "multilabel_precision")
 )
-multilabel_recall = _described(specialise(_rate, counts.recall, (_EXAMPLE, "0.69"), "multilabel_"))
+multilabel_recall = _described(
+    specialise(_rate, counts.recall, (_EXAMPLE, "0.69"), "multilabel_recall")
+)
 multilabel_jaccard = _described(
-    specialise(_rate, counts.jaccard, (_EXAMPLE, "0.48"), "multilabel_")
+    specialise(_rate, counts.jaccard, (_EXAMPLE, "0.48"), "multilabel_jaccard")
 )
 
 

@@ -41,6 +41,7 @@ from jaxsvm.soft._totals import RunningTotal
 # The smooth cut of a partial AUC is sought within this many temperatures of the exact one. Further
 # out, the logistic function is within 1e-17 of 0 or 1.
 CUT_RANGE = 40.0
+_described = arguments(**ranking.MEANINGS)
 
 
 def _weight_above(step: str, score: Array, weight: Array, temperature: Array) -> Array:
@@ -120,6 +121,16 @@ def _partial_auc(
     return jnp.where(standardize, ranking.standardized(area, max_fpr), area)
 
 
+def _equal_error(_: str, positive: Array, score: Array, weight: Array, temperature: Array) -> Array:
+    score, positives, negatives = Rows.of(positive, score, weight)
+    # The two rates are equal where the shares of the classes above the cut sum to 1.
+    negatives, level = shares(negatives), jnp.ones_like(temperature)
+    both = shares(positives) + negatives
+    z = in_temperatures(score - score_at_weight(score, both, level), temperature)
+    rate = ops.row_sum(negatives * jax.nn.sigmoid(z - _smooth_cut(z, both, level)))
+    return jnp.where(positives.any(), rate, jnp.nan)
+
+
 def _spearman(
     step: str, rows: Array, ends_tie: Array, score: Array, weight: Array, temperature: Array
 ) -> Array:
@@ -163,7 +174,7 @@ def _area(
 ) -> Array:
     """`step` is "polynomial", in O(n log n) time, or "logistic", in O(n²)."""
     positive, score, weights = check_scores(y, score, sample_weight, pos_label)
-    area = area_of(summary, temperature, step, straight_through)
+    area = _area_of(summary, temperature, step, straight_through)
     return area(positive, score, weights.values, weights.valid)
 
 
@@ -199,7 +210,7 @@ def partial_auc(
     return area
 
 
-def area_of(
+def _area_of(
     summary: Callable[..., Array], temperature: ArrayLike, step: str, straight_through: bool
 ) -> ranking.Area:
     """`_roc_auc` or `_pr_auc`, as a function of checked arguments."""
@@ -216,8 +227,33 @@ def area_of(
     return area
 
 
+@_described
 @follows_input
-def one_vs_rest_auc(
+def equal_error_rate(
+    y: ArrayLike,
+    score: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    temperature: ArrayLike = DEFAULT_TEMPERATURE,
+    straight_through: bool = False,
+    pos_label: Any = None,
+) -> Array:
+    """The false positive rate at the threshold where it equals the false negative rate.
+
+    A row is above the threshold by the logistic function of its distance in temperatures.
+
+    Example:
+        >>> print(f"{equal_error_rate([0, 1, 0, 1], [0.0, 1.0, 2.0, 3.0]):.2f}")
+        0.50
+    """
+    positive, score, weights = check_scores(y, score, sample_weight, pos_label)
+    checked = positive, score, weights.values
+    rate = _smooth(_equal_error, "logistic", temperature, *checked, weights.valid)
+    return with_slope_of(rate, ranking.equal_error_rate(*checked)) if straight_through else rate
+
+
+def _against_the_rest(
+    summary: Callable[..., Array],
     y: ArrayLike,
     scores: ArrayLike,
     sample_weight: ArrayLike = None,
@@ -228,9 +264,18 @@ def one_vs_rest_auc(
     step: str = "polynomial",
     straight_through: bool = False,
 ) -> Array:
-    """The smooth ROC AUC of each class against the rest, for `scores` (..., n, classes)."""
-    area = area_of(_roc_auc, temperature, step, straight_through)
+    """Each class in turn is the positive one, against the rest."""
+    area = _area_of(summary, temperature, step, straight_through)
     return ranking.against_the_rest(area, y, scores, sample_weight, average, classes)
+
+
+_CLASSES = "[0, 1], [[3.0, 2.0], [1.0, 1.0]]"
+one_vs_rest_auc = _described(
+    specialise(_against_the_rest, _roc_auc, (_CLASSES, "0.50"), "one_vs_rest_auc")
+)
+one_vs_rest_pr_auc = _described(
+    specialise(_against_the_rest, _pr_auc, (_CLASSES, "0.75"), "one_vs_rest_pr_auc")
+)
 
 
 def _over_labels(
@@ -245,16 +290,18 @@ def _over_labels(
     straight_through: bool = False,
 ) -> Array:
     """It is averaged over the labels or the rows, as the exact one is."""
-    area = area_of(summary, temperature, step, straight_through)
+    area = _area_of(summary, temperature, step, straight_through)
     return multilabel.over_labels(area, y, scores, sample_weight, average)
 
 
 _of_tables = arguments(**multilabel.MEANINGS)
 _RANKED = "[[1, 0], [0, 1]], [[3.0, 2.0], [1.0, 1.0]]"
 multilabel_roc_auc = _of_tables(
-    specialise(_over_labels, _roc_auc, (_RANKED, "0.50"), "multilabel_")
+    specialise(_over_labels, _roc_auc, (_RANKED, "0.50"), "multilabel_roc_auc")
 )
-multilabel_pr_auc = _of_tables(specialise(_over_labels, _pr_auc, (_RANKED, "0.75"), "multilabel_"))
+multilabel_pr_auc = _of_tables(
+    specialise(_over_labels, _pr_auc, (_RANKED, "0.75"), "multilabel_pr_auc")
+)
 
 
 @follows_input

@@ -1,6 +1,7 @@
 """Seeded inputs of the kinds that break metrics. All have one size, so few programs compile."""
 
 import numpy as np
+from sklearn.metrics import roc_curve
 
 ROWS = 300
 
@@ -53,3 +54,9 @@ def wide(array):
 
 def assert_close(found, expected, tolerance=1e-6):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+
+
+def equal_error_rate(y, score, sample_weight=None):
+    """Where scikit-learn's ROC curve crosses the falling diagonal."""
+    fpr, tpr, _ = roc_curve(y, score, sample_weight=sample_weight)
+    return np.interp(1, fpr + tpr, fpr)

@@ -28,6 +28,9 @@ FUNCTIONS = {name: (m.function, m.takes) for name, m in BY_NAME.items() if name 
 FUNCTIONS |= {
     "confusion_matrix": (metrics.confusion_matrix, "labels"),
     "one_vs_rest_auc": (metrics.one_vs_rest_auc, "columns"),
+    "one_vs_rest_pr_auc": (metrics.one_vs_rest_pr_auc, "columns"),
+    "top_k_accuracy": (partial(metrics.top_k_accuracy, k=1), "columns"),
+    "calibration_curve": (partial(metrics.calibration_curve, strategy="quantile"), "probabilities"),
     "roc_curve": (metrics.roc_curve, "scores"),
     "pr_curve": (metrics.pr_curve, "scores"),
     "best_f": (metrics.best_f_threshold, "scores"),
@@ -100,7 +103,7 @@ def test_a_shape_that_keeps_coming_back_is_compiled_once(compilations, monkeypat
 def test_numpy_and_the_compiler_agree_on_the_batch_of_a_cross_validation(name, monkeypatch):
     function, takes = FUNCTIONS[name]
     inputs = arguments(takes, (3, 2))
-    if "State" in name or name == "one_vs_rest_auc":
+    if "State" in name or takes == "columns":
         inputs = arguments(takes)
     monkeypatch.setenv("JAXSVM_BACKEND", "numpy")
     expected = function(*inputs)

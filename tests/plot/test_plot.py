@@ -10,6 +10,7 @@ from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from sklearn import metrics as reference
+from sklearn.calibration import calibration_curve
 from sklearn.svm import SVC
 
 import jaxsvm
@@ -184,3 +185,14 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ModuleNotFoundError, match=r'matplotlib is missing.*install "\.\[plot\]"'):
         importlib.reload(plot)
+
+
+def test_a_reliability_diagram_has_scikit_learns_points(ax):
+    probability = 1 / (1 + np.exp(-np.float64(SCORE) - 0.01))
+    plot.calibration_curve(y, probability, bins=5, label=HOSTILE[0], ax=ax)
+    observed, predicted = calibration_curve(y, probability, n_bins=5)
+    np.testing.assert_allclose(ax.lines[0].get_xydata().T, [predicted, observed], atol=1e-6)
+    error = jaxsvm.metrics.calibration_error(y, probability, bins=5)
+    assert legend(ax) == [f"{HOSTILE[0]}: ECE {error:.3f}"]
+    with pytest.raises(ValueError, match="probability must have shape"):
+        plot.calibration_curve(y, np.stack([probability] * 2), ax=ax)

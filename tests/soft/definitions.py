@@ -48,9 +48,18 @@ def spearman(y, score, weight, temperature, step):
     return covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])
 
 
-def hinge(y, score, weight, margin, power):
+def equal_error_rate(y, score, weight, temperature):
     positives, negatives = class_shares(y, weight)
-    return positives @ np.maximum(0, margin - (score[:, None] - score)) ** power @ negatives
+    z = score / temperature
+    cut = brentq(
+        lambda c: negatives @ expit(z - c) - positives @ expit(c - z), -1e4, 1e4, xtol=1e-14
+    )
+    return negatives @ expit(z - cut)
+
+
+def hinge(y, score, weight, margin, power):
+    losses = np.maximum(0, margin - (score[:, None] - score)) ** power
+    return np.average(losses, weights=np.outer(weight, weight) * (y[:, None] > y))
 
 
 def area_under_min(y, score, weight, rates=True):

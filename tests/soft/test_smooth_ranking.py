@@ -12,8 +12,9 @@ from scipy.stats import spearmanr
 from sklearn import metrics as sklearn
 
 from jaxsvm import soft
-from tests.metrics.cases import ROWS, assert_close, scores, weights, wide
+from tests.metrics.cases import ROWS, assert_close, equal_error_rate, scores, weights, wide
 from tests.soft import definitions
+from tests.thorough import thorough
 
 # name: the function and its definition, both of (y, score, weight, temperature or margin).
 SMOOTH = {
@@ -31,6 +32,10 @@ SMOOTH = {
         ("pr_auc", "logistic"),
     ]
 }
+SMOOTH["equal_error_rate"] = (
+    lambda y, s, w, t: soft.equal_error_rate(y, s, w, temperature=t),
+    definitions.equal_error_rate,
+)
 LOSSES = {
     "hinge": (
         lambda y, s, w, m: soft.pairwise_hinge(y, s, w, margin=m),
@@ -40,16 +45,22 @@ LOSSES = {
         lambda y, s, w, m: soft.pairwise_squared_hinge(y, s, w, margin=m),
         partial(definitions.hinge, power=2),
     ),
+    "graded hinge": (
+        lambda y, s, w, m: soft.pairwise_hinge(y, s, w, margin=m),
+        partial(definitions.hinge, power=1),
+    ),
     "area under min": (
         lambda y, s, w, _: soft.area_under_min(y, s, w),
         lambda y, s, w, _: definitions.area_under_min(y, s, w),
     ),
 }
+GRADED = "spearman", "graded"
 EVERY = SMOOTH | LOSSES
 EXACT = {
     "roc_auc": sklearn.roc_auc_score,
     "pr_auc": sklearn.average_precision_score,
     "partial_auc": partial(sklearn.roc_auc_score, max_fpr=0.1),
+    "equal_error_rate": equal_error_rate,
     "spearman": lambda y, s: spearmanr(y, s).statistic if np.ptp(s) else np.nan,
 }
 
@@ -66,7 +77,11 @@ def evaluate(name, y, score, weight, setting):
 
 def draw(name, kind="plain", weighting="counts"):
     random = np.random.default_rng(7)
-    y = np.float32(random.integers(0, 9, ROWS)) if "spearman" in name else random.random(ROWS) < 0.3
+    y = (
+        np.float32(random.integers(0, 9, ROWS))
+        if name.startswith(GRADED)
+        else random.random(ROWS) < 0.3
+    )
     return y, scores(kind, random), weights(weighting, random), random
 
 
@@ -139,10 +154,11 @@ def test_a_weight_of_two_has_the_slope_of_both_copies(name):
     assert_close(doubled_slope[: ROWS // 2], 2 * slope[: ROWS // 2])
 
 
-@pytest.mark.parametrize("name", [name for name in EVERY if "spearman" not in name])
+@pytest.mark.parametrize("name", [name for name in EVERY if not name.startswith(GRADED)])
 def test_training_can_start_from_equal_scores(name):
     y, score, weight, _ = draw(name, "all tied")
-    slope = evaluate(name, y, score, weight + 1, 0.5)[1][0] * (-1 if name in LOSSES else 1)
+    slope = evaluate(name, y, score, weight + 1, 0.5)[1][0]
+    slope = -slope if name in (*LOSSES, "equal_error_rate") else slope
     np.testing.assert_array_equal(np.sign(slope), np.where(y, 1, -1))
 
 
@@ -158,6 +174,19 @@ def test_an_undefined_value_is_nan_without_a_slope(name):
         value, slopes = evaluate(name, *arguments)
         assert np.isnan(value)
         assert not slopes[0].any()
+
+
+@thorough
+@pytest.mark.parametrize("grades", [2, 3, 4, 17, 10**6])
+def test_any_number_of_grades_concrete_or_traced(grades):
+    _, score, weight, random = draw("", "heavy ties")
+    y = random.integers(0, grades, (2, ROWS)) - 1
+    y[0] %= 2
+    for power, loss in enumerate((soft.pairwise_hinge, soft.pairwise_squared_hinge), 1):
+        expected = [definitions.hinge(query, wide(score), wide(weight), 1, power) for query in y]
+        assert_close(loss(1e9 + y / 2, score, weight), expected, 1e-5)
+        assert_close(jax.jit(jax.vmap(loss, (0, None, None)))(y, score, weight), expected, 1e-5)
+    assert loss(y[1], 2.0 * y[1]) == 0
 
 
 def test_area_under_min_of_counts():
