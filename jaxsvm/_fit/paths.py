@@ -9,8 +9,10 @@ from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._data.scaling import Scaling
+from jaxsvm._data.through_origin import ThroughOrigin
 from jaxsvm._fit.terms import Fits
 from jaxsvm._problem.bounds import Anchor
+from jaxsvm._problem.constraints import SumToZero, Unconstrained
 from jaxsvm._problem.form import Form
 from jaxsvm._problem.kernel import KernelProblem
 from jaxsvm._problem.linear import LinearProblem, with_bias
@@ -62,6 +64,10 @@ class Path(NamedTuple):
 Finish = Callable[[Problem, Solution, WarmStart], Fits]
 
 
+def _constraint(form: Form) -> SumToZero:
+    return SumToZero() if form.intercept else Unconstrained()
+
+
 def _walk(problem: Problem, path: Path, solver: Solver, stopping: Stopping, finish: Finish) -> Fits:
     """Results as (lanes, steps, ...)."""
     # The steps have no derivative. `finish` gives their result one.
@@ -93,7 +99,9 @@ def walk_linear(operators: Any, path: Path, solver: Solver, stopping: Stopping) 
         ones = xp.ones((lanes, features.mean_square.shape[1]), path.weight.dtype)
         penalty = L2(with_bias(ones if scaling is None else scaling.square, 0))
         terms = path.y, path.weight, path.C[:, 0], path.loss, penalty
-        return LinearProblem(features, *terms, capped=path.capped)
+        constraint = _constraint(path.form)
+        features = features if constraint.intercept else ThroughOrigin(features)
+        return LinearProblem(features, *terms, capped=path.capped, constraint=constraint)
 
     original = problem_on(features, path.scaling)
 
@@ -155,6 +163,7 @@ def walk_kernel(K: Any, path: Path, solver: Solver, stopping: Stopping) -> Fits:
         slopes = None if path.start is None or ops.compiled else score_slopes(problem, solution)
         return Fits(info, None, found.params[:, 0], dual, norm, None, found.scores, slopes=slopes)
 
-    problem = KernelProblem(K, path.y, path.weight, path.C[:, 0], path.loss, capped=path.capped)
+    terms = path.y, path.weight, path.C[:, 0], path.loss
+    problem = KernelProblem(K, *terms, capped=path.capped, constraint=_constraint(path.form))
     fits = _walk(problem, path, solver, stopping, finish)
     return fits._replace(info=fits.info._replace(objective=fits.info.objective / K.unit[:, None]))

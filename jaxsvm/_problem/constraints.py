@@ -1,7 +1,7 @@
 """The dual's equality constraint, whose multiplier is the intercept."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from jax import Array
 
@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class SumToZero:
     """Σβ = 0, which leaves b free of any penalty."""
+
+    # Whether the model has a b.
+    intercept: ClassVar[bool] = True
+
+    def excess(self, dual: Array) -> Array:
+        """(lanes,), how far β is from meeting it."""
+        return ops.exact_sum(dual)
 
     def restore(self, problem: "Problem", dual: Array, excess: Array) -> Array:
         """Take the `excess`, Σβ, off a point of the box without leaving it.
@@ -69,3 +76,25 @@ class SumToZero:
             moved = problem.total_loss(residual - middle[:, None])
             better = better | (moved < problem.total_loss(residual))
         return xp.where(flat & better, middle, 0)
+
+
+@dataclass(frozen=True)
+class Unconstrained(SumToZero):
+    """No equality, which is the dual of a model with b = 0."""
+
+    intercept: ClassVar[bool] = False
+
+    def excess(self, dual: Array) -> Array:
+        return xp.zeros_like(dual[:, 0])
+
+    def restore(self, problem: "Problem", dual: Array, excess: Array) -> Array:
+        return dual
+
+    def _corners(
+        self, problem: "Problem", residual: Array, dual: Array
+    ) -> tuple[Array, Array, Array]:
+        zero = self.excess(dual)
+        return zero, zero, zero > 0
+
+
+SUM_TO_ZERO = SumToZero()

@@ -96,7 +96,7 @@ class KernelProblem(Problem):
     ) -> Certificate:
         """Make β feasible, compute its scores afresh, and keep it if its gap is the narrowest."""
         K, bias = self.features, params[:, 0]
-        dual = self.constraint.restore(self, dual, ops.exact_sum(dual))
+        dual = self.constraint.restore(self, dual, self.constraint.excess(dual))
         change, terms = dual - best.anchor.dual, ops.row_sum(dual * dual * K.diagonal)
         nearby = ops.row_sum(change * change * K.diagonal) < NEARBY**2 * terms
         pull, change = ops.select(nearby, (best.anchor.pull, change), (xp.zeros_like(dual), dual))

@@ -5,11 +5,12 @@ With scores f = w·φ(x) + b, whose Gram matrix is K, each lane solves
     primal:  minimise  ½‖w‖² + C Σ weight·cost(slack)
     dual:    maximise  y·β - Σ dual_cost(β) - ½ βᵀKβ,  over |β| ≤ limit and Σβ = 0
 
-where the loss defines the slack, the two costs and the limit.
+where the loss defines the slack, the two costs and the limit. Without b, Σβ is free.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from jaxsvm._backend.arrays import pick
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._problem.aim import Aim
 from jaxsvm._problem.bounds import Certificate, PrimalBound
-from jaxsvm._problem.constraints import SumToZero
+from jaxsvm._problem.constraints import SUM_TO_ZERO, SumToZero
 from jaxsvm._problem.losses import Loss
 
 # Halvings that place the best constant score to within a rounding.
@@ -61,7 +62,7 @@ class Problem:
     C: Array
     loss: Loss
     capped: Array | None = field(default=None, kw_only=True)
-    constraint: SumToZero = field(default=SumToZero(), kw_only=True, metadata={"static": True})
+    constraint: SumToZero = field(default=SUM_TO_ZERO, kw_only=True, metadata={"static": True})
 
     # With fewer rows than this, a fit aims below `tol`. See `Aim`.
     full_size_rows: ClassVar[int]
@@ -101,6 +102,13 @@ class Problem:
     @_Derived
     def _bounds_of_labels(self) -> tuple[Array, Array]:
         return self._bounds(self.y)
+
+    @property
+    def first_score(self) -> Array:
+        """(lanes,), the constant score from which a solver starts."""
+        if not self.constraint.intercept:
+            return xp.zeros_like(self.C)
+        return self.loss.first_score(self.y, self.weight)
 
     def lanes(self, index: Array) -> Self:
         """The listed lanes."""
@@ -166,11 +174,12 @@ class Problem:
         """The gap that each lane works towards."""
         rows = ops.row_sum(self.present.astype(tol.dtype))
         mean = (ops.row_sum(self.weight * self.y) / ops.row_sum(self.weight))[:, None]
-        losses = [self.total_loss(self.y - b) for b in self.loss.good_constants(self.y, mean)]
+        constants = self.loss.good_constants(self.y, mean) if self.constraint.intercept else [0]
+        least_loss = reduce(xp.minimum, (self.total_loss(self.y - b) for b in constants))
         positives = ops.row_sum((self.present & (self.y > 0)).astype(tol.dtype))
         rare = xp.maximum(xp.minimum(positives, rows - positives), 1)
         size = xp.minimum(xp.minimum(rows, self.rows_per_rare_row * rare) / self.full_size_rows, 1)
-        return Aim(tol + xp.zeros_like(size), size, self.C * xp.minimum(*losses))
+        return Aim(tol + xp.zeros_like(size), size, self.C * least_loss)
 
     def ordinary_share(self, residual: Array, objective: Array) -> Any:
         """The share of an objective that is not the loss of towering weights.
@@ -193,7 +202,7 @@ class Problem:
             return middle + xp.sign(pressure) * reach, reach / 2
 
         reach = xp.where(self.present, abs(self.y), 0).max(axis=-1) / 2
-        halvings = xp.where(needed, CONSTANT_BISECTIONS, 0)
+        halvings = xp.where(needed & self.constraint.intercept, CONSTANT_BISECTIONS, 0)
         score = ops.fori_loop(0, halvings, halve, (xp.zeros_like(reach), reach))[0]
         return score, self.price(self.total_loss(self.y - score[:, None]))
 

@@ -44,8 +44,8 @@ SEVERITY = np.array(
 
 REMEDIES = {
     Status.STEP_LIMIT: "raise max_steps, or use solver='auto'",
-    Status.PRECISION_LIMIT: "use float64, scale='standard' or a smaller C",
-    Status.NOT_SEPARABLE: "no model fits every row, so use a finite C",
+    Status.PRECISION_LIMIT: "use float64, scale='standard', a smaller C or a larger nu",
+    Status.NOT_SEPARABLE: "no margin separates the rows, so use a finite C or a larger nu",
     Status.INVALID_INPUT: "each set of training rows needs finite values and weight in two classes",
     Status.INDEFINITE_KERNEL: (
         "the kernel's matrix is not shown to be positive semidefinite, so the model has no proof. "
@@ -55,6 +55,11 @@ REMEDIES = {
         "the kernel's values are too large or not finite, so scale X, or lower gamma or the degree"
     ),
 }
+
+
+def remedy_in(dtype: Any, remedy: str) -> str:
+    """A remedy for fits in this precision. One that is float64 already can only ask for less."""
+    return remedy.replace("use float64", "use a larger tol") if dtype == np.float64 else remedy
 
 
 class FitInfo(NamedTuple):
@@ -113,4 +118,5 @@ def warn_unless_converged(
         fits = "The fit" if status.size == 1 else f"{failed.sum()} of {status.size} fits"
         limit = failure in (Status.STEP_LIMIT, Status.PRECISION_LIMIT)
         cause = failure.label + (f", gap {gap[failed].max():.2g}" if limit else "")
-        warn_caller(category(f"{fits} did not converge ({cause}): {remedy}."))
+        advice = remedy_in(gap.dtype, remedy)
+        warn_caller(category(f"{fits} did not converge ({cause}): {advice}."))

@@ -42,7 +42,9 @@ TRUST = 100.0
 MARGIN_ROUNDINGS = 4
 
 
-def solve_jacobian(eps: float, K: KernelMatrix, free: Array, ridge: Array, right: Array) -> Array:
+def solve_jacobian(
+    eps: float, K: KernelMatrix, free: Array, ridge: Array, right: Array, *, intercept: bool = True
+) -> Array:
     """Δb and then Δβ, for a right side that is joined alike, and was rounded by `eps`."""
     roundings = eps / float(xp.finfo(right.dtype).eps)
 
@@ -59,7 +61,7 @@ def solve_jacobian(eps: float, K: KernelMatrix, free: Array, ridge: Array, right
         (xp.stack([right[:, 1:] * xp.nan] * 2, axis=1), first),
     )
     totals = ops.row_sum(solved)
-    shift = (totals[:, :1] + right[:, :1]) / totals[:, 1:]
+    shift = (totals[:, :1] + right[:, :1]) / totals[:, 1:] * intercept
     return zero_unless(free.any(axis=-1), xp.hstack([shift, solved[:, 0] - shift * solved[:, 1]]))
 
 
@@ -141,10 +143,14 @@ class KernelConditions(NamedTuple):
 
     def solve(self, free: Array, right: Point) -> Point:
         terms = free, jnp.asarray(self.problem.ridge), jnp.hstack(right)
-        solved = in_float64(partial(_solve_raised, self.problem.eps), self._matrix(), *terms)
+        intercept = self.problem.constraint.intercept
+        solve = _solve_raised if intercept else partial(solve_jacobian, intercept=False)
+        solved = in_float64(partial(solve, self.problem.eps), self._matrix(), *terms)
         return Point(solved[:, :1], solved[:, 1:])
 
     def polish(self, iterate: Iterate, anchor: Anchor, lanes: Array) -> Polished:
+        # A solver that ends with the active set keeps that method's memory inside its own.
+        iterate = iterate._replace(memory=getattr(iterate.memory, "active_set", iterate.memory))
         start = Polished(Point(iterate.params, anchor.dual), iterate.residual, lanes)
         problem = replace(self.problem, features=self._matrix())
         return in_float64(partial(_polish, problem.eps), problem, iterate, start)

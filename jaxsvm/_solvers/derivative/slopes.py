@@ -22,10 +22,12 @@ def score_slopes(problem: KernelProblem, solution: Solution) -> dict[str, Array]
     K, dual, residual = problem.features, solution.dual, problem.y - solution.model.scores
     _, free, side, level = row_states(problem, dual, residual, has_model(solution.info))
 
+    intercept = problem.constraint.intercept
+
     def slope(scores: Array, margin: Array | float, total: Array) -> Array:
         """From the changes in f, in the free rows' margin and in Σβ, if those rows stood still."""
         right = xp.hstack([total[:, None], xp.where(free, scores - margin, 0)])
-        move = solve_jacobian(problem.eps, K, free, problem.ridge, right)
+        move = solve_jacobian(problem.eps, K, free, problem.ridge, right, intercept=intercept)
         scores = scores + K.product(move[:, 1:]) + move[:, :1]
         before, after = (
             problem.constraint.bias_interval(problem, residual - step * (scores - margin), dual)[0]

@@ -18,7 +18,9 @@ from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._data.kernel_matrix import solve_on_rows
+from jaxsvm._problem.aim import Aim
 from jaxsvm._problem.bounds import Anchor, relative_gap
+from jaxsvm._problem.constraints import SUM_TO_ZERO, SumToZero
 from jaxsvm._problem.kernel import KernelProblem, Objectives
 from jaxsvm._solvers.interface import Iterate, Proposal, Request
 from jaxsvm._solvers.kernel.entrants import choose_rows
@@ -84,11 +86,40 @@ class _Block(NamedTuple):
     steps: Array
 
 
-def _reach(problem: KernelProblem, dual: Array) -> Array:
+def reach_of(problem: KernelProblem, dual: Array) -> Array:
+    """(lanes,), about how far a β of weight 1 may have to move."""
     largest = xp.where(problem.present, abs(dual) / problem.weight, 0).max(axis=-1)
     reach = xp.maximum(largest, LEAST_REACH)
     # A squared loss has a ridge of its own, so a small C calls for no more damping.
     return xp.minimum(problem.C, reach) if problem.loss.bounded else reach
+
+
+def spare_clearance(trust: Array, aim: Aim, found: Objectives, dual: Array) -> tuple[Array, Array]:
+    """The distance from the optimum to aim for, and the clearance (lanes, 1) that it affords."""
+    allowed = trust * aim.at(found.dual) * abs(found.dual)
+    spare = xp.nan_to_num(CLEARANCE_SHARE * allowed / ops.row_sum(abs(dual)), posinf=0)
+    return allowed, spare[:, None]
+
+
+def margin_terms(problem: KernelProblem, clearance: Array) -> tuple[Array, Array]:
+    """The offset and the bend of a free row's wanted residual, side·offset + bend·β.
+
+    A free row is aimed just outside the margin when β is small, and just inside when it is near
+    its bound, because that is where an error in its score costs least.
+    """
+    weight = xp.where(problem.present, problem.weight, 1)
+    bend = (2 * clearance if problem.loss.bounded else 0.5) / (problem.C[:, None] * weight)
+    return problem.loss.clear_shortfall(clearance), bend
+
+
+def with_imbalance(
+    found: Objectives, dual: Array, bias: Array, constraint: SumToZero = SUM_TO_ZERO
+) -> tuple[Objectives, Array]:
+    """The objectives and their gap, where clipping has left Σβ off zero, which b prices."""
+    excess = constraint.excess(dual)
+    found = found._replace(dual=found.dual - bias * excess)
+    imbalance = xp.nan_to_num(abs(excess) / ops.row_sum(abs(dual)))
+    return found, relative_gap(found.primal, found.dual) + imbalance
 
 
 def _adapt(
@@ -133,7 +164,7 @@ def _climb(problem: KernelProblem, block: _Block, rising: Array) -> _Block:
         dual=dual,
         bias=block.bias * growth,
         residual=problem.y - growth[:, None] * (problem.y - block.residual),
-        step_size=FIRST_STEP_SIZE * _reach(rung, dual),
+        step_size=FIRST_STEP_SIZE * reach_of(rung, dual),
         # The old residual names few entrants, so the first step only follows the path.
         memory=Memory.fresh(C, block.memory.lead)._replace(clock=block.memory.clock),
     )
@@ -149,13 +180,9 @@ def _step(
     problem = ops.unless_idle(memory.C != target.C, partial(replace, target, C=memory.C), target)
     K, side = problem.features, problem.side(dual, memory.lead)
     lower, upper = problem.bounds(side)
-    # A free row is aimed just outside the margin when β is small, and just inside when it is near
-    # its bound, because that is where an error in its score costs least.
-    allowed = request.trust * request.aim.at(found.dual) * abs(found.dual)
-    spare = xp.nan_to_num(CLEARANCE_SHARE * allowed / ops.row_sum(abs(dual)), posinf=0)[:, None]
+    allowed, spare = spare_clearance(request.trust, request.aim, found, dual)
     blur = found.blur if wary else 0
-    clearance = BLURS * blur + spare
-    offset = problem.loss.clear_shortfall(clearance)
+    offset, bend = margin_terms(problem, BLURS * blur + spare)
     if problem.loss.regression:
         # Without a tube the dual has no corner at zero, and clipping there would only hinder.
         lower, upper = (
@@ -163,10 +190,9 @@ def _step(
             for sign, bound in ((-1, lower), (1, upper))
         )
     weight = xp.where(problem.present, problem.weight, 1)
-    bend = (2 * clearance if problem.loss.bounded else 0.5) / (problem.C[:, None] * weight)
     wanted = side * offset + bend * dual
 
-    excess = ops.exact_sum(dual)
+    excess = problem.constraint.excess(dual)
     terms = {"leeway": (spare + blur) / 2, "allowed": allowed, "clock": memory.clock}
     chosen, crowded = choose_rows(
         problem, dual, memory.lead - wanted, (lower, upper), excess=excess, **terms
@@ -176,7 +202,7 @@ def _step(
     totals = ops.row_sum(solved)
     shift = (totals[:, 0] + excess) / totals[:, 1]
     moved = xp.isfinite(shift)
-    shift = xp.where(moved, shift, 0)
+    shift = xp.where(moved & problem.constraint.intercept, shift, 0)
     # Rounded first, so that the residual follows the β that is really held.
     unclipped = dual + xp.where(moved[:, None], solved[:, 0] - shift[:, None] * solved[:, 1], 0)
     move = unclipped - dual
@@ -192,11 +218,7 @@ def _step(
     shift, lead, after = shift - back, lead + back[:, None], after + back[:, None]
 
     found = problem.objectives(clipped, bias + shift, problem.y - (bias + shift)[:, None] - after)
-    # Clipping leaves Σβ off zero, which the Lagrangian prices at b.
-    excess = ops.exact_sum(clipped)
-    found = found._replace(dual=found.dual - (bias + shift) * excess)
-    imbalance = xp.nan_to_num(abs(excess) / ops.row_sum(abs(clipped)))
-    gap = relative_gap(found.primal, found.dual) + imbalance
+    found, gap = with_imbalance(found, clipped, bias + shift, problem.constraint)
     block = _Block(
         clipped,
         bias + shift,
@@ -210,7 +232,7 @@ def _step(
     )
     step_size, memory = _adapt(block, gap, gain, undone, ~moved & (totals[:, 1] != 0))
     # Where w is nearly zero, a small C still needs long steps. Only unclipped ones earn them.
-    reach = MOST_STEP_SIZE * _reach(problem, clipped)
+    reach = MOST_STEP_SIZE * reach_of(problem, clipped)
     earned = xp.minimum(xp.where(undone == 0, step_size, block.step_size), MOST_STEP_SIZE)
     step_size = xp.minimum(step_size, request.trust * xp.maximum(reach, earned))
     return block._replace(step_size=step_size, memory=memory)
@@ -229,12 +251,9 @@ class ActiveSet:
 
     def start(self, problem: KernelProblem) -> tuple[Iterate, Anchor]:
         """The state at β = 0."""
-        zeros, bias = (
-            xp.zeros_like(problem.weight),
-            problem.loss.first_score(problem.y, problem.weight)[:, None],
-        )
+        zeros, bias = xp.zeros_like(problem.weight), problem.first_score[:, None]
         C = xp.minimum(problem.C, FIRST_C)
-        step_size = FIRST_STEP_SIZE * _reach(replace(problem, C=C), zeros)
+        step_size = FIRST_STEP_SIZE * reach_of(replace(problem, C=C), zeros)
         memory = Memory.fresh(C, problem.y - bias)
         return Iterate(bias, problem.y - bias, zeros, step_size, memory), Anchor(zeros, zeros)
 

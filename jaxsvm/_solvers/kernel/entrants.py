@@ -65,6 +65,8 @@ def choose_rows(
     negligible = NEGLIGIBLE_SHARE * allowed / (problem.C * ops.row_sum(xp.sign(cost)))
     violation = xp.where(free | (cost > xp.nan_to_num(negligible)[:, None]), violation, 0)
     chosen, crowded = _fill_system(free, violation, clock)
+    if not problem.constraint.intercept:
+        return chosen, crowded
 
     # With no free row, the one nearest to leaving its bound has to take up Σβ, or to offset rows
     # that all want to move one way. Without it they would just push b back and forth.

@@ -105,6 +105,8 @@ def _balancing_shift(problem: Problem, rows: _Rows, dual: Array, residual: Array
 
     Free rows answer a change in b at once. Without them it could take the penalty many sweeps.
     """
+    if not problem.constraint.intercept:
+        return jnp.zeros_like(problem.C)
     step_size = 1 / (rows.curvature * jnp.where(problem.present, problem.weight, 1))
     needed = ops.row_sum(problem.is_free(dual).astype(dual.dtype)) * BALANCE_PENALTY < 1
 
@@ -184,7 +186,11 @@ def _sweep_lane(problem: LinearProblem, iterate: Iterate, request: Request) -> P
     squares = replace(X, value=X.value**2).times(jnp.ones_like(unit).T).T
     typical = (ops.row_sum(squares * problem.weight) / ops.row_sum(problem.weight))[0]
     typical = jnp.where(typical > 0, typical, 1)
-    rows = _Rows(X, squares + BALANCE_PENALTY * typical, BALANCE_PENALTY * typical)
+    if problem.constraint.intercept:
+        rows = _Rows(X, squares + BALANCE_PENALTY * typical, BALANCE_PENALTY * typical)
+    else:
+        # An empty row needs some curvature, or its step would be infinite.
+        rows = _Rows(X, jnp.maximum(squares, problem.eps * typical), jnp.zeros_like(typical))
     limit = request.steps_left[0]
 
     def sweep_and_check(run: tuple[_State, Array, Array]) -> tuple[_State, Array, Array]:

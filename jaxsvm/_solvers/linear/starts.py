@@ -35,7 +35,7 @@ class LinearSolver:
             xp.sign(curvature)
         )
         step_size = xp.minimum(problem.C / 2, xp.exp(-xp.nan_to_num(typical)))
-        bias = problem.loss.first_score(problem.y, problem.weight)
+        bias = problem.first_score
         params, residual = with_bias(zeros, bias), problem.y - bias[:, None]
         iterate = Iterate(params, residual, rows, step_size, self.init_memory(problem))
         return iterate, Anchor(rows, zeros)
