@@ -7,7 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsvm._backend.arrays import float_dtype, invert, is_traced, namespace, stack_trees, to_host
+from jaxsvm._backend.arrays import (
+    even_groups,
+    float_dtype,
+    invert,
+    is_traced,
+    namespace,
+    stack_trees,
+    to_host,
+)
 from jaxsvm._data.dataset import NO_ROW
 from jaxsvm._data.splits import first_of_group, grouped_folds, kfold
 from jaxsvm._inputs.checks import Validity, as_numbers, require
@@ -18,6 +26,8 @@ from jaxsvm._inputs.labels import distinct_labels
 Folds = Any
 # A single split, such as a mask of test rows, says too little about any groups.
 FEWEST_BLOCKS = 2
+# Each split of a batch holds a few numbers for each row. This keeps them to some hundred megabytes.
+MOST_LISTED_ROWS = 2**23
 
 
 class Splits(NamedTuple):
@@ -51,9 +61,10 @@ class Splits(NamedTuple):
         return real if sample_weight is None else on_rows(sample_weight, self.rows) * real
 
     def only(self, split: Any) -> "Splits":
-        """The rows of one split, or of a mask of splits, to be fitted by themselves."""
-        own = split if np.ndim(split) else slice(split, split + 1)
-        return self._replace(rows=self.rows[own], left_out=self.left_out[own])
+        """One split, or those of a mask, to be fitted and scored by themselves."""
+        own = np.flatnonzero(split) if np.ndim(split) else np.array([split])
+        sizes = self.sizes and [self.sizes[number] for number in own]
+        return Splits(self.rows[own], self.left_out[own], sizes, valid=self.valid)
 
     def leaves_out(self, split: int) -> Any:
         """Which of all the rows a split does not train on."""
@@ -83,6 +94,12 @@ def on_rows(values: Any, rows: Any) -> Any:
 def join_trees(results: Sequence[Any], axis: int) -> Any:
     """Concatenate pytrees leaf by leaf."""
     return jax.tree.map(lambda *leaves: namespace(*leaves).concatenate(leaves, axis), *results)
+
+
+def in_batches(count: int, rows_each: int) -> list[np.ndarray]:
+    """The numbers up to `count`, in as few batches as memory allows for their lists of rows."""
+    batches = even_groups(count, MOST_LISTED_ROWS // rows_each)[0]
+    return np.array_split(np.arange(count), batches)
 
 
 def blocks_of(folds: Any) -> Any:
