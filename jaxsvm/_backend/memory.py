@@ -1,5 +1,7 @@
 """How much memory there is, so that work is cut to fit, and refused if it cannot."""
 
+from jax.export import is_symbolic_dim
+
 from jaxsvm._backend import devices
 
 # What a batch of lanes, and a stored kernel matrix, may take on a CPU, whose memory is shared.
@@ -30,6 +32,9 @@ def stored_bytes() -> int:
 
 def require_room(what: str, needed: float, remedy: str, *, on_device: bool = False) -> None:
     """Refuse work that could not fit in main memory, or `on_device`, with nothing else running."""
+    if is_symbolic_dim(needed):
+        # An exported program learns its sizes only when it runs, and perhaps on another machine.
+        return
     found = _device_bytes() if on_device else None
     if needed > (total := found[0] if found else devices.host_bytes()):
         raise MemoryError(

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxsvm._backend.arrays import as_array, is_traced, namespace, pick, to_device, to_host
-from jaxsvm._backend.choice import ops, xp
+from jaxsvm._backend.choice import compiled_backend, ops, xp
 from jaxsvm._backend.compiling import choose_backend, run, run_small
 from jaxsvm._backend.threads import count_workers, limit_blas, spread
 from jaxsvm._backend.xla import Backend, padded_rows
@@ -192,6 +193,17 @@ def _block_rows(backend: Backend, X: Any, linear: bool, scores_per_row: int) -> 
     return min(most, 1 << (rows - 1).bit_length() if backend.compiled else rows)
 
 
+def _any_number_of_rows(score: Callable[[Array], Array], X: Array) -> Array:
+    """`score(X)`, (..., n, columns), where `jax.export` has left n open."""
+    # Blocks so small that a call with one row costs little more than reading the support vectors.
+    n, size = X.shape[0], compiled_backend().kernel_rows[0]
+    count = 1 + (n - 1) // size
+    rows = jnp.arange(count * size).reshape(count, size)
+    scores = lax.map(lambda block: jnp.moveaxis(score(X.take(block, 0, mode="clip")), -2, 0), rows)
+    scores = scores.reshape(count * size, *scores.shape[2:]).take(jnp.arange(n), 0, mode="clip")
+    return jnp.moveaxis(scores, 0, -2)
+
+
 def score_in_blocks(
     X: Any,
     origin: Array,
@@ -202,6 +214,9 @@ def score_in_blocks(
     zero_sum: bool = True,
 ) -> Any:
     """Scores as (..., n, machines), or as (..., n, classes) if a `strategy` combines them."""
+    if jax.export.is_symbolic_dim(X.shape[0]):
+        model = origin, weights, expansion, strategy, classes, zero_sum
+        return _any_number_of_rows(lambda rows: score_in_blocks(rows, *model), X)
     shape, n, traced = weights.bias.shape[:-1], X.shape[0], is_traced(X, origin, weights, expansion)
     kernel = None if expansion is None else expansion.kernel
     # Models with the same kernel share its values, so the axes along which it varies go first.

@@ -39,7 +39,7 @@ class CalibrationCurve(NamedTuple):
 
 def _uniform_bins(claimed: Array, weight: Array, bins: int) -> Array:
     # At the probabilities' own precision, so that 0.3 is on its edge in float32 and in float64.
-    edges = (np.arange(bins + 1) / bins).astype(claimed.dtype)
+    edges: Any = (np.arange(bins + 1) / bins).astype(claimed.dtype)
     index = (claimed * bins).astype(np.int32)
     return index - (claimed <= ops.take_along(edges, index))
 
