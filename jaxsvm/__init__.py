@@ -23,7 +23,8 @@ from jaxsvm._models.model import Model
 from jaxsvm._models.storage import load, save
 from jaxsvm._old_pickles import register_old_modules as _register_old_modules
 from jaxsvm._problem.status import ConvergenceWarning, FitInfo, Status
-from jaxsvm._selection.cross_validation import CrossValidation, cross_validate
+from jaxsvm._selection.cross_validation import CrossValidation
+from jaxsvm._selection.experiment import cross_validate
 from jaxsvm._selection.nested import NestedCrossValidation, nested_cross_validate
 from jaxsvm._selection.own_model import cross_validate_model
 from jaxsvm._selection.scoring import Fold, UndefinedMetricWarning

@@ -62,6 +62,9 @@ class Dataset(NamedTuple):
         y_unit: A power of two.
         unit: (d + 1,), powers of two, if X is to be scaled, or else None.
         weight_cap: The weight above which a row towers over the others, or None if none does.
+        table: (k, rows), what `y` would be for each column of a two-dimensional y, or None. `y`
+            then only says which rows are alike, for drawing folds.
+        table_unit: (k,), what `y_unit` would be for each. `y_unit` is then 1.
     """
 
     X: Any
@@ -72,6 +75,8 @@ class Dataset(NamedTuple):
     y_unit: Any
     unit: Any = None
     weight_cap: Any = None
+    table: Any = None
+    table_unit: Any = None
 
     def is_portable(self, shards: Whole) -> bool:
         """Whether NumPy can work on X."""
@@ -202,10 +207,10 @@ def centre_in_blocks(X: Any, origin: Any, size: int) -> Any:
 
 
 def pad_rows(values: Any, dtype: Any) -> Any:
-    """A value for each row, followed by zeros up to the bucket's size."""
-    xp = namespace(values)
-    padding = xp.zeros(padded_rows(values.size) - values.size, dtype)
-    return xp.concatenate([values.astype(dtype), padding])
+    """A value for each row on the last axis, followed by zeros up to the bucket's size."""
+    xp, rows = namespace(values), values.shape[-1]
+    padding = xp.zeros((*values.shape[:-1], padded_rows(rows) - rows), dtype)
+    return xp.concatenate([values.astype(dtype), padding], axis=-1)
 
 
 def centre_targets(
@@ -253,7 +258,7 @@ def centre_targets(
 def is_far(y: Any, origin: Any, unit: Any) -> bool:
     """Whether predictions of concrete targets would lose digits in the precision of their unit."""
     narrowed = loses_digits(y, unit.dtype) and not is_traced(origin)
-    return narrowed and bool(abs(origin) > FAR_TARGETS * min(unit, FAR_TARGETS))
+    return narrowed and bool(np.any(abs(origin) > FAR_TARGETS * np.minimum(unit, FAR_TARGETS)))
 
 
 def _weight_cap(weight: Any, sample: Any) -> Any:

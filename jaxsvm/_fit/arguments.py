@@ -1,6 +1,5 @@
 """From a user's arguments to checked arrays and static settings."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -19,17 +18,18 @@ from jaxsvm._backend.shards import WHOLE
 from jaxsvm._data.dataset import (
     Dataset,
     as_matrix,
-    centre_targets,
     make_dataset,
+    pad_rows,
     require_finite,
 )
 from jaxsvm._data.scaling import SCALES, WITHOUT_SHIFT, usual_gamma
 from jaxsvm._data.splits import first_of_group
 from jaxsvm._fit.family import JOINT, choose_form, grid_values
 from jaxsvm._fit.grid import Grid
-from jaxsvm._fit.job import INLIER_LABELS, Job
+from jaxsvm._fit.job import Job
 from jaxsvm._fit.options import FitOptions, KernelLike
 from jaxsvm._fit.placement import choose_placement
+from jaxsvm._fit.targets import check_targets
 from jaxsvm._fit.terms import Settings
 from jaxsvm._inputs.checks import (
     OutOfRangeError,
@@ -44,7 +44,7 @@ from jaxsvm._inputs.checks import (
     require,
 )
 from jaxsvm._inputs.keys import key_words
-from jaxsvm._inputs.labels import Labels, find_classes
+from jaxsvm._problem.form import Form
 from jaxsvm._solvers.choice import check_solver
 from jaxsvm._solvers.driver import Stopping
 from jaxsvm.kernels import Kernel
@@ -57,33 +57,6 @@ def _check_scalar(name: str, value: ArrayLike, dtype: Any) -> tuple[Any, Any]:
     valid = require(value > 0, lambda: f"{name} must be positive, not {value:g}")
     value = value.astype(dtype)
     return value, valid & require(value > 0, f"{name} is too small")
-
-
-def _class_factors(class_weight: Any, labels: Labels, dtype: np.dtype) -> Any:
-    """The weight of each class, apart from balancing, which is learnt in each fold."""
-    if not isinstance(class_weight, Mapping):
-        choose("class_weight, if it is no dict of labels,", class_weight, (None, "balanced"))
-        return np.ones(labels.values.size, dtype)
-    classes = to_host(labels.classes)
-    given = {label: to_host(as_numbers("class_weight", w)) for label, w in class_weight.items()}
-    xp = namespace(classes, *given.values())
-    factors = xp.ones(classes.size, dtype)
-    for label, factor in given.items():
-        match = classes == label
-        require(match.any(), f"class_weight names {label!r}, which is not a label in y")
-        factors = xp.where(match, factor, factors)
-    return factors.astype(dtype)
-
-
-def _check_classes(
-    y: Any, present: Any, classes: ArrayLike, class_weight: Any, dtype: np.dtype
-) -> tuple[Labels, Any, Any, Validity]:
-    """The classes, each row's index in them, and their weights."""
-    labels, index, valid = find_classes(y, present, classes)
-    factors = _class_factors(class_weight, labels, dtype)
-    valid &= check_weights("class_weight", factors, dtype)
-    require((factors > 0).sum() >= 2, "class_weight leaves fewer than two classes with any weight")
-    return labels, index, factors, valid
 
 
 def check_kernel(kernel: KernelLike, X: Any, scale: str | None) -> Kernel | None:
@@ -148,93 +121,86 @@ def _check_groups(groups: ArrayLike, rows: int) -> Any:
     return first_of_group(groups)
 
 
+def _check_stopping(options: FitOptions, dtype: np.dtype) -> tuple[Stopping, Validity]:
+    tol, valid = _check_scalar("tol", options.tol, dtype)
+    if options.max_steps is None:
+        return Stopping(tol, None), valid
+    max_steps, valid_steps = _check_scalar("max_steps", options.max_steps, np.int32)
+    return Stopping(tol, max_steps), valid & valid_steps
+
+
+def _is_centred(form: Form, kernel: Kernel | None, scale: str | None) -> bool:
+    """Whether X can be centred: only if the kernel, a free b or the scaling makes up for it."""
+    if kernel is None:
+        return form.intercept and not form.one_class
+    return kernel.stationary or (form.intercept and scale is not None)
+
+
+def _make_grid(values: dict[str, Any], kernel: Kernel | None, form: Form, dtype: np.dtype) -> Grid:
+    names = (*values, "epsilon")[:2]
+    grid = Grid.of(values[names[0]], kernel, values.get(names[1]), dtype, names)
+    finite = grid.narrowed("C") != np.inf
+    if form.loss.regression and kernel is None:
+        # No stretch can pull a rough linear model into the tube, as one pushes it past a margin.
+        require(finite, "A linear regressor needs a finite C")
+    if form.nu or form.joint or form.penalty == "l1":
+        require(finite, "C must be finite with nu, penalty='l1' or multiclass='crammer_singer'")
+    return grid
+
+
 def prepare(X: ArrayLike, y: ArrayLike, C: ArrayLike, options: FitOptions) -> Job:
     """Check and convert the arguments of `fit`, once."""
     choose("scale", options.scale, SCALES)
-    scale, names, X = options.scale, column_names(X), as_matrix(X)
+    names, X = column_names(X), as_matrix(X)
     rows, dtype = X.shape[0], float_dtype(X)
-    kernel = check_kernel(options.kernel, X, scale)
+    kernel = check_kernel(options.kernel, X, options.scale)
     form = choose_form(options, linear=kernel is None)
-    loss, values = form.loss, grid_values(C, options, form)
-    unlabelled = form.one_class and y is None
-    y = np.ones(rows, np.int32) if unlabelled else y
-    y = check_per_row("y", to_host((as_numbers if loss.regression else as_labels)("y", y)), rows)
     if rows < 2 - form.one_class:
         raise ValueError(f"X has {rows} rows: a fit needs at least two")
-    (name, C), *others = values.items()
-    other_name, epsilon = others[0] if others else ("epsilon", None)
+    values = grid_values(C, options, form)
+    weight, valid = _check_weights(options.sample_weight, rows, dtype)
+    stopping, valid_stopping = _check_stopping(options, dtype)
+    targets = check_targets(y, rows, weight, values, options, form, dtype)
+
+    classes = 0 if targets.labels is None else targets.labels.values.size
+    multiclass = options.multiclass if classes > 2 else None
+    if multiclass == JOINT:
+        form = form._replace(joint=True, classes=classes)
+    form = form._replace(weigh_rest=form.weigh_rest or multiclass != "one_vs_rest")
+
     linear, solver = kernel is None, options.solver if options.optimizer is None else "primal"
     one_C = sum(map(np.size, jax.tree.leaves(C))) == 1
     X, shards, mesh = choose_placement(
         X, options.mesh, options.shard, linear=linear, solver=solver, one_C=one_C
     )
     check_solver(options.solver, options.optimizer, X, linear=linear, whole=shards is WHOLE)
-
-    weight, valid = _check_weights(options.sample_weight, rows, dtype)
-    (tol, valid_tol), max_steps = _check_scalar("tol", options.tol, dtype), options.max_steps
-    if max_steps is not None:
-        max_steps, valid_steps = _check_scalar("max_steps", max_steps, np.int32)
-        valid &= valid_steps
-
-    class_weight = options.class_weight
-    if loss.regression:
-        labels, factors = None, None
-        sizes = as_numbers("C", C), as_numbers(other_name, epsilon)
-        targets, y_origin, y_unit, valid_y = centre_targets(
-            y, weight, dtype, *sizes, robust=loss.bounded, centred=form.intercept
-        )
-    elif form.one_class:
-        labels, factors, valid_y = Labels.of(INLIER_LABELS), None, True
-        if not unlabelled:
-            labels, y, valid_y = find_classes(y, None, options.classes)
-            require(labels.values.size == 2, "y must have two labels: the larger marks an inlier")
-        targets, y_origin, y_unit = np.ones(rows, dtype), 0, dtype.type(1)
-    else:
-        present = None if weight is None else weight > 0
-        labels, y, factors, valid_y = _check_classes(
-            y, present, options.classes, class_weight, dtype
-        )
-        targets, y_origin, y_unit = y, 0, dtype.type(1)
-
-    multiclass = options.multiclass if labels is not None and labels.values.size > 2 else None
-    if labels is not None and multiclass == JOINT:
-        form = form._replace(joint=True, classes=labels.values.size)
-    form = form._replace(weigh_rest=form.weigh_rest or multiclass != "one_vs_rest")
-    # X is centred only where a free b, the kernel or the scaling makes up for it.
-    shifts = form.intercept and not (form.one_class and linear)
-    stationary = kernel is not None and kernel.stationary
-    centred = stationary or (shifts and (linear or scale is not None))
-    scale = scale if centred else WITHOUT_SHIFT[scale]
+    centred = _is_centred(form, kernel, options.scale)
+    scale = options.scale if centred else WITHOUT_SHIFT[options.scale]
+    y, is_table = targets.one_for_each_row(), targets.truth.ndim == 2
+    fitted = (y, dtype.type(1)) if is_table else (targets.fitted, targets.unit)
     data, origin = make_dataset(
-        X, targets, y_unit, weight, dtype, centred=centred, scaled=scale is not None, shards=shards
+        X, *fitted, weight, dtype, centred=centred, scaled=scale is not None, shards=shards
     )
-    kernel = with_default_gamma(kernel, X, data, origin, scale)
-    grid = Grid.of(C, kernel, epsilon, dtype, (name, other_name))
-    if form.nu or form.joint or form.penalty == "l1":
-        require(
-            grid.narrowed("C") != np.inf,
-            "C must be finite with nu, an L1 penalty or Crammer-Singer",
-        )
-    if loss.regression and linear:
-        # No stretch can pull a rough linear model into the tube, as one pushes it past a margin.
-        require(grid.narrowed("C") < np.inf, "A linear regressor needs a finite C")
-    balanced = class_weight == "balanced"
+    if is_table:
+        data = data._replace(table=pad_rows(targets.fitted.T, dtype), table_unit=targets.unit)
+    balanced = options.class_weight == "balanced"
     return Job(
         data,
-        Stopping(tol, max_steps),
+        stopping,
         Settings(options.solver, options.optimizer, form, scale, balanced, shards, mesh),
-        grid,
-        valid & valid_tol & valid_y,
+        _make_grid(values, with_default_gamma(kernel, X, data, origin, scale), form, dtype),
+        valid & valid_stopping & targets.valid,
         origin,
-        labels,
-        factors,
-        class_weight is not None,
+        targets.labels,
+        targets.class_factors,
+        options.class_weight is not None,
         multiclass,
         key_words(options.key) if options.probability else None,
         _check_groups(options.groups, rows),
         y,
-        y_origin,
+        targets.origin,
         weight,
         X,
         names,
+        table=targets.truth if is_table else None,
     )

@@ -87,26 +87,37 @@ def largest_nu(positive: Any, negative: Any) -> Any:
     return 2 * namespace(positive, negative).minimum(positive, negative) / (positive + negative)
 
 
+def _sides(totals: np.ndarray, strategy: str | None, classes: list[Any]) -> tuple[Any, ...]:
+    """The weight on the two sides of each machine (splits, machines), and a way to name one."""
+    if totals.ndim == 3:
+        return totals[..., 1], totals[..., 0], "column {} of y".format
+    positive, negative = machine_classes(strategy or "one_vs_one", len(classes))
+    own = totals[:, positive]
+    other = np.where(negative == REST, totals.sum(axis=1, keepdims=True) - own, totals[:, negative])
+
+    def name(machine: int) -> str:
+        rival = "the rest" if negative[machine] == REST else repr(classes[negative[machine]])
+        return f"class {classes[positive[machine]]!r} against {rival}"
+
+    return own, other, name
+
+
 def require_feasible_nu(nu: Any, totals: Any, strategy: str | None, classes: Any) -> None:
     """Name the largest ν that every machine allows, given each split's class `totals`."""
     if is_traced(nu, totals, classes):
         return
-    totals, names = totals.astype(float), to_host(classes).tolist()
-    positive, negative = machine_classes(strategy or "one_vs_one", len(names))
-    own = totals[:, positive]
-    other = np.where(negative == REST, totals.sum(axis=1, keepdims=True) - own, totals[:, negative])
+    own, other, name = _sides(totals.astype(float), strategy, to_host(classes).tolist())
     # A machine with weight on one side only is a constant, whatever ν is.
     with np.errstate(invalid="ignore"):
         limits = np.where((own > 0) & (other > 0), largest_nu(own, other), 1)
     split, machine = np.unravel_index(limits.argmin(), limits.shape)
     limit = limits[split, machine] * (1 + NU_ROUNDING)
-    if not nu.max() > limit:
-        return
-    rival = "the rest" if negative[machine] == REST else repr(names[negative[machine]])
-    where = f" without fold {split}" * (len(totals) > 1)
-    step = 10.0 ** (math.floor(math.log10(limit)) - 3)
-    raise ValueError(
-        f"nu = {nu.max():g} is infeasible: the largest feasible nu is {limit // step * step:.4g}, "
-        f"twice the smaller class's share of the weight in {names[positive[machine]]!r} against "
-        f"{rival}{where}"
-    )
+    if nu.max() > limit:
+        # Four digits, rounded down, so that the number shown is feasible itself.
+        step = 10.0 ** (math.floor(math.log10(limit)) - 3)
+        where = name(machine) + f", without fold {split}" * (len(totals) > 1)
+        raise ValueError(
+            f"nu = {nu.max():g} is infeasible: the largest feasible nu is "
+            f"{limit // step * step:.4g}, which is twice the lighter side's share of the weight "
+            f"for {where}"
+        )

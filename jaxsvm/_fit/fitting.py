@@ -27,6 +27,7 @@ def fit(X: ArrayLike, y: ArrayLike, C: ArrayLike = 1.0, **options: Any) -> Model
     Args:
         X: (n, d), dense or sparse. If its rows are spread over devices, they stay there.
         y: (n,), labels, or numbers to regress on. Of two labels, the larger is the positive class.
+            A table (n, k) holds k labels as 0 or 1, or k targets, and each column gets a machine.
         C: A positive number, or `inf` for a hard margin.
         kernel: "linear", "rbf", "poly", "sigmoid", "laplacian", "precomputed", one of
             `jaxsvm.kernels`, or a JAX function of two rows.

@@ -14,6 +14,7 @@ from jaxsvm._data.sparse import SparseRows
 from jaxsvm._fit.family import require_feasible_nu
 from jaxsvm._fit.grid import Grid
 from jaxsvm._fit.schedule import solve_machines
+from jaxsvm._fit.targets import INLIER_LABELS
 from jaxsvm._fit.terms import Fits, Settings
 from jaxsvm._fit.training_sets import make_training_sets
 from jaxsvm._inputs.checks import OutOfRangeError, Validity
@@ -26,8 +27,6 @@ from jaxsvm._solvers.driver import Stopping
 
 NO_ROWS = np.zeros((1, 0), np.int32)
 MODEL_FIELDS = ("coef", "bias", "dual", "norm")
-# What a one-class SVM predicts for an outlier, and for an inlier.
-INLIER_LABELS = np.array([-1, 1], np.int32)
 
 
 class Job(NamedTuple):
@@ -46,12 +45,14 @@ class Job(NamedTuple):
         multiclass: The strategy, or None if there are at most two classes.
         calibration_key: The words of the key that draws the calibration's folds, or None.
         groups: (n,), numbers that rows share if no inner split may part them, or None.
-        y: (n,), each row's class as an index, or its target as given.
+        y: (n,), each row's class as an index, or its target as given. Beside a `table` it only
+            says which rows are alike, for drawing folds.
         y_origin: What was subtracted from the targets.
         sample_weight: (n,) as given, or None.
         X: As given, to name a bad entry.
         feature_names: Those of a DataFrame's columns, or None.
         split_y: (splits, n), a `data.y` for each split, as in a permutation test, or None.
+        table: (n, k), a two-dimensional y, or None.
     """
 
     data: Dataset
@@ -72,6 +73,17 @@ class Job(NamedTuple):
     X: Any
     feature_names: tuple[str, ...] | None
     split_y: Any = None
+    table: Any = None
+
+    @property
+    def truth(self) -> Any:
+        """What predictions are scored against, (n,) or (n, k)."""
+        return self.y if self.table is None else self.table
+
+    @property
+    def outputs(self) -> int:
+        """The columns of a two-dimensional y, or 0."""
+        return 0 if self.table is None else self.table.shape[1]
 
     @property
     def class_count(self) -> int:
@@ -88,12 +100,15 @@ class Job(NamedTuple):
     @property
     def machines(self) -> int:
         """The two-sided problems that make up one model."""
-        return len(machine_classes(self._strategy, self.class_count)[0]) if self._strategy else 1
+        strategy, count = self._strategy
+        return len(machine_classes(strategy, count)[0]) if strategy else 1
 
     @property
-    def _strategy(self) -> str | None:
-        """How a model is split into machines, if it is."""
-        return None if self.settings.form.joint else self.multiclass
+    def _strategy(self) -> tuple[str | None, int]:
+        """How a model is split into machines, if it is, and among how many classes or columns."""
+        if self.outputs:
+            return "one_vs_rest", self.outputs
+        return None if self.settings.form.joint else self.multiclass, self.class_count
 
     def without(self, rows: Any) -> "Job":
         """The same job, with the rows of a mask (n,) removed."""
@@ -114,7 +129,7 @@ class Job(NamedTuple):
         # Looking for the bad entry only now saves a pass over X.
         if (status == Status.INVALID_INPUT).any():
             require_finite(self.X, self.grid.dtype)
-        if (status == Status.KERNEL_OVERFLOW).any(axis=-1 if self.multiclass else ()).all():
+        if (status == Status.KERNEL_OVERFLOW).any(axis=-1 if self._strategy[0] else ()).all():
             raise OutOfRangeError(
                 f"Overflow in {self.grid.dtype}: {REMEDIES[Status.KERNEL_OVERFLOW]}"
             )
@@ -146,7 +161,8 @@ class Job(NamedTuple):
         if self.settings.form.nu and self.labels is not None and sets.class_totals is not None:
             totals = sets.class_totals[sets.fold < 0]
             require_feasible_nu(self.grid.C, totals, self.multiclass, self.labels.classes)
-        plan = plan_machines(self._strategy, self.y, self.class_count, gather=self.gathers_pairs)
+        strategy, count = self._strategy
+        plan = plan_machines(strategy, self.y, count, gather=self.gathers_pairs)
         solved = [
             solve_machines(
                 self.data, self.stopping, self.settings, self.grid, sets, group, keep, own
@@ -186,6 +202,7 @@ class Job(NamedTuple):
             index = self.y if self.multiclass == "one_vs_one" else None
             rows = grid.kernel.basis(self.data.centred_rows(self.y.size))
             expansion = Expansion(grid.kernel, rows, index, shift, factor)
+        epsilon = jax.tree.map(lambda leaf: leaf[..., None] if self.outputs else leaf, grid.epsilon)
         return Model(
             fits.coef,
             fits.bias,
@@ -196,12 +213,13 @@ class Job(NamedTuple):
             expansion,
             fits.norm,
             fits.sigmoids,
-            fits.epsilon if form.nu else grid.epsilon,
+            fits.epsilon if form.nu else epsilon,
             multiclass=self.multiclass,
             feature_names=self.feature_names,
             weighs_classes=self.weighs_classes and fits.sigmoids is not None,
             one_class=form.one_class,
             fit_intercept=form.intercept,
+            outputs=self.outputs,
         )
 
     def fit(self) -> Model:
@@ -215,4 +233,5 @@ class Job(NamedTuple):
     @property
     def has_far_targets(self) -> bool:
         """Whether predictions would lose digits of the targets in the working precision."""
-        return self.labels is None and is_far(self.y, self.y_origin, self.data.y_unit)
+        unit = self.data.table_unit if self.outputs else self.data.y_unit
+        return self.labels is None and is_far(self.truth, self.y_origin, unit)

@@ -22,6 +22,8 @@ from jaxsvm._solvers.interface import Solver
 
 # The score of a class without weight against the rest.
 ABSENT_SCORE = -1e9
+# The results that grow in proportion to a regressor's targets.
+SIZED_FIELDS = ("coef", "bias", "dual", "norm", "scores", "slopes", "epsilon")
 
 
 def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any, form: Form) -> tuple[Any, ...]:
@@ -41,16 +43,26 @@ def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any, form: Form) -> tuple[
         )
 
     training = lanes.training
-    y = own(data.y[None] if training.y is None else training.y)
+    y, class_factors = (
+        own(data.y[None] if training.y is None else training.y),
+        training.class_factors,
+    )
+    if data.table is not None:
+        column = lanes.classes[:, 0]
+        y, class_factors = (
+            own(data.table[column]),
+            pick(class_factors, (xp.arange(column.size), column)),
+        )
     weight = own(ops.vectorize(partial(split_weight, data.weight), training.left_out))
-    if training.class_factors is None:
+    if class_factors is None:
         return y, weight, weight, None
-    positive, negative = (1, REST) if lanes.classes is None else lanes.classes.T[..., None]
+    among_classes = lanes.classes is not None and data.table is None
+    positive, negative = (1, REST) if not among_classes else lanes.classes.T[..., None]
     if rows is not None:
         weight = weight * (rows >= 0)
-    elif lanes.classes is not None:
+    elif among_classes:
         weight = weight * ((y == positive) | (y == negative) | (negative == REST))
-    factors = gather(training.class_factors, y.astype(xp.int32))
+    factors = gather(class_factors, y.astype(xp.int32))
     if form.joint:
         return y, weight, weight * factors, None
     factors = factors if form.weigh_rest else xp.where(y == positive, factors, 1)
@@ -97,7 +109,12 @@ def solve_lanes(
     y, sample_weight, weight, folds = _labelled_rows(data, lanes, rows, form)
     sides = [(weight * (side * y > 0)).any(axis=-1) for side in (1, -1)]
     trainable = lanes.valid & lanes.training.trainable
-    two_sided = xp.ones_like(trainable) if lanes.classes is None else sides[0] & sides[1]
+    is_table = data.table is not None
+    # A machine with weight on one side only is a constant, unless it is a label's and has no b.
+    may_be_constant = lanes.classes is not None and not form.loss.regression
+    may_be_constant &= form.intercept or not is_table
+    two_sided = sides[0] & sides[1] if may_be_constant else xp.ones_like(trainable)
+    y_unit = data.table_unit[lanes.classes[:, :1]] if is_table else data.y_unit
     capped = None
     if data.weight_cap is not None:
         capped = ops.constant(weight * xp.fmin(data.weight_cap / sample_weight, 1))
@@ -108,13 +125,13 @@ def solve_lanes(
     weight, capped = jax.tree.map(
         lambda values: xp.where(usable[:, None], values / unit, 0), (weight, capped)
     )
-    tube = () if lanes.epsilon is None else (lanes.epsilon[:, None] / data.y_unit * (not form.nu),)
+    tube = () if lanes.epsilon is None else (lanes.epsilon[:, None] / y_unit * (not form.nu),)
     C, nu = _C_and_nu(lanes, y, weight, form)
     path = Path(
         y,
         weight,
         capped,
-        C * (unit * data.y_unit ** (form.loss.degree - 2)),
+        C * (unit * y_unit ** (form.loss.degree - 2)),
         form.loss(*tube),
         usable,
         lanes.training.scaling,
@@ -125,12 +142,22 @@ def solve_lanes(
     )
     fits = _choose_walk(operators, form)(operators, path, solver, stopping)
 
-    if lanes.classes is not None:
+    if is_table and form.loss.regression:
+        fits = _in_units(y_unit, fits)
+    if may_be_constant:
         score = sides[0].astype(y.dtype) - sides[1]
-        score = xp.where(lanes.classes[:, 1] == REST, ABSENT_SCORE, score)
+        score = score if is_table else xp.where(lanes.classes[:, 1] == REST, ABSENT_SCORE, score)
         fits = _constant_where(trainable & ~two_sided, score, fits)
     positive = xp.broadcast_to(y > 0, weight.shape)
     return fits, None if folds is None else (positive, sample_weight, folds, two_sided)
+
+
+def _in_units(unit: Array, fits: Fits) -> Fits:
+    """Regressors of y / `unit` (lanes, 1), as regressors of y."""
+    sized = {name: getattr(fits, name) for name in SIZED_FIELDS}
+    sized = jax.tree.map(lambda leaf: leaf * (unit if leaf.ndim == 2 else unit[..., None]), sized)
+    info = fits.info._replace(objective=fits.info.objective * unit * unit)
+    return fits._replace(info=info, **sized)
 
 
 def _constant_where(one_sided: Array, score: Array, fits: Fits) -> Fits:

@@ -34,10 +34,10 @@ class TrainingSets(NamedTuple):
         scored: (sets, h), the rows whose scores to keep, padded alike.
         folds: (sets, n), each row's calibration fold, or None.
         fold: (sets,), the calibration fold that is left out too, or -1.
-        class_factors: (sets, classes), or None to regress.
+        class_factors: (sets, classes), or (sets, k, 2) for k labels. None without classes.
         trainable: (sets,), False for bad input, or too few classes.
         scaling: Each set's own, or None.
-        class_totals: (sets, classes), the weight of each class, or None to regress.
+        class_totals: The weight of each class, shaped likewise.
         y: (sets, n), each set's own `Dataset.y`, or None if they share that.
     """
 
@@ -73,6 +73,7 @@ class Lanes(NamedTuple):
         C: (lanes, steps), ascending, and then NaN. They are values of ν if that replaces C.
         epsilon: (lanes,), or ν if that replaces it, or None to classify.
         classes: (lanes, 2), the positive and the negative class, or None if there is one machine.
+            For a two-dimensional y, the first is the lane's column.
         training: Their sets.
         valid: False for those that only fill a batch up, or whose parameters failed a check.
         start: Where their solvers start, or None.

@@ -43,10 +43,16 @@ def _learn(
         scaling = scale and learn_scaling(scale, X, data.unit, weight, shards)
         if factors is None:
             return None, ops.row_sum(weight) > 0, scaling, None
-        own, totals = factors, ops.class_sums(y.astype(xp.int32), weight, factors.size)
+        if data.table is None:
+            totals = ops.class_sums(y.astype(xp.int32), weight, factors.size)
+        else:
+            sides = (ops.einsum("kn,n->k", side, weight) for side in (1 - data.table, data.table))
+            totals = xp.stack([*sides], axis=1)
+        own = xp.broadcast_to(factors, totals.shape)
         if balanced:
-            mean = totals.sum() / xp.sign(totals).sum()
+            mean = (totals.sum(axis=-1) / xp.sign(totals).sum(axis=-1))[..., None]
             own = xp.where(totals > 0, mean / xp.where(totals > 0, totals, 1), 0)
+        # Each column of a table has weight on some side, so these count as two classes.
         return own, (totals * own > 0).sum() >= 2, scaling, totals * own
 
     def learn_split(split: tuple[Array, Any]) -> Any:

@@ -1,7 +1,8 @@
 """What a model tells about labelled rows: margins, slacks and support vectors.
 
 Every function takes a model or a grid, whose leading axes the results keep. With many classes, a
-row's margin is its smallest in the machines that it belongs to.
+row's margin is its smallest in the machines that it belongs to, or for Crammer and Singer's model
+its class's lead over the next. With a two-dimensional y, each column has margins of its own.
 """
 
 from dataclasses import replace
@@ -18,7 +19,9 @@ from jaxsvm._models.multiclass import REST, machine_classes
 
 
 class SupportVectors(NamedTuple):
-    """Masks over the rows, (..., n). A regressor's margin is the edge of its tube.
+    """Masks over the rows, (..., n), or (..., n, k) for a two-dimensional y.
+
+    A regressor's margin is the edge of its tube, and a one-class SVM's the edge of its region.
 
     Attributes:
         mask: Rows with y f(x) ≤ 1, or |y - f(x)| ≥ epsilon.
@@ -36,19 +39,41 @@ def _norm(model: Model) -> Array:
     return jnp.where(norm > 0, norm, jnp.nan)
 
 
+def _checked(model: Model, y: Any, rows: int) -> Any:
+    if not model.outputs:
+        return check_per_row("y", y, rows)
+    if y.shape != (rows, model.outputs):
+        raise ValueError(f"y must have shape {(rows, model.outputs)}, not {y.shape}")
+    return y
+
+
+def _leads(model: Model, scores: Array, index: Any, geometric: bool) -> Array:
+    """How far each row's own class scores above the nearest other."""
+    own = index[:, None] == jnp.arange(scores.shape[-1])
+    leads = jnp.where(own, scores, 0).sum(axis=-1, keepdims=True) - scores
+    if geometric:
+        coef: Any = model.coef
+        apart = jax.lax.map(
+            lambda w: jnp.linalg.norm(coef - w[..., None, :], axis=-1), jnp.moveaxis(coef, -2, 0)
+        )
+        leads = leads / jnp.moveaxis(jnp.where(apart > 0, apart, jnp.nan)[index], 0, -2)
+    return jnp.nanmin(jnp.where(own, jnp.nan, leads), axis=-1)
+
+
 def _margins(model: Model, X: ArrayLike, y: ArrayLike, *, geometric: bool) -> Array:
     if model.labels is None:
         raise ValueError("A regressor has no margins: use slacks or support_vectors")
     if model.is_stacked:
         return jax.vmap(lambda one: _margins(one, X, y, geometric=geometric))(model)
     scores = model.machine_scores(X)
-    rows = scores.shape[-2 if model.multiclass else -1]
-    index, valid = model.labels.encode(check_per_row("y", as_labels("y", y), rows))
+    y = _checked(model, as_labels("y", y), scores.shape[len(model.shape)])
+    index, valid = model.labels.encode(y)
+    if model.multiclass == "crammer_singer":
+        return blank_unless(valid, _leads(model, scores, index, geometric))
+    scores = scores / jnp.expand_dims(_norm(model), len(model.shape)) if geometric else scores
     if model.multiclass is None:
-        scores = scores / _norm(model)[..., None] if geometric else scores
         return blank_unless(valid, jnp.where(index == 1, scores, -scores))
     positive, negative = machine_classes(model.multiclass, model.labels.values.size)
-    scores = scores / _norm(model)[..., None, :] if geometric else scores
     opposed = jnp.where((index[:, None] == negative) | (negative == REST), -scores, jnp.inf)
     return blank_unless(
         valid, jnp.nanmin(jnp.where(index[:, None] == positive, scores, opposed), -1)
@@ -56,43 +81,109 @@ def _margins(model: Model, X: ArrayLike, y: ArrayLike, *, geometric: bool) -> Ar
 
 
 def functional_margins(model: Model, X: ArrayLike, y: ArrayLike) -> Array:
-    """y f(x) for each row, with y as -1 or +1."""
+    """y f(x) for each row, with y as -1 or +1.
+
+    Args:
+        model: A classifier, or a grid of them.
+        X: (n, d).
+        y: The rows' labels, as `fit` takes them.
+
+    Example:
+        >>> import jaxsvm
+        >>> model = jaxsvm.fit([[0.0], [4.0]], [0, 1])
+        >>> print(f"{functional_margins(model, [[6.0]], [1])[0]:.1f}")
+        2.0
+    """
     return _margins(model, X, y, geometric=False)
 
 
 def geometric_margins(model: Model, X: ArrayLike, y: ArrayLike) -> Array:
-    """y f(x) / ‖w‖: the signed distance from the boundary, in X's units or the kernel's space."""
+    """y f(x) / ‖w‖: the signed distance from the boundary, in X's units or the kernel's space.
+
+    Args:
+        model: A classifier, or a grid of them.
+        X: (n, d).
+        y: The rows' labels, as `fit` takes them.
+
+    Example:
+        >>> import jaxsvm
+        >>> model = jaxsvm.fit([[0.0], [4.0]], [0, 1])
+        >>> print(f"{geometric_margins(model, [[6.0]], [1])[0]:.1f}")
+        4.0
+    """
     return _margins(model, X, y, geometric=True)
 
 
-def _present(sample_weight: ArrayLike, rows: int) -> ArrayLike:
+def _present(model: Model, sample_weight: ArrayLike, values: Array) -> ArrayLike:
+    """Which rows have weight, in a shape that broadcasts against their `values`."""
     if sample_weight is None:
         return True
-    return check_per_row("sample_weight", as_numbers("sample_weight", sample_weight), rows) > 0
+    weight = as_numbers("sample_weight", sample_weight)
+    present = check_per_row("sample_weight", weight, values.shape[len(model.shape)]) > 0
+    return present[:, None] if model.outputs else present
 
 
-def _smallest(margins: Array, sample_weight: ArrayLike) -> Array:
-    return jnp.where(_present(sample_weight, margins.shape[-1]), margins, jnp.inf).min(axis=-1)
+def _smallest(model: Model, margins: Array, sample_weight: ArrayLike) -> Array:
+    margins = jnp.where(_present(model, sample_weight, margins), margins, jnp.inf)
+    return margins.min(axis=len(model.shape))
 
 
 def functional_margin(
     model: Model, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None
 ) -> Array:
-    """The smallest functional margin among the rows that have weight."""
-    return _smallest(functional_margins(model, X, y), sample_weight)
+    """The smallest functional margin of a set of rows.
+
+    Args:
+        model: A classifier, or a grid of them.
+        X: (n, d).
+        y: The rows' labels, as `fit` takes them.
+        sample_weight: (n,). Rows of weight 0 are left out.
+
+    Example:
+        >>> import jaxsvm
+        >>> X, y = [[0.0], [4.0], [9.0]], [0, 1, 1]
+        >>> print(f"{functional_margin(jaxsvm.fit(X, y), X, y):.1f}")
+        1.0
+    """
+    return _smallest(model, functional_margins(model, X, y), sample_weight)
 
 
 def geometric_margin(
     model: Model, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None
 ) -> Array:
-    """The smallest geometric margin among the rows that have weight."""
-    return _smallest(geometric_margins(model, X, y), sample_weight)
+    """The smallest geometric margin of a set of rows.
+
+    Args:
+        model: A classifier, or a grid of them.
+        X: (n, d).
+        y: The rows' labels, as `fit` takes them.
+        sample_weight: (n,). Rows of weight 0 are left out.
+
+    Example:
+        >>> import jaxsvm
+        >>> X, y = [[0.0], [4.0], [9.0]], [0, 1, 1]
+        >>> print(f"{geometric_margin(jaxsvm.fit(X, y), X, y):.1f}")
+        2.0
+    """
+    return _smallest(model, geometric_margins(model, X, y), sample_weight)
 
 
 def canonical(model: Model, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Model:
     """The same boundary, rescaled so that the functional margin of these rows is 1.
 
     `info` still describes the fit, and not the rescaled model.
+
+    Args:
+        model: A classifier that separates the rows, or a grid of them.
+        X: (n, d).
+        y: The rows' labels, as `fit` takes them.
+        sample_weight: (n,). Rows of weight 0 are left out.
+
+    Example:
+        >>> import jaxsvm
+        >>> model = jaxsvm.fit([[0.0], [4.0]], [0, 1])
+        >>> print(f"{canonical(model, [[6.0]], [1]).coef[0]:.2f}")
+        0.25
     """
     margin = functional_margin(model, X, y, sample_weight)
     require(margin > 0, "The model does not separate these rows, so it has no canonical form")
@@ -108,23 +199,58 @@ def canonical(model: Model, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike
 
 
 def _shortfalls(model: Model, X: ArrayLike, y: ArrayLike) -> Array:
+    if model.one_class:
+        return -model.decision_function(X)
+    if y is None:
+        raise ValueError("y is missing: only a one-class SVM needs none")
     if model.epsilon is None:
         return 1 - functional_margins(model, X, y)
     predicted = to_host(model.predict(X))
-    y = check_per_row("y", to_host(as_numbers("y", y)), predicted.shape[-1])
-    return jnp.abs(y - predicted) - model.epsilon[..., None]
+    y = _checked(model, to_host(as_numbers("y", y)), predicted.shape[len(model.shape)])
+    return jnp.abs(y - predicted) - jnp.expand_dims(model.epsilon, -2 if model.outputs else -1)
 
 
-def slacks(model: Model, X: ArrayLike, y: ArrayLike) -> Array:
-    """max(0, 1 - y f(x)) for each row, or for a regressor max(0, |y - f(x)| - epsilon)."""
+def slacks(model: Model, X: ArrayLike, y: ArrayLike = None) -> Array:
+    """max(0, 1 - y f(x)) for each row, or for a regressor max(0, |y - f(x)| - epsilon).
+
+    Args:
+        model: A model, or a grid of them.
+        X: (n, d).
+        y: As `fit` takes it. A one-class SVM has no use for it: its slack is max(0, -f(x)).
+
+    Example:
+        >>> import jaxsvm
+        >>> model = jaxsvm.fit([[0.0], [4.0]], [0, 1])
+        >>> print(f"{slacks(model, [[3.0]], [1])[0]:.1f}")
+        0.5
+    """
     return jnp.maximum(_shortfalls(model, X, y), 0)
 
 
 def support_vectors(
-    model: Model, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None, *, tol: float = 5e-3
+    model: Model,
+    X: ArrayLike,
+    y: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+    *,
+    tol: float = 5e-3,
 ) -> SupportVectors:
-    """The rows on and inside the margin. Those within `tol` of it count as on it."""
+    """The rows on and inside the margin.
+
+    Args:
+        model: A model, or a grid of them.
+        X: (n, d).
+        y: As `fit` takes it. A one-class SVM has no use for it.
+        sample_weight: (n,). Rows of weight 0 are left out.
+        tol: Rows this near to the margin count as on it.
+
+    Example:
+        >>> import jaxsvm
+        >>> X, y = [[0.0], [4.0], [9.0]], [0, 1, 1]
+        >>> support_vectors(jaxsvm.fit(X, y), X, y).mask.tolist()
+        [True, True, False]
+    """
     shortfall = _shortfalls(model, X, y)
-    mask = (shortfall >= -tol) & _present(sample_weight, shortfall.shape[-1])
+    mask = (shortfall >= -tol) & _present(model, sample_weight, shortfall)
     inside = mask & (shortfall > tol)
     return SupportVectors(mask, mask & ~inside, inside)

@@ -51,7 +51,7 @@ def _score_rows(model: "Model", X: Any, strategy: str | None) -> Any:
     classes = 0 if model.labels is None else model.labels.values.size
     vectors = model.dual_coef if model.coef is None else model.coef
     weights = jax.tree.map(to_host, Weights(vectors, model.bias, model.sigmoids))
-    if not model.multiclass:
+    if not model.has_machines:
         weights = jax.tree.map(
             lambda leaf: leaf[(*[slice(None)] * len(model.shape), None)], weights
         )
@@ -89,7 +89,8 @@ class Model:
     """A classifier or a regressor. A grid adds leading axes (...).
 
     A model of more than two classes is made of machines, each of which sets one class against
-    another or against the rest. They add the next axis to `coef`, `bias` and `machine_info`.
+    another or against the rest. They add the next axis to `coef`, `bias` and `machine_info`. So do
+    the machines of a two-dimensional y, one for each column.
 
     Attributes:
         coef: (..., d), w in the units of the X given. None for a kernel.
@@ -104,7 +105,7 @@ class Model:
         expansion: The kernel and the training rows, or None for a linear model.
         kernel_norm: (...), ‖w‖ in the kernel's feature space.
         sigmoids: The calibration, if there is one.
-        epsilon: Half the width of a regressor's tube, which broadcasts against (...).
+        epsilon: Half the width of a regressor's tube, which broadcasts against `bias`.
         multiclass: "one_vs_one" or "one_vs_rest", or None if there is one machine. Or
             "crammer_singer", which has a score for each class and one proof for them all.
         exact_bias: (..., 3), terms whose sum is `bias` with all its digits, for a regressor of
@@ -114,6 +115,7 @@ class Model:
             true to the data, so its predictions follow f(x) instead.
         one_class: Whether it is a one-class SVM, whose classes are -1 for outliers and +1.
         fit_intercept: False if b was held at zero.
+        outputs: The columns of a two-dimensional y, or 0.
     """
 
     coef: Array | None
@@ -132,11 +134,17 @@ class Model:
     weighs_classes: bool = field(default=False, metadata={"static": True})
     one_class: bool = field(default=False, metadata={"static": True})
     fit_intercept: bool = field(default=True, metadata={"static": True})
+    outputs: int = field(default=0, metadata={"static": True})
+
+    @property
+    def has_machines(self) -> bool:
+        """Whether there is a score for each class, pair of classes, or column of y."""
+        return bool(self.multiclass or self.outputs)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The leading axes: () for one model, and the grid's shape for a grid."""
-        return self.bias.shape[:-1] if self.multiclass else self.bias.shape
+        return self.bias.shape[:-1] if self.has_machines else self.bias.shape
 
     @property
     def is_stacked(self) -> bool:
@@ -146,7 +154,7 @@ class Model:
     @property
     def info(self) -> FitInfo:
         """The proof of the fit, (...): the machines' summed objective, and their largest gap."""
-        if not self.multiclass:
+        if not self.has_machines:
             return self.machine_info
         return jax.tree.map(to_device, combine_fits(self.machine_info))
 
@@ -186,7 +194,7 @@ class Model:
     def decide(self, X: Any, *, combine: bool = True) -> Any:
         """The scores of checked rows, through any calibration, and by class if `combine`."""
         scores = _score_rows(self, X, self.multiclass if combine else None)
-        return scores if self.multiclass else scores[..., 0]
+        return scores if self.has_machines else scores[..., 0]
 
     def _score(self, X: ArrayLike, *, combine: bool) -> Any:
         if self.bias.dtype.itemsize > float_dtype().itemsize and not (is_traced(X) or is_staged()):
@@ -203,7 +211,12 @@ class Model:
             )
             scores = to_host(centred._score(X, combine=combine))
             if not is_traced(scores):
-                return scores + np.asarray(self.exact_bias, float).sum(axis=-1, keepdims=True)
+                bias = np.asarray(self.exact_bias, float).sum(axis=-1)
+                return scores + np.expand_dims(bias, len(self.shape))
+        if not self.bias.size:
+            columns = self.bias.shape[len(self.shape) :]
+            columns = self.classes.shape[-1:] if self.multiclass and combine else columns
+            return np.zeros((*self.shape, X.shape[0], *columns), self.bias.dtype)
         if self.is_stacked:
             return jax.vmap(lambda model: model._score(X, combine=combine))(self)
         needed = 2 * self.bias.size * X.shape[0] * self.bias.dtype.itemsize
@@ -235,7 +248,8 @@ class Model:
     def _log_probabilities(self, X: ArrayLike) -> Any:
         if self.sigmoids is None:
             raise ValueError("This model is not calibrated: fit it with probability=True")
-        return to_log_probabilities(self._score(X, combine=True), bool(self.multiclass))
+        logarithms = to_log_probabilities(self._score(X, combine=True), bool(self.multiclass))
+        return logarithms[..., 1] if self.outputs else logarithms
 
     @follows_arrays
     def machine_scores(self, X: ArrayLike) -> Array:
@@ -244,10 +258,19 @@ class Model:
 
     @follows_arrays
     def decision_function(self, X: ArrayLike) -> Array:
-        """The scores that `predict` follows, as (..., n), or (..., n, classes) for many classes.
+        """The scores that `predict` follows, as (..., n), or (..., n, k) for k classes or columns.
 
         They are f(x), or for pairs the votes. A calibrated model without class weights gives the
         log-odds of the positive class, or with many classes each one's log-probability.
+
+        Args:
+            X: (n, d), dense or sparse, as for every method that scores rows.
+
+        Example:
+            >>> import jaxsvm
+            >>> model = jaxsvm.fit([[0.0], [2.0]], ["no", "yes"])
+            >>> print(f"{model.decision_function([[3.0]])[0]:.1f}", model.predict([[3.0]]))
+            2.0 ['yes']
         """
         return self._result(self._decision(X))
 
@@ -258,19 +281,19 @@ class Model:
 
     @follows_arrays
     def predict_proba(self, X: ArrayLike) -> Array:
-        """P(class | x), as (..., n, classes)."""
+        """P(class | x), as (..., n, classes). For many labels, P(label | x) for each."""
         logarithms = self._log_probabilities(X)
         return to_device(namespace(logarithms).exp(logarithms))
 
     @follows_arrays
     def predict(self, X: ArrayLike) -> Any:
-        """Each row's label, or its value for a regressor, as (..., n)."""
+        """Each row's label, or its value for a regressor, as (..., n), or (..., n, k) for k columns."""
         if self.labels is None:
             return self.decision_function(X)
         if self.is_stacked and self.labels.names is None:
             return jax.vmap(lambda model: model.predict(X))(self)
         # Scores that differ in their last place can round to equal probabilities.
-        if self.sigmoids is not None and not self.weighs_classes:
+        if self.sigmoids is not None and not (self.weighs_classes or self.outputs):
             return self.labels.decode(to_class_index(to_host(self.predict_proba(X)), True))
         return self.labels.decode(to_class_index(to_host(self._decision(X)), bool(self.multiclass)))
 

@@ -181,13 +181,23 @@ def _describe_model(model: Any) -> str:
     facts = [f"shape {model.shape}"] * bool(model.shape)
     facts += [kernel, f"{model.origin.shape[-1]:,} feature{'s' * (model.origin.shape[-1] != 1)}"]
     if model.labels is None:
-        facts.append(f"regression with epsilon = {format_number(to_host(model.epsilon))}")
+        epsilon, targets = (
+            to_host(model.epsilon),
+            f" of {model.outputs} targets" * bool(model.outputs),
+        )
+        epsilon = epsilon.item() if model.outputs and epsilon.size == 1 else epsilon
+        facts.append(f"regression{targets} with epsilon = {format_number(epsilon)}")
+    elif model.outputs or model.one_class:
+        facts.append("one class" if model.one_class else f"{model.outputs:,} labels")
     else:
         classes = to_host(model.classes)
         count, first = classes.shape[-1], classes.reshape(-1, classes.shape[-1])[0]
         alike = (classes == first).all()
         facts.append(f"{count} classes" + f" {_listed(first.tolist(), repr)}" * bool(alike))
     facts += [model.multiclass] * bool(model.multiclass)
+    facts += ["no intercept"] * (not model.fit_intercept)
+    if model.coef is not None and not model.shape and (zeros := (to_host(model.coef) == 0).sum()):
+        facts.append(f"{zeros:,} of {model.coef.size:,} weights are zero")
     facts += ["calibrated"] * (model.sigmoids is not None)
     if model.kernel is not None and not model.shape:
         dual = to_host(model.dual_coef)

@@ -123,6 +123,8 @@ def prepare_experiment(
     nested: bool = False,
 ) -> Experiment:
     """Check the arguments that all cross-validation shares."""
+    if y is None:
+        raise ValueError("Cross-validation needs y to score the held-out rows")
     names, kernels = name_kernels(options.kernel)
 
     def prepare_jobs(X: ArrayLike) -> list[Job]:
@@ -191,7 +193,9 @@ def warn_of_failures(
     job = experiment.job
     if experiment.options.warn:
         warn_unless_converged(info)
-    warn_if_undefined(scores, has_model(info), metrics, experiment.splits, job.y, job.sample_weight)
+    warn_if_undefined(
+        scores, has_model(info), metrics, experiment.splits, job.truth, job.sample_weight
+    )
 
 
 def publish(experiment: Experiment, metrics: Mapping[str, Metric], result: Result) -> Result:
@@ -221,7 +225,7 @@ def cross_validate(
 
     Args:
         X: (n, d).
-        y: (n,), labels or targets.
+        y: (n,) or (n, k), as for `fit`.
         C: A number or an array, whose shape leads the results.
         folds: A number of folds, which keep the class shares and any `groups`; fold numbers (n,)
             or (repeats, n), in which -1 marks a row that only trains; a mask of test rows; a

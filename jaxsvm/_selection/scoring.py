@@ -12,7 +12,7 @@ from jaxsvm._backend.arrays import is_traced, namespace, pick, to_device, to_hos
 from jaxsvm._backend.choice import compiled_backend
 from jaxsvm._inputs.checks import list_values, warn_caller
 from jaxsvm._selection.held_out import Splits
-from jaxsvm.metrics._registry import Metric, built_in
+from jaxsvm.metrics._registry import Metric, built_in, is_multilabel
 
 DEVICE_SCORES = 2**18
 
@@ -61,6 +61,15 @@ def _placed(predicted: Any) -> Any:
     return to_device(predicted) if large and compiled_backend().wide else predicted
 
 
+def _score_all_folds(metric: Metric, truth: Any, predicted: Any, weight: Any) -> Any:
+    """Call a built-in metric once. One that takes a single column is averaged over a table's."""
+    if truth.ndim == 2 or is_multilabel(metric.function):
+        return to_host(metric.function(truth, _placed(predicted), weight))
+    weight = None if weight is None else weight[:, None]
+    values = metric.function(truth.swapaxes(-1, -2), _placed(predicted.swapaxes(-1, -2)), weight)
+    return to_host(values).mean(axis=-1)
+
+
 def score_folds(
     metrics: Mapping[str, Metric],
     splits: Splits,
@@ -72,21 +81,20 @@ def score_folds(
 ) -> dict[str, Array]:
     """Each metric as (..., splits), from predictions (..., splits, h) of every kind on offer.
 
-    With `by_class`, all but labels have a last axis of classes. Fits that are not `usable` score
-    NaN.
+    With `by_class`, all but labels have a last axis of classes. All have the last axis of a y
+    (n, k). Fits that are not `usable` score NaN.
     """
     truth, weight = splits.gather(y), splits.weights(sample_weight)
     unweighted = sample_weight is None and splits.sizes is not None
-    unpadded = unweighted and set(splits.sizes or ()) == {truth.shape[-1]}
+    unpadded = unweighted and set(splits.sizes or ()) == {truth.shape[1]}
     scores = {}
     for name, metric in metrics.items():
         predicted = predictions[metric.takes]
         rows = predicted.rows if metric.takes == "fold" else predicted
-        shape = rows.shape[: -2 if by_class and metric.takes not in ("labels", "fold") else -1]
+        has_columns = y.ndim == 2 or (by_class and metric.takes != "labels")
+        shape = rows.shape[: -2 if has_columns and metric.takes != "fold" else -1]
         if built_in(metric.function):
-            values = to_host(
-                metric.function(truth, _placed(predicted), None if unpadded else weight)
-            )
+            values = _score_all_folds(metric, truth, predicted, None if unpadded else weight)
         else:
             values = _score_each_fold(
                 metric, splits, truth, predicted, None if unweighted else weight, shape
@@ -101,11 +109,14 @@ def score_folds(
 def explain_undefined(metric: Metric, splits: Splits, y: Any, weight: Any, folds: Any) -> str:
     """Why a metric has no value on these folds."""
     truth, present = splits.gather(y), splits.weights(weight) > 0
-    fewest = min(np.unique(truth[fold][present[fold]]).size for fold in folds)
+    columns = (one for fold in folds for one in np.atleast_2d(truth[fold][present[fold]].T))
+    fewest = min(np.unique(column).size for column in columns)
     if metric.takes == "values":
         return (
             "The targets are constant there" if fewest < 2 else "The predictions are constant there"
         )
+    if fewest < 2 and y.ndim == 2:
+        return "A label is on no row there, or on all: use average='micro', or fewer folds"
     if fewest < np.unique(truth[present]).size or fewest < 2:
         return "A class is missing there: use fewer folds, or score the pooled predictions"
     if metric.takes == "labels":

@@ -14,7 +14,15 @@ from jaxsvm._models.model import to_class_index, to_probabilities
 from jaxsvm._selection.held_out import Splits
 from jaxsvm._selection.scoring import Fold, score_folds
 from jaxsvm.metrics import _ranking as ranking
-from jaxsvm.metrics._registry import Metric, Metrics, built_in, resolve_all
+from jaxsvm.metrics._registry import (
+    MULTILABEL,
+    Metric,
+    Metrics,
+    built_in,
+    for_many_labels,
+    is_multilabel,
+    resolve_all,
+)
 
 
 def default_metrics(job: Job) -> tuple[str, ...]:
@@ -39,6 +47,15 @@ def _for_many_classes(name: str, metric: Metric, job: Job) -> Metric:
     return metric._replace(function=partial(function, **bound))
 
 
+def _for_many_labels(name: str, metric: Metric) -> Metric:
+    """A metric's form for a table of labels. One that has none is averaged over the columns."""
+    function, keywords = _split(metric)
+    if "pos_label" in keywords:
+        raise ValueError(f"{name} cannot have a pos_label: each of many labels is positive at 1")
+    has_form = f"multilabel_{getattr(function, '__name__', '')}" in MULTILABEL
+    return for_many_labels(metric) if has_form else metric
+
+
 def suit_metrics(job: Job, metrics: Metrics | None) -> dict[str, Metric]:
     """Resolve metrics, and refuse those that the job's model cannot feed."""
     suited = resolve_all(default_metrics(job) if metrics is None else metrics)
@@ -51,6 +68,10 @@ def suit_metrics(job: Job, metrics: Metrics | None) -> dict[str, Metric]:
             raise ValueError(f"{name} takes values, but this model gives scores and labels")
         elif metric.takes == "probabilities" and job.calibration_key is None:
             raise ValueError(f"{name} takes probabilities: pass probability=True")
+        elif job.outputs:
+            suited[name] = _for_many_labels(name, metric)
+        elif is_multilabel(metric.function):
+            raise ValueError(f"{name} is for rows with several labels, and y has one for each")
         elif job.multiclass and not own:
             suited[name] = _for_many_classes(name, metric, job)
     return suited
@@ -85,9 +106,11 @@ def _predictions(job: Job, splits: Splits, found: Decisions, kinds: set[str]) ->
         shares = shares.clip(limits.tiny, 1 - limits.epsneg)
         predictions["probabilities"] = shares if by_class else shares[..., 1]
     if "fold" in kinds:
-        shape = decision.shape[: -1 if by_class else None]
+        shape = decision.shape[: -1 if by_class or job.outputs else None]
         rows = namespace(splits.rows).broadcast_to(splits.rows, shape)
-        predictions["fold"] = Fold(rows, found.plain, shares)
+        predictions["fold"] = Fold(
+            rows, found.plain, predictions.get("probabilities") if job.outputs else shares
+        )
     return predictions
 
 
@@ -110,7 +133,7 @@ def score_decisions(
             oriented = jax.tree.map(partial(_negated_if, flip), found)
             chosen = metric._replace(function=partial(plain.pop(name).function, pos_label=1))
             scores |= score({name: chosen}, job.y ^ flip, oriented)
-    scores |= score(plain, job.y, found)
+    scores |= score(plain, job.truth, found)
     return {name: scores[name] for name in metrics}
 
 

@@ -44,10 +44,19 @@ def save(model: Model, path: PathLike) -> None:
     Only what prediction needs is kept, with the proof in `info`. A loaded linear model's
     `dual_coef` is empty, and a kernel model's covers its support vectors alone.
 
+    Args:
+        model: What `fit`, `fit_one_class` or a search's `.model` gave.
+        path: The file.
+
     Raises:
         TypeError: For anything but a concrete `Model`.
         ValueError: For a kernel of your own, labels that are neither numbers nor text, or models
             that `vmap` stacked.
+
+    Example:
+        >>> import jaxsvm, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(jaxsvm.fit([[0.0], [2.0]], ["no", "yes"]), f"{folder}/model.jaxsvm")
     """
     save_with_input(model, path, None)
 
@@ -58,7 +67,17 @@ def load(path: PathLike) -> Model:
     Unless JAX has float64 enabled, a float64 model is narrowed to float32. One that this would
     change stays as it is, in NumPy arrays.
 
+    Args:
+        path: The file.
+
     Raises:
         ValueError: For a file that is cut short, damaged, of a newer format, or no model at all.
+
+    Example:
+        >>> import jaxsvm, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(jaxsvm.fit([[0.0], [2.0]], ["no", "yes"]), f"{folder}/model.jaxsvm")
+        ...     print(load(f"{folder}/model.jaxsvm").predict([[3.0]]))
+        ['yes']
     """
     return load_with_input(path)[0]

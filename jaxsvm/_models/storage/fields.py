@@ -4,6 +4,7 @@ Saved files outlive the code, so every name and number here is frozen, whatever 
 package come to call things. A change of meaning needs a new format.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -84,10 +85,17 @@ def to_fields(model: Model) -> Fields:
         raise ValueError("Models that vmap stacked share no data: save each model[i] by itself")
     model = for_keeping(model)
     task = model.multiclass or ("regression" if model.labels is None else "binary")
+    info, joint = model.machine_info, task == "crammer_singer"
+    if joint:
+        # It predicts as one against the rest does. Its one proof is shared out over the classes.
+        task, first = "one_vs_rest", np.arange(model.bias.shape[-1]) == 0
+        info = jax.tree.map(lambda leaf: leaf.repeat(first.size, -1), info)
+        info = info._replace(objective=np.where(first, info.objective, 0), steps=info.steps * first)
     manifest = {"format": 1, "task": task, "grid": list(model.shape), "kernel": "linear"}
     if model.labels is not None:
         manifest |= _describe_classes(model.labels)
-    info = model.machine_info
+    flags = {"joint": joint, "one_class": model.one_class, "no_intercept": not model.fit_intercept}
+    manifest |= {name: True for name, is_set in flags.items() if is_set}
     arrays: dict[str, Any] = {
         "origin": model.origin.astype(np.float64).sum(axis=0),
         "weights": model.coef,
@@ -101,6 +109,10 @@ def to_fields(model: Model) -> Fields:
     # These change predictions, so a release that does not know them has to refuse the file.
     if model.feature_names is not None:
         manifest |= {"format": 2, "feature_names": list(model.feature_names)}
+    if model.outputs:
+        manifest |= {"format": 2, "outputs": model.outputs}
+    if model.expansion is not None and (model.one_class or not model.fit_intercept):
+        manifest["format"] = 2
     if model.weighs_classes:
         manifest |= {"format": 2, "weighs_classes": True}
     if model.exact_bias is not None:
@@ -142,10 +154,11 @@ class _Reader:
             raise ValueError(f"its {name} is out of range")
         return array.astype(np.int32)
 
-    def parameter(self, name: str, *own: int) -> Any:
-        """Numbers that broadcast against the grid."""
-        array = self.numbers(name, *(None for _ in self.grid), *own)
-        if any(n not in (1, size) for size, n in zip(self.grid, array.shape, strict=False)):
+    def parameter(self, name: str, *own: int, broadcast: Sequence[int] = ()) -> Any:
+        """Numbers that broadcast against the grid, and against any further axes."""
+        shape = (*self.grid, *broadcast)
+        array = self.numbers(name, *(None for _ in shape), *own)
+        if any(n not in (1, size) for size, n in zip(shape, array.shape, strict=False)):
             raise ValueError(f"its {name}, of shape {array.shape}, does not fit")
         return array
 
@@ -184,8 +197,12 @@ def _read_model(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Mode
         raise ValueError("its grid is no list of lengths")
     labels = None if task == "regression" else _read_classes(manifest)
     k = 0 if labels is None else labels.values.size
-    machines = (*grid, *{"one_vs_one": [k * (k - 1) // 2], "one_vs_rest": [k]}.get(task, []))
-    slots = (*grid, *{"one_vs_one": [k - 1], "one_vs_rest": [k]}.get(task, []))
+    outputs = manifest.get("outputs", 0)
+    if type(outputs) is not int or outputs < 0 or (outputs and k > 2):
+        raise ValueError("its outputs do not fit its task")
+    columns = [outputs] * bool(outputs)
+    machines = (*grid, *{"one_vs_one": [k * (k - 1) // 2], "one_vs_rest": [k]}.get(task, columns))
+    slots = (*grid, *{"one_vs_one": [k - 1], "one_vs_rest": [k]}.get(task, columns))
 
     read = _Reader(arrays, tuple(grid))
     origin, bias = read.stored("origin", "f", None), read.numbers("bias", *machines)
@@ -197,6 +214,8 @@ def _read_model(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Mode
         status=status,
         steps=read.indices("steps", 2**31, *machines),
     )
+    if task == "one_vs_rest" and manifest.get("joint") is True:
+        task, info = "crammer_singer", jax.tree.map(lambda leaf: leaf[..., :1], info)
     coef = expansion = norm = sigmoids = None
     if manifest["kernel"] == "linear":
         coef = read.numbers("weights", *machines, origin.size)
@@ -222,10 +241,13 @@ def _read_model(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Mode
         expansion=expansion,
         kernel_norm=norm,
         sigmoids=sigmoids,
-        epsilon=read.parameter("epsilon") if labels is None else None,
+        epsilon=read.parameter("epsilon", broadcast=columns) if labels is None else None,
         multiclass=task if k > 2 else None,
         feature_names=None if names is None else tuple(names),
         weighs_classes=sigmoids is not None and manifest.get("weighs_classes") is True,
+        one_class=task == "binary" and manifest.get("one_class") is True,
+        fit_intercept=manifest.get("no_intercept") is not True,
+        outputs=outputs,
     )
     if "exact_bias" in arrays and labels is None:
         exact = read.stored("exact_bias", "f", *machines)
