@@ -25,8 +25,11 @@ from jaxsvm._old_pickles import register_old_modules as _register_old_modules
 from jaxsvm._problem.status import ConvergenceWarning, FitInfo, Status
 from jaxsvm._selection.cross_validation import CrossValidation
 from jaxsvm._selection.experiment import cross_validate
+from jaxsvm._selection.influence import Influence, influence
+from jaxsvm._selection.learning import LearningCurve, learning_curve
 from jaxsvm._selection.nested import NestedCrossValidation, nested_cross_validate
 from jaxsvm._selection.own_model import cross_validate_model
+from jaxsvm._selection.permutation import PermutationTest, permutation_test
 from jaxsvm._selection.scoring import Fold, UndefinedMetricWarning
 from jaxsvm._selection.search import Search, grid_search
 from jaxsvm._selection.tuning import Tuning, tune
@@ -42,8 +45,11 @@ __all__ = [
     "FeatureMap",
     "FitInfo",
     "Fold",
+    "Influence",
+    "LearningCurve",
     "Model",
     "NestedCrossValidation",
+    "PermutationTest",
     "Search",
     "Status",
     "SupportVectors",
@@ -63,13 +69,16 @@ __all__ = [
     "geometric_margins",
     "grid_search",
     "holdout",
+    "influence",
     "kernels",
     "kfold",
+    "learning_curve",
     "leave_one_out",
     "load",
     "metrics",
     "nested_cross_validate",
     "nystroem",
+    "permutation_test",
     "save",
     "slacks",
     "soft",
