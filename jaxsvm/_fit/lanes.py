@@ -10,6 +10,8 @@ from jaxsvm._backend.arrays import pick
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._data.dataset import Dataset
 from jaxsvm._fit.family import NU_ROUNDING, largest_nu
+from jaxsvm._fit.joint_path import walk_joint
+from jaxsvm._fit.l1_path import walk_l1
 from jaxsvm._fit.paths import Path, walk_kernel, walk_linear
 from jaxsvm._fit.terms import Fits, Lanes
 from jaxsvm._fit.training_sets import split_weight
@@ -90,9 +92,11 @@ def _C_and_nu(lanes: Lanes, y: Array, weight: Array, form: Form) -> tuple[Array,
     return xp.where(feasible, xp.ones_like(nu), xp.nan), nu
 
 
-def _choose_walk(operators: Any, form: Form) -> Any:
-    if form.joint or form.penalty == "l1":
-        raise NotImplementedError
+def _choose_walk(operators: Any, form: Form, y_unit: Any) -> Any:
+    if form.joint:
+        return walk_joint
+    if form.penalty == "l1":
+        return partial(walk_l1, y_unit=y_unit)
     return walk_linear if isinstance(operators, tuple) else walk_kernel
 
 
@@ -140,7 +144,7 @@ def solve_lanes(
         form,
         nu,
     )
-    fits = _choose_walk(operators, form)(operators, path, solver, stopping)
+    fits = _choose_walk(operators, form, data.y_unit)(operators, path, solver, stopping)
 
     if is_table and form.loss.regression:
         fits = _in_units(y_unit, fits)
