@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,47 +10,47 @@ import jax
 
 from jaxsvm._inputs.extras import import_extra
 
-# A fit's program takes about a third of a megabyte. JAX drops the least recently used.
-MOST_BYTES = 2**29
+# JAX's own limit would scan the folder at every write, so these are applied once for each run.
+# A fit's program takes about a third of a megabyte.
+MOST_BYTES, MOST_ENTRIES = 2**29, 2000
 
 
-def _make_folder() -> Path | None:
-    """The folder, unless it cannot be written, which only costs time."""
-    # JAX needs it to bound the cache's size.
-    import_extra("filelock", "cli")
-    folder = Path(import_extra("platformdirs", "cli").user_cache_dir("jaxsvm"), "programs")
-    with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder if os.access(folder, os.W_OK) else None
+def _prune(folder: Path, finished: Path) -> None:
+    """Keep the most recently used entries, of those that are older than the last `finished` run.
+
+    A run that was killed can leave half an entry, which JAX would never replace.
+    """
+    whole_until = finished.stat().st_mtime_ns if finished.exists() else 0
+    entries = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
+    entries.sort(key=lambda entry: max(entry[0].st_atime, entry[0].st_mtime), reverse=True)
+    size = 0
+    for count, (facts, path) in enumerate(entries, 1):
+        size += facts.st_size
+        if facts.st_mtime_ns > whole_until or size > MOST_BYTES or count > MOST_ENTRIES:
+            Path(path).unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
 def keeping_programs() -> Iterator[None]:
     """Turn on JAX's compilation cache, unless the user has set it up or turned it off."""
     config: Any = jax.config
-    wanted = config.jax_enable_compilation_cache and config.jax_compilation_cache_dir is None
-    folder = _make_folder() if wanted else None
-    if folder is None:
+    if not config.jax_enable_compilation_cache or config.jax_compilation_cache_dir is not None:
         yield
         return
-    config.update("jax_compilation_cache_dir", str(folder))
-    config.update("jax_compilation_cache_max_size", MOST_BYTES)
-    # The metrics' small programs add up to as much time as the solver's.
-    config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    show, faults = warnings.showwarning, []
-
-    def sort_out(message: Any, *rest: Any) -> None:
-        if "persistent compilation cache" in str(message):
-            faults.append(message)
-        else:
-            show(message, *rest)
-
-    warnings.showwarning = sort_out  # type: ignore[assignment]
+    home = Path(import_extra("platformdirs", "cli").user_cache_dir("jaxsvm"))
+    folder, finished = home / "programs", home / "finished"
+    # A folder that cannot be written only costs time.
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _prune(folder, finished)
+    if os.access(folder, os.W_OK):
+        config.update("jax_compilation_cache_dir", str(folder))
+        # The metrics' small programs add up to as much time as the solver's.
+        config.update("jax_persistent_cache_min_compile_time_secs", 0)
     try:
         yield
     finally:
-        warnings.showwarning = show
-        # A run that was killed can leave half an entry, which JAX would never replace.
-        for entry in folder.glob("*-*") if faults else ():
-            with contextlib.suppress(OSError):
-                entry.unlink()
+        with contextlib.suppress(OSError):
+            # A full disk also cuts entries short, and then this write fails too.
+            (draft := finished.with_suffix(".new")).write_text("The older programs are whole.\n")
+            draft.replace(finished)
