@@ -42,7 +42,7 @@ import sys, jax
 before = dict(jax.config.values)
 import jaxsvm
 assert before.items() <= jax.config.values.items()
-assert not {"sklearn", "pandas", "matplotlib", "duckdb", "optax", "scipy.linalg"} & set(sys.modules)
+assert not {"sklearn", "pandas", "matplotlib", "pyarrow", "optax", "scipy.linalg"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 

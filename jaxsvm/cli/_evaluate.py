@@ -13,7 +13,7 @@ from jaxsvm.cli import _options as shared
 from jaxsvm.cli._intervals import Estimate, Resampling, estimate_metrics
 from jaxsvm.cli._outputs import check_outputs
 from jaxsvm.cli._pictures import check_picture, draw, prediction_panels
-from jaxsvm.cli._readers.source import list_names
+from jaxsvm.cli._readers.columns import list_names
 from jaxsvm.cli._score_files import find_positive, read_score_file
 from jaxsvm.cli._scoring import Predictions, apply_model, load_model, read_for
 from jaxsvm.cli._summary import counted, describe_labels, report_table

@@ -1,5 +1,6 @@
 """Fill a table's empty cells with medians. An empty text is simply a category of its own."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,9 @@ def learn_fills(table: Table, rows: Any = slice(None), *, every: bool = False) -
             column = X[:, [start]].toarray()[:, 0] if is_sparse(X) else X[:, start]
             if every or np.isnan(column).any():
                 known = column[rows][~np.isnan(column[rows])]
-                feature = feature._replace(fill=float(np.median(known)) if known.size else 0.0)
+                feature = replace(feature, fill=float(np.median(known)) if known.size else 0.0)
         features.append(feature)
-    return encoding._replace(features=features)
+    return replace(encoding, features=features)
 
 
 def filled(table: Table, encoding: Encoding) -> Any:

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import argparse
+import codecs
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,14 @@ from jaxsvm._fit.options import DEFAULT_TOL
 from jaxsvm._models.multiclass import STRATEGIES
 from jaxsvm._problem.losses import LOSSES
 from jaxsvm._solvers.choice import SOLVERS
+from jaxsvm.cli._readers.columns import Dialect
 from jaxsvm.cli._readers.dates import ORDERS
-from jaxsvm.cli._readers.source import Dialect
 from jaxsvm.metrics._registry import BY_NAME
 
 KERNELS = [name for name in kernels.BY_NAME if name != "precomputed"]
 METRICS = [name for name in BY_NAME if name not in ("partial_auc", "one_vs_rest_auc")]
 DECIMAL_MARKS = {"point": ".", "comma": ","}
-FILE_HELP = "LIBSVM format, CSV, TSV, Parquet or .npz, plain or .gz"
+FILE_HELP = "LIBSVM format, or a table such as CSV, .xlsx, ARFF, Parquet or .npz. May be packed"
 SHOWN = "(default: %(default)s)"
 COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "action": "append", "default": []}
 
@@ -33,6 +34,13 @@ def _separator(text: str) -> str:
     if len(character) != 1 or character in '"\r\n':
         raise argparse.ArgumentTypeError(f"{text!r} is not one character, tab or space")
     return character
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is no encoding, such as cp1251") from None
 
 
 def whole_number(least: int, most: int) -> Any:
@@ -54,14 +62,16 @@ def add_dialect_options(parser: argparse.ArgumentParser) -> None:
     add("--separator", type=_separator, metavar="CHARACTER", help="or tab, or space")
     add("--decimal", choices=list(DECIMAL_MARKS), help="the decimal mark")
     add("--dates", choices=ORDERS, help="the order of day, month and year in 01/02/03")
+    add("--encoding", type=_encoding, metavar="NAME", help="unless it is Unicode or Windows-1252")
+    add("--sheet", metavar="NAME", help="of a workbook (default: the first with two columns)")
     add("--first-index", type=int, choices=[0, 1], help="of the features in LIBSVM format")
 
 
 def dialect_of(options: argparse.Namespace) -> Dialect:
     """What the user says about how the file is written."""
+    given = Dialect(*(getattr(options, name) for name in Dialect._fields))
     header = None if options.header is None else options.header == "yes"
-    decimal = DECIMAL_MARKS.get(options.decimal)
-    return Dialect(header, options.separator, decimal, options.first_index, options.dates)
+    return given._replace(header=header, decimal=DECIMAL_MARKS.get(options.decimal))
 
 
 def add_run_options(parser: argparse.ArgumentParser, seed: str, plot: str | None = None) -> None:

@@ -12,7 +12,6 @@ from jaxsvm._models.storage.atomic import replacing
 from jaxsvm.cli import _options as shared
 from jaxsvm.cli._outputs import check_outputs, to_csv
 from jaxsvm.cli._readers.cells import Column, Text
-from jaxsvm.cli._readers.streams import is_gzip
 from jaxsvm.cli._scoring import Predictions, apply_model, load_model, read_for
 from jaxsvm.cli._summary import counted, report_table
 from jaxsvm.cli._terminal import Exit, Report, write_out
@@ -59,9 +58,10 @@ def _write(blocks: Iterable[str], path: Path | None) -> None:
     if path is None:
         write_out(blocks)
         return
+    is_gzip = path.suffix.lower() == ".gz"
     with replacing(path) as file:
         for block in blocks:
-            file.write(gzip.compress(block.encode(), mtime=0) if is_gzip(path) else block.encode())
+            file.write(gzip.compress(block.encode(), mtime=0) if is_gzip else block.encode())
 
 
 def run(options: argparse.Namespace) -> Exit:

@@ -17,13 +17,12 @@ from jaxsvm.cli._readers.cells import (
     interpret,
     place_of,
     to_number,
+    unit_of,
 )
+from jaxsvm.cli._readers.columns import Source, data_rows, list_names, read_columns
 from jaxsvm.cli._readers.counters import is_counter
-from jaxsvm.cli._readers.marks import read_content
-from jaxsvm.cli._readers.source import Source, list_names
 from jaxsvm.cli._readers.tabular import (
     count_empty,
-    data_rows,
     format_of,
     learn_labels,
     says_nothing,
@@ -135,13 +134,13 @@ def _from_scores(
 
 
 def _read(source: Source, options: argparse.Namespace) -> ScoreFile:
-    content = read_content(source)
-    columns, decimal, form = data_rows(content), content.decimal, format_of(source, content.decimal)
+    columns, decimal = read_columns(data_rows(source), dialect_of(options).decimal)
+    form = format_of(source, decimal)
     label, predicted, scores = _choose_columns(source, columns, options)
     used = [predicted, *scores] if predicted else scores
 
     def numbers(name: Any) -> np.ndarray:
-        column = as_numbers(name, columns[name], decimal)
+        column = as_numbers(name, columns[name], decimal, unit_of(columns[name]))
         count_empty(name, column)
         return column
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from jaxsvm._data.sparse_input import is_sparse
 from jaxsvm._inputs.labels import looks_like_targets
-from jaxsvm.cli._readers.encoding import EXACT_WHOLE, Columns, Table
-from jaxsvm.cli._readers.source import list_names
+from jaxsvm.cli._readers.cells import EXACT_WHOLE
+from jaxsvm.cli._readers.columns import list_names
+from jaxsvm.cli._readers.encoding import Columns, Table
 from jaxsvm.cli._terminal import Report
 
 LISTED_CLASSES = 10
@@ -47,12 +48,14 @@ def check_labels(table: Table, name: str, folds: int, regression: bool) -> None:
     if classes.size == 1 or looks_like_targets(classes, table.y.size):
         values = "one value" if classes.size == 1 else f"{classes.size:,} distinct values"
         fault = f"{where} has {values}, which cannot be classes"
+        hints = []
     elif counts.min() < folds:
         rare = f"class {classes[counts.argmin()]} has {counted(counts.min(), 'row')}"
         fault = f"in {where}, {rare}, too few for {folds} folds"
+        hints = [f"--folds {counts.min()}"] if counts.min() > 1 else []
     else:
         return
-    hints = [f"--label {other}"] if (other := _two_valued(table)) else []
+    hints += [f"--label {other}"] if (other := _two_valued(table)) else []
     hints += ["--regress"] * (classes.size > 2 and numeric)
     raise ValueError(f"{name}: {fault}" + f" (perhaps {' or '.join(hints)})" * bool(hints))
 
@@ -80,7 +83,7 @@ def report_table(
     report: Report, name: str, table: Table, regression: bool, positive: Any = None
 ) -> None:
     """Say what a file held, and everything in it that was not taken as it stood."""
-    rows, width = table.X.shape
+    (rows, width), (above, below) = table.X.shape, table.skipped
     features = table.encoding.features if isinstance(table.encoding, Columns) else []
     one_hot = {f.name: f.width for f in features if f.categories is not None}
     dates = [feature.name for feature in features if feature.date_order]
@@ -88,7 +91,8 @@ def report_table(
         "one-hot": list_names([f"{name} ({count:,})" for name, count in one_hot.items()]),
         "dates, as days since 1970": list_names(dates),
         "left out": list_names(table.left_out) + COUNTER_NOTE * table.counters,
-        "skipped above the table": table.titles and counted(table.titles, "line"),
+        "skipped above the table": above and counted(above, "line"),
+        "skipped below the table": below and counted(below, "line"),
         "imputed": table.empty and counted(table.empty, "empty cell"),
         "new to the model, and taken as zero": table.unseen and counted(table.unseen, "value"),
     }
@@ -102,7 +106,7 @@ def report_table(
         "one_hot": one_hot,
         "dates": dates,
         "left_out": table.left_out,
-        "skipped_lines": table.titles,
+        "skipped_lines": above + below,
         "imputed_cells": table.empty,
         "unseen_values": table.unseen,
     }

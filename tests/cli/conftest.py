@@ -6,8 +6,8 @@ import pytest
 from jaxsvm.cli import main
 from jaxsvm.cli._imputation import learn_fills
 from jaxsvm.cli._readers import read_file, read_like
+from jaxsvm.cli._readers.columns import Dialect
 from jaxsvm.cli._readers.encoding import from_json, to_json
-from jaxsvm.cli._readers.source import Dialect
 from jaxsvm.cli._readers.tabular import Wanted
 
 

@@ -93,10 +93,11 @@ def test_a9a_is_left_unscaled(data_folder, command):
         ("a,b\n1,x\n2,x\n", "label column b has one value"),
         ("a,b\n0,1\n1,2\n0,3\n", "(perhaps --label a or --regress)"),
         ("a,b\n1,\x1b[2J\n2,y\n3,y\n", r"class \x1b[2J has 1 row, too few for 5 folds"),
+        ("a,b\n" + "0.5,x\n1.5,y\n" * 2, "too few for 5 folds (perhaps --folds 2"),
         ("a,b\n1,9007199254740993\n2,9007199254740992\n", "too large to tell apart"),
         ("a,b\n" + "".join(f"{i % 3},name{i}\n" for i in range(5000)), "5,000 distinct values"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_gets_one_line_and_a_failing_status(command, content, cause):
     if content:
@@ -160,7 +161,7 @@ def test_a_mistake_in_the_options_is_found_before_any_file_is_read(command, opti
     assert cause in command.fails(f"cv absent.csv {options}", status=2)
 
 
-@pytest.mark.parametrize(("package", "extra"), [("duckdb", "cli"), ("matplotlib", "plot")])
+@pytest.mark.parametrize(("package", "extra"), [("xopen", "cli"), ("matplotlib", "plot")])
 def test_a_missing_package_is_named_with_its_install_line(run, monkeypatch, package, extra):
     monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules, "jaxsvm.plot", raising=False)

@@ -1,16 +1,16 @@
 """Cells that could be taken for something else: counters, dates, marks, gaps and codes."""
 
 import gzip
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
-import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxsvm.cli._imputation import filled
 from jaxsvm.cli._readers import read_file, read_like
+from jaxsvm.cli._readers.columns import Dialect
 from jaxsvm.cli._readers.encoding import from_json, to_json
-from jaxsvm.cli._readers.source import Dialect
 from jaxsvm.cli._readers.tabular import Wanted
 
 RANDOM = np.random.default_rng(0)
@@ -77,7 +77,7 @@ def test_a_count_may_be_the_only_feature_or_the_label(read):
 def test_a_counter_in_every_format(read, later, write, tmp_path):
     np.savez(tmp_path / "a.npz", X=np.c_[ROWS, NOISE], y=SORTED)
     text = table_of(n=ROWS, a=NOISE, y=SORTED)
-    duckdb.read_csv(write(text)).write_parquet(str(tmp_path / "a.parquet"))
+    pd.read_csv(write(text)).to_parquet(tmp_path / "a.parquet")
     for table in (
         read_file(tmp_path / "a.npz"),
         read_file(tmp_path / "a.parquet"),
@@ -114,8 +114,8 @@ def test_dates_of_parquet_and_later_files(later, write, tmp_path):
     first = "day,y\n31/01/1970,a\n,b\n03/01/1970,a\n"
     table = later(first, "day\n01/02/1970\n1970-01-05\nNA\n", impute=True)
     assert filled(table, table.encoding)[:, 0].tolist() == [31, 4, 16]
-    rows = "(DATE '1970-01-03', TIMESTAMPTZ '1970-01-02 12:00:00+00', 1)"
-    duckdb.sql(f"FROM (VALUES {rows})").write_parquet(str(path := tmp_path / "table"))
+    row = {"a": [date(1970, 1, 3)], "b": [datetime(1970, 1, 2, 12, tzinfo=UTC)], "y": [1]}
+    pd.DataFrame(row).to_parquet(path := tmp_path / "table")
     assert read_file(path).X.tolist() == [[2, 1.5]]
     with pytest.raises(ValueError, match="column day holds '01/02/03', which reads two ways"):
         later("day,y\n1970-01-31,a\n", "day\n01/02/03\n")
@@ -209,7 +209,7 @@ def test_a_header_is_never_taken_for_a_row(read, later):
 def test_a_missing_label_is_refused(read, tmp_path, word, classes):
     y = [*classes * 5, word]
     np.savez(tmp_path / "a.npz", X=NOISE[:11], y=y)
-    duckdb.sql(f"SELECT 0.5, unnest({y})").write_parquet(str(tmp_path / "a.parquet"))
+    pd.DataFrame({"a": 0.5, "y": y}).to_parquet(tmp_path / "a.parquet")
     (tmp_path / "a.gz").write_bytes(gzip.compress(table_of(a=NOISE[:11], y=y).encode()))
     for name in ("a.npz", "a.parquet", "a.gz"):
         with pytest.raises(ValueError, match=r"data row 11, .*every row needs"):
@@ -224,7 +224,7 @@ def test_labels_that_only_look_missing(read):
         read("a,y\n1,NaN\n2,0\n", text=["y"])
 
 
-@pytest.mark.parametrize("word", ["-", "--", ".", "None", "—"])
+@pytest.mark.parametrize("word", ["-", "--", ".", "None", "—", "#DIV/0!"])
 def test_numbers_that_are_mostly_missing(read, word):
     cells = np.where(ROWS % 5 < 3, word, NOISE.astype(str))
     table = read(table_of(a=cells, y=MIXED), impute=True)
@@ -239,3 +239,47 @@ def test_a_code_is_one_category_however_its_number_is_spelt(read, later):
     assert (table.X[:, :2].tolist(), table.unseen) == ([[1, 0], [0, 1], [1, 0]], 0)
     wanted = Wanted(True, np.array(["1", "2"]))
     assert later("a,y\n1,1\n", "a,y\n1,2.0\n", wanted=wanted, text=["y"]).y.tolist() == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["4.13%", "-2 %", "0", "#DIV/0!"], [4.13, -2, 0, np.nan]),
+        (["$4297", "-$5", "($1,200.50)", "$-"], [4297, -5, -1200.5, np.nan]),
+        (["4.297,5 €", "987 €", "0", "None"], [4297.5, 987, 0, np.nan]),
+    ],
+)
+def test_percentages_and_prices_are_numbers(read, later, cells, numbers):
+    text = table_of(";", a=cells, y="abab")
+    for table in (read(text, impute=True), later(text, text, impute=True)):
+        np.testing.assert_array_equal(table.X[:, 0], numbers)
+    assert read(table_of(";", a="uvu", y=cells[:3])).y.tolist() == numbers[:3]
+
+
+@pytest.mark.parametrize(("first", "second"), [("5%", "0.05"), ("5", "5%"), ("$5", "€5")])
+def test_a_later_file_has_the_units_of_the_first(later, first, second):
+    with pytest.raises(ValueError, match=f"column a holds '{second}'"):
+        later(f"a,y\n{first},u\n", f"a\n{second}\n")
+
+
+def test_a_price_may_be_in_doubt_as_any_number_may(read):
+    with pytest.raises(ValueError, match="may mark thousands"):
+        read("a;y\n4.297 €;u\n987 €;v\n")
+
+
+@pytest.mark.parametrize("first", [["1.5", "2.5", "3"], ["red", "blue", "red"]])
+@pytest.mark.parametrize(
+    "note",
+    ["Source: census, 2020", "\n* estimated,,\nChecked by the office of weights,,\n,,", "End"],
+)
+def test_notes_below_a_table_are_skipped_and_counted(read, first, note):
+    table = read(table_of(a=first, b="123", y="uvu") + note)
+    assert (table.y.tolist(), table.skipped) == (list("uvu"), (0, 1 + ("*" in note)))
+
+
+def test_a_last_row_is_no_note(read, later):
+    first = "town,b,c,y\nParis,1,2,u\nRome,2,3,v\n"
+    assert later(first, "town,b,c\nRome,1,2\nNew York,,\n", impute=True).X.shape[0] == 2
+    assert read(first + 'Rome,3,4,"w\nand more"\n').y.size == 3
+    with pytest.raises(ValueError, match="line 4 has 2"):
+        read(first + "Oslo,3")

@@ -1,6 +1,5 @@
 """What only a whole process shows: its cache, its terminal and its signals."""
 
-import gzip
 import os
 import signal
 import subprocess
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxsvm
+from jaxsvm.cli import _cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses XDG folders and a pty")
 
@@ -44,7 +44,7 @@ def test_with_no_file_it_runs_on_the_breast_cancer_data_and_keeps_its_programs(s
     assert list(tmp_path.glob("jaxsvm/programs/jit_solve_batch-*"))
 
 
-def test_a_cache_that_a_killed_run_damaged_is_emptied_in_silence(start, tmp_path):
+def test_a_cache_that_a_killed_run_damaged_is_mended_in_silence(start, tmp_path):
     (scores := tmp_path / "scores.csv").write_text("y,guess\nno,no\nyes,no\nyes,yes\n")
     first = start("evaluate", scores).communicate()
     entries = list(tmp_path.glob("jaxsvm/programs/*-cache"))
@@ -52,7 +52,22 @@ def test_a_cache_that_a_killed_run_damaged_is_emptied_in_silence(start, tmp_path
         entry.write_bytes(entry.read_bytes()[:50])
     assert start("evaluate", scores).communicate() == (first[0], "")
     assert entries
-    assert not any(entry.exists() for entry in entries)
+    assert all(entry.stat().st_size > 50 for entry in entries)
+    written = [entry.stat().st_mtime_ns for entry in entries]
+    start("evaluate", scores).communicate()
+    assert [entry.stat().st_mtime_ns for entry in entries] == written
+
+
+@pytest.mark.parametrize(("limit", "most"), [("MOST_ENTRIES", 3), ("MOST_BYTES", 35)])
+def test_the_cache_keeps_the_most_recently_used_programs(tmp_path, monkeypatch, limit, most):
+    (folder := tmp_path / "programs").mkdir()
+    for age in range(10):
+        (folder / str(age)).write_bytes(bytes(10))
+        os.utime(folder / str(age), (1000 if age == 9 else 0, 100 - age))
+    (tmp_path / "finished").touch()
+    monkeypatch.setattr(_cache, limit, most)
+    _cache._prune(folder, tmp_path / "finished")
+    assert sorted(os.listdir(folder)) == ["0", "1", "9"]
 
 
 def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_old_model(start, tmp_path):
@@ -83,15 +98,12 @@ def test_ctrl_c_while_jax_is_imported(start):
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
-def test_a_signal_leaves_no_copy_of_the_data(start, tmp_path, name):
+def test_a_signal_while_reading_leaves_nothing(start, tmp_path, name):
     os.mkfifo(pipe := tmp_path / "pipe")
     with start("cv", pipe) as process, pipe.open("w") as file:
-        # More than a pipe holds, so the copy has begun when this returns.
+        # More than a pipe holds, so reading has begun when this returns.
         print("1,2\n" * 2**20, file=file, flush=True)
-        assert list(tmp_path.glob(".jaxsvm-*/data"))
         process.send_signal(getattr(signal, name))
-        # Python puts off a signal that comes just before a read, until that read returns.
-        file.close()
         assert (process.communicate()[1], process.returncode) == ("", -getattr(signal, name))
     assert not list(tmp_path.glob(".jaxsvm-*"))
 
@@ -127,19 +139,16 @@ def test_a_full_standard_output_is_named(start, model_and_rows):
     assert errors.splitlines()[-1] == "jaxsvm: standard output: No space left on device"
 
 
-def test_a_file_that_cannot_grow_is_named_and_removed(command, model_and_rows, monkeypatch):
+def test_a_file_that_cannot_grow_is_named_and_removed(command, model_and_rows):
     import resource
 
     model, rows = model_and_rows
     rows.write_text("x\n" + "2\n" * 2**20)
-    rows.with_suffix(".gz").write_bytes(gzip.compress(rows.read_bytes()))
-    monkeypatch.setattr("tempfile.tempdir", os.getcwd())
     before, limits = sorted(os.listdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
     try:
-        output, copy = (command.fails(f"predict {model} {x} -o out") for x in ("rows", "rows.gz"))
+        output = command.fails(f"predict {model} rows -o out")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert output == "jaxsvm: out: File too large"
-    assert f"rows.gz: its temporary copy does not fit in {os.getcwd()}" in copy
     assert sorted(os.listdir()) == before

@@ -1,19 +1,18 @@
-import gzip
 import io
 import os
 import threading
 import tracemalloc
-import zipfile
+from decimal import Decimal
 
-import duckdb
 import numpy as np
 import pytest
+from pyarrow import parquet
+from pyarrow import table as arrow_table
 
-from jaxsvm._backend import devices
 from jaxsvm.cli._imputation import filled, learn_fills
-from jaxsvm.cli._readers import engine, read_file, read_like, streams
+from jaxsvm.cli._readers import read_file, read_like
+from jaxsvm.cli._readers.columns import Dialect
 from jaxsvm.cli._readers.encoding import Indexed
-from jaxsvm.cli._readers.source import Dialect
 from jaxsvm.cli._readers.tabular import Wanted
 
 CSV = "width,height,kind\n1.5,2,cat\n3,-4e1,dog\n5,6,cat\n7,8.25,dog\n"
@@ -69,6 +68,8 @@ def assert_is_clean(table):
         'The 5" animals, by size\nExported,today\n' + CSV,
         "# made by a script\n# " + CSV,
         "sep=;\n" + CSV.replace(",", ";"),
+        CSV.replace(",cat", ', "cat"'),
+        CSV.replace(",", "   ", 1).replace(",", "\t\t", 3).replace(",", "\t"),
     ],
 )
 def test_a_table_as_people_save_it(read, text):
@@ -87,20 +88,11 @@ def test_a_pipe(tmp_path):
     assert_is_clean(read_file(pipe))
 
 
-def test_every_format_plain_and_compressed(read, write, tmp_path):
-    duckdb.read_csv(write(CSV)).write_parquet(str(parquet := tmp_path / "table"))
-    by_column = npz(width=np.array(X)[:, 0], height=np.array(X)[:, 1], kind=np.array(Y, "S"))
-    for content in (CSV.encode(), parquet.read_bytes(), npz(y=Y, X=X), by_column):
-        assert_is_clean(read(content))
-        assert_is_clean(read(gzip.compress(content), "data.GZ"))
-    with pytest.raises(ValueError, match="not a whole Parquet file"):
-        read(parquet.read_bytes()[:-20])
-
-
 def test_the_types_of_parquet(tmp_path):
-    rows = "(1.25, 7, true, 'é', 9007199254740993), (2.5, NULL, false, NULL, 1)"
-    duckdb.sql(f"FROM (VALUES {rows})").write_parquet(str(path := tmp_path / "table"))
-    table = read_file(path, impute=True)
+    columns = [Decimal("1.25"), Decimal("2.50")], [7, None], [True, False], ["é", None]
+    cells = arrow_table([*columns, [[1], [2, 3]], [2**53 + 1, 1]], list("abcdey"))
+    parquet.write_table(cells, path := tmp_path / "table")
+    table = read_file(path, drop=["e"], impute=True)
     np.testing.assert_array_equal(table.X, [[1.25, 7, 0, 1, 0, 1], [2.5, np.nan, 1, 0, 1, 0]])
     assert table.y.tolist() == [2**53 + 1, 1]
 
@@ -256,12 +248,6 @@ def test_doubles_are_read_bit_for_bit(read):
     assert read("0.1234567890123456,1\n2,0\n").X[0, 0] == 0.1234567890123456
 
 
-def workbook():
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("xl/workbook.xml", "")
-    return file.getvalue()
-
-
 BAD_FILES = [
     ("", "it is empty"),
     ("a,b\n", "no data rows"),
@@ -271,8 +257,9 @@ BAD_FILES = [
     (CSV.replace("5,6", "5,NaN"), "data row 3, column height is empty"),
     (CSV.replace("5,6", "5,inf"), "data row 3, column height is inf"),
     (CSV.replace("6,cat", "6,"), "data row 3, column kind is empty: every row needs a label"),
-    (CSV.replace("5,6", "5,#DIV/0!"), "data row 3, column height holds '#DIV/0!'"),
-    ("a,y\n$5,0\n$6,1\n", r"holds '\$5', which is no number"),
+    (CSV.replace("5,6", "5,#DIV/0!"), "data row 3, column height is empty"),
+    ("a,y\n$5,0\n€6,1\n", r"holds '€6', which is no number in the column's unit, which is \$"),
+    ("a,y\n5%,0\n0.06,1\n", "holds '0.06', with no % sign"),
     (LONG + "1,about 2,0\n", "data row 4,001, column b holds 'about 2'"),
     (LONG + "1,0\n", "3 cells, but line 4,002 has 2: '1,0'"),
     (LONG + "1,2,0,7\n", "line 4,002 has 4"),
@@ -285,14 +272,12 @@ BAD_FILES = [
     (MIXED.replace("1,red", "1,Red"), "holds 'red', and other rows 'Red': pass --spellings"),
     ("name,y\n" + "".join(f"n{row},{row % 2}\n" for row in range(30)), "30 different.*--drop name"),
     ("a,y\n1,no\n2," + "yes" * 100, "too long for a label"),
-    ("1," * 100_001, "100,002 columns pass the limit"),
-    (CSV.encode("utf-16"), "not UTF-8"),
-    (LONG.encode() + "1,2,é\n".encode("latin-1"), "not UTF-8"),
+    ("1," * 100_001, "100,001 columns pass the limit"),
+    (b"a,y\n1,\x81\x8d\n", "pass --encoding"),
     (b"\0\0\x08\x01", "it is binary"),
-    (workbook(), "save it as CSV"),
     (npz(X=X, y=[1, 2]), r"X \(4, 2\), y \(2,\)"),
-    (npz(X=X, y=np.array(Y, object)), "pickled"),
-    (npz(X=X, y=Y)[:-30], "not a whole .npz"),
+    (npz(X=X, y=np.array(Y, object)), "of numbers or of str"),
+    (npz(X=X, y=Y)[:-30], "cannot be read as a zip, .npz"),
     (npz(X=[[1, np.nan], [1, 2]], y=[0, 1]), "data row 1, column X2 is empty"),
     ("1 1:2\n-1 1:x\n", "line 2 is not valid LIBSVM format"),
     ("1 2:2 1:3\n", "line 1 is not valid LIBSVM format"),
@@ -306,35 +291,6 @@ BAD_FILES = [
 def test_a_bad_file_names_its_cause(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
-
-
-@pytest.mark.parametrize("text", [LONG, "1 1:0.5\n" * 9000], ids=["table", "libsvm"])
-def test_a_broken_gzip_file(read, text):
-    whole = gzip.compress(text.encode())
-    for content in (whole[:-12], whole[:-4], text, whole[:-8] + bytes(4) + whole[-4:]):
-        with pytest.raises(ValueError, match="not a whole gzip file"):
-            read(content, "a.gz")
-
-
-def test_ctrl_c_in_duckdb_is_not_taken_for_a_fault_in_the_file(read, monkeypatch):
-    def interrupted():
-        raise RuntimeError("Query interrupted")
-
-    monkeypatch.setattr(engine, "_connection", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        read(CSV)
-
-
-def test_content_past_the_limits_is_refused_unread(read, monkeypatch):
-    monkeypatch.setattr(devices, "host_bytes", lambda: 10**6)
-    rows = "\n".join(map("{},1,1,1,1,1,1,1".format, range(100_000))).encode()
-    packed = gzip.compress(rows, 1)
-    assert streams.PROBE_BYTES < len(packed) < 10**6
-    with pytest.raises(MemoryError, match="its content needs"):
-        read(packed, "a.gz")
-    monkeypatch.setattr(streams, "MOST_LINE_CHARACTERS", 100)
-    with pytest.raises(ValueError, match="a line passes the limit"):
-        read("1" * 200)
 
 
 @pytest.mark.parametrize(

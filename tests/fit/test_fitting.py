@@ -233,6 +233,6 @@ before = dict(jax.config.values)
 import jaxsvm
 from tests.thorough import thorough
 assert dict(jax.config.values) == before
-assert not {"sklearn", "duckdb"} & set(sys.modules)
+assert not {"sklearn", "pyarrow"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -2,23 +2,27 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import compress, count
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxsvm._inputs.extras import import_extra
+
 # What stands for no value among numbers. Among words these are words, as NA is for Namibia.
 NO_VALUE = {"", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "nat", "null", "\\n"}
+NO_VALUE |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 PLACEHOLDERS = {"-", "--", "---", "–", "—", "."}
 MISSING = NO_VALUE | PLACEHOLDERS
 # This many different numbers are no categories, however often a word stands between them.
 MANY_NUMBERS = 10
+# Beyond this, a double no longer tells neighbouring whole numbers apart.
+EXACT_WHOLE = 2**53
 # A code with a leading zero, such as 007, is no number.
 NUMERIC_CODE = re.compile(r"[-+]?(0|[1-9]\d{0,14})([.,]\d*([eE][-+]?\d+)?)?")
 # Digits with any of the signs that spreadsheets put around and between them.
-NUMBER_LIKE = re.compile(r"[-+−($€£¥ ]*[.,]?\d[\d.,'\s]*+([eE][-+]?\d+)?[-%)$€£¥\s]*")
+NUMBER_LIKE = re.compile(r"[-+−($€£¥₹ ]*[.,]?\d[\d.,'\s]*+([eE][-+]?\d+)?[-%)$€£¥₹\s]*")
+UNIT = re.compile(r"\s?([%$€£¥₹])\s*")
 # Numbers with their thousands marked, for each decimal mark.
 GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d+)?"),
@@ -30,6 +34,19 @@ def tidy(cell: str) -> str:
     """A cell without its padding or single quotes, and with its accents in one form."""
     cell = unicodedata.normalize("NFC", cell.replace("\0", "").strip())
     return cell[1:-1].strip() if len(cell) > 1 and cell[0] == cell[-1] == "'" else cell
+
+
+def spelt(cell: object) -> str:
+    """A value of any type as a text table would hold it."""
+    if cell is None or cell != cell:
+        return ""
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def without_unit(cell: str) -> str:
+    """A number without its percent or currency sign. Accountants write -$5 as ($5)."""
+    bare = UNIT.sub("", cell, 1)
+    return f"-{bare[1:-1]}" if bare != cell and bare[:1] + bare[-1:] == "()" else bare
 
 
 def plain_spelling(word: str) -> str:
@@ -78,15 +95,13 @@ class Text(NamedTuple):
 
     @classmethod
     def of(cls, column: Any) -> "Text":
-        """From an array of strings or of numbers, in which NaN is an empty cell."""
-        cells = column.tolist() if column.dtype.kind != "f" else np.ma.fix_invalid(column).tolist()
-        places: dict[Any, int] = defaultdict(count().__next__)
-        codes = np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
-        if column.dtype.kind == "f":
-            return cls([], codes).renamed(
-                ["" if cell is None else repr(cell).removesuffix(".0") for cell in places]
-            )
-        return cls([], codes).renamed(["" if cell is None else tidy(str(cell)) for cell in places])
+        """From Arrow's text, or from NumPy's numbers, in which NaN is an empty cell."""
+        if isinstance(column, np.ndarray):
+            numbers, codes = np.unique(column, return_inverse=True)
+            return cls([], codes).renamed(list(map(spelt, numbers.tolist())))
+        cells = column.unique()
+        codes = import_extra("pyarrow.compute", "cli").index_in(column, cells)
+        return cls([], np.asarray(codes)).renamed(list(map(tidy, cells.to_pylist())))
 
     def renamed(self, names: Sequence[str]) -> "Text":
         """The column with a new name for each value. Those that get the same one merge."""
@@ -97,10 +112,6 @@ class Text(NamedTuple):
     def counts(self) -> np.ndarray:
         """The rows of each value."""
         return np.bincount(self.codes, minlength=len(self.values))
-
-    def empty(self) -> np.ndarray:
-        """A mask of the empty cells, which has no entries at all if there are none."""
-        return self.codes == 0 if self.values[:1] == [""] else np.zeros(0, bool)
 
     def first_row(self, chosen: Sequence[bool]) -> int:
         """The first row that holds one of the chosen values."""
@@ -117,17 +128,6 @@ class Text(NamedTuple):
 Column = np.ndarray | Text
 
 
-def without_rows(column: Column, rows: np.ndarray) -> Column:
-    """A column less some rows, and less any text that only they held."""
-    if not rows.size:
-        return column
-    if not isinstance(column, Text):
-        return np.delete(column, rows)
-    codes = np.delete(column.codes, rows)
-    held = np.bincount(codes, minlength=len(column.values)) > 0
-    return Text(list(compress(column.values, held)), (held.cumsum(dtype=np.int32) - 1)[codes])
-
-
 def place_of(row: int, name: str) -> str:
     """Where a cell is, for a message. Titles, the header and blank rows are not counted."""
     return f"data row {row + 1:,}, column {name}"
@@ -138,20 +138,42 @@ def quoted(text: str, most: int = 60) -> str:
     return repr(text[:most]) + "..." * (len(text) > most)
 
 
-def as_numbers(name: str, column: Column, decimal: str | None, *, hint: str = "") -> np.ndarray:
-    """A column that has to hold numbers, with NaN where it has no value."""
-    if not isinstance(column, Text):
+def unit_of(column: Column) -> str | None:
+    """The first percent or currency sign in a column."""
+    found = isinstance(column, Text) and UNIT.search("".join(column.values))
+    return found[1] if found else None
+
+
+def as_numbers(
+    name: str, column: Column, decimal: str | None, unit: str | None, hint: str = ""
+) -> np.ndarray:
+    """A column that has to hold numbers, perhaps of one unit, with NaN where it has no value."""
+    if not isinstance(column, Text) and unit != "%":
         return column
-    numbers = [to_number(value, decimal) for value in column.values]
-    if None in numbers:
-        row = column.first_row([number is None for number in numbers])
-        cell = column.values[column.codes[row]]
+    column = column if isinstance(column, Text) else Text.of(column)
+    cells = [without_unit(cell) if unit and unit in cell else cell for cell in column.values]
+    numbers = [to_number(cell, decimal) for cell in cells]
+    if any(wrong := [number is None for number in numbers]):
+        cell = cells[column.codes[row := column.first_row(wrong)]]
         if any(to_number(cell, mark) is not None for mark in GROUPED):
             hint = ", unless --decimal point or --decimal comma says how to read it"
+        elif UNIT.search(cell) and NUMBER_LIKE.fullmatch(cell):
+            hint = f" in the column's unit, which is {unit or 'none'}"
         elif row == 0 and not NUMBER_LIKE.fullmatch(cell):
             hint = f". A table has one header line, if any, and no line of units{hint}"
-        raise ValueError(f"{place_of(row, name)} holds {quoted(cell)}, which is no number{hint}")
+        column.refuse(name, wrong, f"which is no number{hint}")
+    if unit == "%":
+        bare = np.array(["%" not in cell for cell in column.values]) & (
+            np.abs(np.array(numbers)) > 0
+        )
+        column.refuse(name, bare, "with no % sign, and so may be a share or a percentage")
     return np.array(numbers, np.float64)[column.codes]
+
+
+def whole_if_possible(y: np.ndarray) -> np.ndarray:
+    """Labels as integers, unless some have fractions."""
+    whole = y.dtype.kind == "f" and (y == np.rint(y)).all() and np.abs(y).max() < EXACT_WHOLE
+    return y.astype(np.int64) if whole else y
 
 
 def holds_numbers(column: Text) -> bool:
@@ -167,7 +189,7 @@ def interpret(name: str, column: Column, decimal: str | None) -> Column:
     if not (isinstance(column, Text) and holds_numbers(column)):
         return column
     hint = f" (--text {name} reads the column as categories, and --drop {name} leaves it out)"
-    return as_numbers(name, column, decimal, hint=hint)
+    return as_numbers(name, column, decimal, unit_of(column), hint)
 
 
 def _merged(column: Text, keys: Sequence[object]) -> list[str]:

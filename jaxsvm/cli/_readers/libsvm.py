@@ -2,42 +2,34 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxsvm._inputs.extras import import_extra
-from jaxsvm.cli._readers.cells import quoted
+from jaxsvm._inputs.labels import positions
+from jaxsvm.cli._readers.cells import quoted, whole_if_possible
 from jaxsvm.cli._readers.counters import LEAST_ROWS, is_counter, label_changes
-from jaxsvm.cli._readers.encoding import Encoding, Indexed, Table, whole_if_possible
-from jaxsvm.cli._readers.streams import read_lines
+from jaxsvm.cli._readers.delimited import first_lines
+from jaxsvm.cli._readers.encoding import Encoding, Indexed, Table
 
 FORMAT = "LIBSVM format"
 # One such line among the first marks the format.
 ROW = re.compile(r"\s*[^\s;:#]+(\s+qid:\S+)?\s+\d+:[-+.\w]+(\s*$|\s+#|\s+\d+:)")
+SEVERAL_LABELS = re.compile(rb"(?m)^[ \t]*[-+.\d]+,")
 MOST_INDEX = 2**31 - 1
 # Indices that never occur are kept as features up to this many, or as many as there are entries.
 FREE_FEATURES = 100_000
 
 
-class _Lines(io.BufferedIOBase):
-    """A file for scikit-learn's reader, which remembers the line that it gave last."""
-
-    def __init__(self, path: Path) -> None:
-        self.path, self.number, self.line = path, 0, ""
-
-    def __iter__(self) -> Iterator[bytes]:
-        for self.number, self.line in enumerate(read_lines(self.path), 1):  # noqa: B020
-            yield self.line.encode()
-        self.line = ""
-
-
-def is_libsvm(head: list[str], expected: Encoding | None) -> bool:
+def is_libsvm(text: bytes, expected: Encoding | None) -> bool:
     """Whether the first lines are of this format. A table may have a time of day in a cell."""
+    head = first_lines(text)
     first = next((line for line in head if line.partition("#")[0].strip()), "")
-    starts_well = re.match(r"\s*[-+.\d][-+.\w]*(\s*$|\s+#)", first) or ROW.match(first)
+    starts_well = re.match(
+        r"\s*[-+.\d][-+.\w]*(\s*$|\s+#)|\s+\d+:\S+(\s+\d+:|$)", first
+    ) or ROW.match(first)
     # Lines of a label alone are otherwise a table of one column.
     known = (
         isinstance(expected, Indexed) and expected.first_index is not None and expected.width > 1
@@ -45,25 +37,25 @@ def is_libsvm(head: list[str], expected: Encoding | None) -> bool:
     return bool(starts_well) and (known or any(map(ROW.match, head)))
 
 
-def _parse(path: Path) -> tuple[Any, np.ndarray]:
-    """X, with the file's own indices, and y."""
-    datasets, lines = import_extra("sklearn.datasets", "cli"), _Lines(path)
+def _parse(text: bytes, several: bool) -> tuple[Any, Any]:
+    """X, with the file's own indices, and y: a tuple for each row, if any has `several` labels."""
+    datasets, file = import_extra("sklearn.datasets", "cli"), io.BytesIO(text)
+    several = several or (b"," in text and bool(SEVERAL_LABELS.search(text)))
     try:
-        X, y = datasets.load_svmlight_file(lines, zero_based=True)
+        X, y = datasets.load_svmlight_file(file, zero_based=True, multilabel=several)
     except (OverflowError, ValueError) as error:
-        if isinstance(error, UnicodeError) or not lines.line:
-            raise
         cause = f"is not valid {FORMAT} ({str(error)[:100]})"
         if isinstance(error, OverflowError):
             cause = f"has a feature index above the limit of {MOST_INDEX:,}"
-        raise ValueError(f"line {lines.number:,} {cause}: {quoted(lines.line.strip())}") from None
-    if not (finite := np.isfinite(y)).all():
+        *before, line = text[: file.tell()].removesuffix(b"\n").split(b"\n")
+        raise ValueError(f"line {len(before) + 1:,} {cause}: {quoted(line.decode())}") from None
+    if not (finite := np.isfinite(list(map(sum, y)) if several else y)).all():
         raise ValueError(f"the label of data row {finite.argmin() + 1:,} is {y[finite.argmin()]}")
     if not (finite := np.isfinite(X.data)).all():
         entry = finite.argmin()
         row = np.searchsorted(X.indptr, entry, side="right")
         raise ValueError(f"data row {row:,}, feature {X.indices[entry]} is {X.data[entry]}")
-    return X, whole_if_possible(y)
+    return X, y if several else whole_if_possible(y)
 
 
 def _first_index(X: Any, given: int | None, usual: int | None) -> int:
@@ -76,22 +68,24 @@ def _first_index(X: Any, given: int | None, usual: int | None) -> int:
     return first
 
 
-def _to_table(X: Any, y: np.ndarray, first: int, encoding: Indexed) -> Table:
+def _to_table(X: Any, y: Any, first: int, encoding: Indexed) -> Table:
     from scipy.sparse import csr_array
 
-    place, values, starts = X.indices, X.data, X.indptr
-    place -= first
-    if encoding.used is None:
-        known = place < encoding.width
-    else:
-        used, index = np.array(encoding.used, place.dtype), place
-        place = np.searchsorted(used, index).clip(max=used.size - 1).astype(index.dtype)
-        known = used[place] == index
-    unseen = int(np.isin(X.indices[~known], encoding.counters, invert=True).sum())
+    offsets, values, starts = X.indices - first, X.data, X.indptr
+    place, known = offsets, offsets < encoding.width
+    if encoding.offsets is not None:
+        place, known = positions(np.array(encoding.offsets), offsets)
+    unseen = int(np.isin(offsets[~known], encoding.counters, invert=True).sum())
     if not known.all():
         starts = np.append(0, known.cumsum())[starts].astype(starts.dtype)
         place, values = place[known], values[known]
-    X = csr_array((values, place, starts), (len(y), encoding.width))
+    X = csr_array(
+        (values, place.astype(starts.dtype, copy=False), starts), (len(y), encoding.width)
+    )
+    if encoding.labels:
+        binarizer = import_extra("sklearn.preprocessing", "cli").MultiLabelBinarizer
+        y = binarizer(classes=encoding.labels, sparse_output=True).fit_transform(y)
+        y = y.astype(np.int8).toarray()
     return Table(X, y, encoding, FORMAT, unseen=unseen)
 
 
@@ -111,24 +105,27 @@ def _find_counters(X: Any, y: np.ndarray) -> list[int]:
     ]
 
 
-def read_libsvm(path: Path, first_index: int | None, keep: Sequence[str]) -> Table:
+def read_libsvm(text: bytes, first_index: int | None, keep: Sequence[str]) -> Table:
     """A file to learn from. Indices start at 1, unless it has a 0."""
-    X, y = _parse(path)
-    first = _first_index(X, first_index, None)
+    X, y = _parse(text, False)
+    labels = sorted(set().union(*y)) if isinstance(y, list) else None
+    first, kinds = _first_index(X, first_index, None), [*map(hash, y)] if labels else y
     width, used = X.shape[1] - first, None
-    counters = [index - first for index in _find_counters(X, y) if str(index) not in keep]
+    counters = [
+        index - first for index in _find_counters(X, np.array(kinds)) if str(index) not in keep
+    ]
     counters = counters if len(counters) < width else []
     if width > max(FREE_FEATURES, X.nnz):
         # Hashed features lie far apart, and a weight for every index between would fill memory.
         used = np.setdiff1d(X.indices - first, counters).tolist()
     elif counters:
         used = np.setdiff1d(np.arange(width), counters).tolist()
-    encoding = Indexed(first, width if used is None else len(used), used, counters)
+    encoding = Indexed(first, width if used is None else len(used), used, counters, labels)
     left_out = tuple(str(offset + first) for offset in counters)
     return _to_table(X, y, first, encoding)._replace(left_out=left_out, counters=bool(counters))
 
 
-def read_libsvm_like(path: Path, first_index: int | None, encoding: Indexed) -> Table:
+def read_libsvm_like(text: bytes, first_index: int | None, encoding: Indexed) -> Table:
     """A file in the columns of an earlier one, whichever of them it happens to use."""
-    X, y = _parse(path)
+    X, y = _parse(text, bool(encoding.labels))
     return _to_table(X, y, _first_index(X, first_index, encoding.first_index), encoding)

@@ -1,31 +1,19 @@
 """From a table's columns to X and y: anew to train, and in the same way later."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxsvm._data.sparse_input import CELLS_PER_ENTRY
 from jaxsvm._inputs.labels import FEW_CLASSES, MOST_FITTED_CLASSES
-from jaxsvm.cli._readers.cells import (
-    MISSING,
-    Column,
-    Text,
-    as_numbers,
-    find_spellings,
-    interpret,
-    missing_labels,
-    place_of,
-    quoted,
-    settle_spellings,
-    without_rows,
-)
+from jaxsvm.cli._readers import cells
+from jaxsvm.cli._readers.cells import MISSING, Column, Text, find_spellings, place_of, quoted
+from jaxsvm.cli._readers.columns import Dialect, Source, data_rows, list_names, read_columns
 from jaxsvm.cli._readers.counters import is_counter, label_changes
 from jaxsvm.cli._readers.dates import as_days, holds_dates
-from jaxsvm.cli._readers.encoding import Columns, Feature, Indexed, Marks, Table, whole_if_possible
-from jaxsvm.cli._readers.marks import Content, read_content
-from jaxsvm.cli._readers.source import Source, list_names
+from jaxsvm.cli._readers.encoding import Columns, Encoding, Feature, Indexed, Table
 
 MOST_CATEGORIES, MOST_LABEL_CHARACTERS = 100_000, 200
 # One-hot columns are dense up to this many cells in all.
@@ -43,19 +31,8 @@ class Roles(NamedTuple):
     impute: bool = False
     spellings: str | None = None
     keep: Sequence[str] = ()
-
-
-def data_rows(
-    content: Content, *, aligned: bool = False, impute: bool = False
-) -> dict[str, Column]:
-    """The columns less blank rows. Output `aligned` with the file may skip only the last ones."""
-    first, blank = next(iter(content.columns.values())), content.blank
-    rows = len(first.codes if isinstance(first, Text) else first)
-    if aligned:
-        blank = blank[:0] if impute else blank[blank == np.arange(rows - blank.size, rows)]
-    if blank.size == rows:
-        raise ValueError("it has no data rows")
-    return {name: without_rows(column, blank) for name, column in content.columns.items()}
+    group: str | None = None
+    time: str | None = None
 
 
 def format_of(source: Source, decimal: str | None) -> str:
@@ -66,7 +43,7 @@ def format_of(source: Source, decimal: str | None) -> str:
 def count_empty(name: str, column: Column, remedy: str | None = "") -> int:
     """The cells without a value, which are refused unless `remedy` is None. Infinity always is."""
     if isinstance(column, Text):
-        empty = column.empty()
+        empty = column.codes == (0 if column.values[0] == "" else -1)
     elif column.dtype.kind != "f" or np.isfinite(column).all():
         return 0
     elif (infinite := np.isinf(column)).any():
@@ -83,10 +60,10 @@ def to_labels(name: str, column: Column, classes: Any = None) -> np.ndarray:
     """A column as y, with text spelt as in any known `classes`, of which NA may be one."""
     count_empty(name, column, ": every row needs a label")
     if not isinstance(column, Text):
-        return whole_if_possible(column)
+        return cells.whole_if_possible(column)
     known = [] if classes is None else classes.tolist()
     places = find_spellings(column.values, known)
-    missing = np.array(missing_labels(column)) & (np.array(places) < 0)
+    missing = np.array(cells.missing_labels(column)) & (np.array(places) < 0)
     remedy = f"every row needs one, and if it is a class, train with --keep {name}"
     column.refuse(name, missing, f"which stands for no label: {remedy}")
     values = [v if at < 0 else known[at] for v, at in zip(column.values, places, strict=True)]
@@ -109,48 +86,61 @@ def says_nothing(source: Source, name: str, column: Column) -> bool:
     return numbering and (column % 1 == 0).all() and bool(np.diff(np.sort(column)).all())
 
 
-def _one_hot(parts: list[Any], places: list[Any], rows: int, width: int) -> Any:
-    """X from each feature's values, and the columns in which they go."""
-    if rows * width <= max(DENSE_CELLS, CELLS_PER_ENTRY * rows * len(parts)):
-        X = np.zeros((rows, width), order="F")
-        for values, place in zip(parts, places, strict=True):
-            X[np.arange(rows) if np.ndim(place) else slice(None), place] = values
-        return X
-    from scipy.sparse import csr_array
-
-    indices = np.column_stack([np.broadcast_to(place, rows) for place in places]).ravel()
-    starts = np.arange(rows + 1) * len(parts)
-    X = csr_array(
-        (np.column_stack(parts).ravel().astype(np.float64), indices, starts), (rows, width)
+def _join(parts: list[np.ndarray], features: list[Feature]) -> Any:
+    """X from each feature's numbers, or its places among its categories, where -1 is none."""
+    rows, width, named = (
+        len(parts[0]),
+        sum(f.width for f in features),
+        zip(features, parts, strict=True),
     )
-    X.eliminate_zeros()
-    return X
+    if rows * width <= max(DENSE_CELLS, CELLS_PER_ENTRY * rows * len(parts)):
+        return np.vstack(
+            [p == np.c_[: f.width] if f.categories else p for f, p in named], dtype=float
+        ).T
+    from scipy.sparse import csr_array, eye_array, hstack
+
+    blocks = [
+        eye_array(f.width + 1, f.width).tocsr()[p] if f.categories else p[:, None] for f, p in named
+    ]
+    return hstack(list(map(csr_array, blocks)), "csr", float)
 
 
 def _assemble(
-    source: Source, columns: Mapping[str, Any], encoding: Columns, decimal: str | None, remedy: str
+    source: Source, columns: dict[str, Any], encoding: Columns, decimal: str | None, remedy: str
 ) -> tuple[Any, int, int]:
     """X from the features' columns, its empty cells, and its cells of unseen categories."""
-    features = encoding.features
-    numeric = all(feature.categories is None for feature in features)
     names, whole = source.matrix or ([], None)
-    whole, empty = whole if numeric and names == list(columns) else None, 0
-    if whole is None or not np.isfinite(whole).all():
-        empty = sum(
-            count_empty(*item, None if encoding.impute else remedy) for item in columns.items()
-        )
-    if numeric:
-        return np.array([*columns.values()], np.float64).T if whole is None else whole, empty, 0
-    parts, places, unseen = [], [], 0
-    for feature, start, column in zip(features, encoding.starts(), columns.values(), strict=True):
-        if feature.categories is not None:
-            category = np.array(find_spellings(column.values, feature.categories, decimal))
-            category = category[column.codes]
-            column, start = category >= 0, start + category.clip(min=0)
-            unseen += column.size - int(column.sum())
+    is_whole = names == list(columns) and not any(one.categories for one in encoding.features)
+    if is_whole and whole is not None and np.isfinite(whole).all():
+        return whole, 0, 0
+    empty = sum(count_empty(*one, None if encoding.impute else remedy) for one in columns.items())
+    parts, unseen = [], 0
+    for feature, column in zip(encoding.features, columns.values(), strict=True):
+        if feature.categories:
+            places = find_spellings(column.values, feature.categories, decimal)
+            column = np.array(places)[column.codes]
+            unseen += int((column < 0).sum())
         parts.append(column)
-        places.append(start)
-    return _one_hot(parts, places, len(parts[0]), encoding.width), empty, unseen
+    return whole if is_whole else _join(parts, encoding.features), empty, unseen
+
+
+def learn_labels(
+    name: str, column: Column, decimal: str | None, spellings: str | None, keep: bool = False
+) -> np.ndarray:
+    """A column as y, where no classes are known. To `keep` it makes a class even of NA."""
+    if isinstance(column, Text) and len(column.values) <= MOST_FITTED_CLASSES:
+        column = cells.settle_spellings(name, column, spellings, decimal)
+    words = np.array(column.values, object) if keep and isinstance(column, Text) else None
+    return to_labels(name, column, words)
+
+
+def _learn_column(name: str, column: Column, dialect: Dialect) -> tuple[Feature, Column]:
+    """A column as days or as numbers, if it holds them."""
+    if isinstance(column, Text) and holds_dates(column):
+        days, order = as_days(name, column, dialect.dates)
+        return Feature(name, date_order=order), days
+    found = cells.interpret(name, column, dialect.decimal)
+    return Feature(name, unit=None if found is column else cells.unit_of(column)), found
 
 
 def _require_categories(name: str, column: Text, asked: bool) -> None:
@@ -162,66 +152,53 @@ def _require_categories(name: str, column: Text, asked: bool) -> None:
         )
 
 
-def learn_labels(
-    name: str, column: Column, decimal: str | None, spellings: str | None, keep: bool = False
-) -> np.ndarray:
-    """A column as y, where no classes are known. To `keep` it makes a class even of NA."""
-    if isinstance(column, Text) and len(column.values) <= MOST_FITTED_CLASSES:
-        column = settle_spellings(name, column, spellings, decimal)
-    words = np.array(column.values, object) if keep and isinstance(column, Text) else None
-    return to_labels(name, column, words)
-
-
-def learn_table(source: Source, roles: Roles) -> Table:
+def learn_table(source: Source, dialect: Dialect, roles: Roles) -> Table:
     """A table to learn from. The label is the last column, unless another is named."""
     if len(source.names) < 2:
         raise ValueError("it is neither in LIBSVM format, nor a table of two columns or more")
     dropped, as_text, kept = ({*map(source.find, n)} for n in (roles.drop, roles.text, roles.keep))
-    label = None if roles.label is None else source.find(roles.label)
-    if label in dropped:
-        raise ValueError(f"column {label} cannot both be the label and be dropped")
-    content = read_content(source, as_text, dropped | as_text)
-    found, decimal, wanted = data_rows(content), content.decimal, {label, *as_text, *kept}
-    columns = {
-        name: column
-        for name, column in found.items()
-        if name not in dropped and (name in wanted or not says_nothing(source, name, column))
-    }
+    label, group, time = (n and source.find(n) for n in (roles.label, roles.group, roles.time))
+    if label in dropped | {group, time} - {None}:
+        raise ValueError(f"column {label} cannot both be the label and be left out")
+    as_text |= set(source.nominal) - {label or source.names[-1], time}
+    texts, dropped = as_text | ({group} if group else set()), dropped - {time}
+    found, decimal = read_columns(data_rows(source), dialect.decimal, texts, dropped | texts)
+    dialect, wanted = dialect._replace(decimal=decimal), {label, *as_text, *kept}
+    aside = {"group": found[group]} if group else {}
+    aside |= {"time": _learn_column(time, found[time], dialect)[1]} if time else {}
+    used = [name for name in found if name not in dropped and name not in (group, time)]
+    columns = {n: found[n] for n in used if n in wanted or not says_nothing(source, n, found[n])}
     if len(columns) < 2:
         raise ValueError("no column is left for the features")
     label = label or list(columns)[-1]
-    labels, orders = columns.pop(label), {}
-    for name, column in columns.items():
-        if name not in as_text and isinstance(column, Text) and holds_dates(column):
-            columns[name], orders[name] = as_days(name, column, source.dialect.dates)
-        elif name not in as_text:
-            columns[name] = interpret(name, column, decimal)
+    labels, features = columns.pop(label), {name: Feature(name) for name in columns}
+    for name in [name for name in columns if name not in as_text]:
+        features[name], columns[name] = _learn_column(name, columns[name], dialect)
     if label not in as_text and not holds_dates(labels):
-        labels = interpret(label, labels, decimal)
+        labels = cells.interpret(label, labels, decimal)
     y = learn_labels(label, labels, decimal, roles.spellings, label in kept)
-    changes, wanted = label_changes(y), wanted | orders.keys()
+    wanted |= {name for name, one in features.items() if one.date_order or one.unit}
+    changes = label_changes(y)
     others = {n: c for n, c in columns.items() if n in wanted or not is_counter(c, changes)}
     # A sole feature that counts is the x of a curve.
     columns, counters = others or columns, 0 < len(others) < len(columns)
-    features = []
     for name, column in columns.items():
         if isinstance(column, Text):
             _require_categories(name, column, name in as_text)
-            columns[name] = column = settle_spellings(name, column, roles.spellings, decimal)
-        categories = column.values if isinstance(column, Text) else None
-        features.append(Feature(name, categories, date_order=orders.get(name)))
-    marks = Marks(source.separator, decimal)
-    encoding = Columns(source.names, source.named, label, features, roles.impute, marks)
+            columns[name] = column = cells.settle_spellings(name, column, roles.spellings, decimal)
+            features[name] = Feature(name, column.values)
+    chosen, marks = [features[name] for name in columns], (source.separator or "", decimal)
+    encoding = Columns(source.names, source.named, label, chosen, roles.impute, *marks)
     X, empty, _ = _assemble(source, columns, encoding, decimal, ": --impute fills such cells")
-    left_out = tuple(n for n in found if n not in columns and n not in dropped and n != label)
+    left_out = tuple(name for name in used if name not in columns and name != label)
     form = format_of(source, decimal)
-    return Table(X, y, encoding, form, label, left_out, counters, source.titles, empty)
+    return Table(X, y, encoding, form, label, left_out, counters, source.skipped, empty, 0, aside)
 
 
 def _match_columns(source: Source, encoding: Columns) -> dict[str, str]:
     """The file's name for each column of the training file that it has."""
-    known, names = encoding.names, source.names
-    if source.named and encoding.named:
+    known, names = encoding.columns, source.names
+    if source.named and encoding.header:
         places = dict(zip(known, find_spellings(known, names), strict=True))
         found = {old: names[at] for old, at in places.items() if at >= 0}
         # A column that is known by its own name stands for no other that is spelt like it.
@@ -249,26 +226,19 @@ def _plain_columns(source: Source, width: int, label: str | None) -> Columns:
         raise ValueError(
             f"it has {len(source.names):,} columns, and the model takes {width:,} and a label"
         )
-    return Columns(source.names, source.named, label, features, False)
+    return Columns(source.names, source.named, label, features)
 
 
 class Wanted(NamedTuple):
-    """What to take from a later file, besides X.
-
-    Attributes:
-        labels: Whether to read y.
-        classes: The model's classes if they are text, or else None.
-        label: The label column, if it is not the training file's.
-        keep: Columns to copy.
-    """
+    """What to take from a later file, besides X."""
 
     labels: bool = False
-    classes: Any = None
-    label: str | None = None
+    classes: Any = None  # The model's, if they are text.
+    label: str | None = None  # The column, if it is not the training file's.
     keep: Sequence[str] = ()
 
 
-def match_table(source: Source, encoding: Columns | Indexed, wanted: Wanted) -> Table:
+def match_table(source: Source, dialect: Dialect, encoding: Encoding, wanted: Wanted) -> Table:
     """A table in the columns of an earlier one: by name if both have names, or else by position."""
     if isinstance(encoding, Indexed):
         if encoding.counters:
@@ -285,24 +255,27 @@ def match_table(source: Source, encoding: Columns | Indexed, wanted: Wanted) -> 
     as_text = {name for name, one in features.items() if one.categories or one.date_order}
     as_text |= {label} if label and wanted.classes is not None else set()
     unused = {n for n in source.names if n not in features and n != label}
-    content = read_content(source, as_text | set(keep), unused | as_text, encoding)
-    found = data_rows(content, aligned=not wanted.labels, impute=encoding.impute)
+    rows = data_rows(source, aligned=not wanted.labels, impute=encoding.impute)
+    found, decimal = read_columns(
+        rows, dialect.decimal, as_text | set(keep), unused | as_text, encoding
+    )
 
     def column(name: str) -> Column:
-        cells: Any = found[name]
-        if order := name in features and features[name].date_order:
-            return as_days(name, cells, source.dialect.dates, order)[0]
-        return cells if name in as_text else as_numbers(name, cells, content.decimal)
+        given: Any = found[name]
+        feature = features.get(name) or Feature(name, unit=cells.unit_of(given))
+        if feature.date_order:
+            return as_days(name, given, dialect.dates, feature.date_order)[0]
+        return given if name in as_text else cells.as_numbers(name, given, decimal, feature.unit)
 
     remedy = ": a model fills such cells if it was trained with --impute"
     columns = {name: column(name) for name in features}
-    X, empty, unseen = _assemble(source, columns, encoding, content.decimal, remedy)
+    X, empty, unseen = _assemble(source, columns, encoding, decimal, remedy)
     y = to_labels(label, column(label), wanted.classes) if label and wanted.labels else None
     expected = {label, *own.values(), *keep}
     left_out = tuple(name for name in source.names if name not in expected)
-    kept: Any = {name: found[name] for name in keep}
+    kept = {name: found[name] for name in keep}
     label = label if wanted.labels else None
     # Which column is missing cannot be seen without names, so the run says what it assumed.
-    shifted = not (source.named and encoding.named) and len(own) < len(encoding.names)
-    form = format_of(source, content.decimal) + ", taken to lack the label" * shifted
-    return Table(X, y, encoding, form, label, left_out, False, source.titles, empty, unseen, kept)
+    shifted = not (source.named and encoding.header) and len(own) < len(encoding.columns)
+    form = format_of(source, decimal) + ", taken to lack the label" * shifted
+    return Table(X, y, encoding, form, label, left_out, False, source.skipped, empty, unseen, kept)
