@@ -3,18 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
-from jaxsvm._backend.compensated import add_pairs
+from jaxsvm._backend.compensated import add_pairs, wide_compensated_product
 from jaxsvm._backend.shards import WHOLE, Whole
 from jaxsvm._backend.xla import padded_rows
 
 # Small problems update a Gram matrix in this many blocks, if each still has a row for every column.
 FEWEST_GRAM_BLOCKS = 8
+# An accelerator's blocks grow with a long X, to about this many numbers for each of its rows.
+BLOCK_CELLS_PER_ROW = 4
 # Xᵀβ is summed in blocks, which is more accurate, and lets threads share out rows, not columns.
 PULL_BLOCK_ROWS = 256
 # Up to this many columns, reading every row is quicker than listing those that count.
@@ -57,6 +59,18 @@ class DenseFeatures:
         """Whether Newton's systems are factored, and not left to conjugate gradients."""
         return self.X.shape[1] - 1 <= padded_rows(len(self.X)) or self.shards is not WHOLE
 
+    @property
+    def gram_block(self) -> int | None:
+        """The rows in one update of a Gram matrix, or None if one product takes all of them."""
+        (n, columns), size = self.X.shape, ops.gram_rows
+        if not ops.compiled:
+            return size
+        if ops.wide:
+            size = size * max(round(BLOCK_CELLS_PER_ROW * n / columns / size), 1)
+        else:
+            size = min(size, max(n // FEWEST_GRAM_BLOCKS, columns))
+        return None if columns <= FEW_COLUMNS or size >= n else size
+
     def lanes(self, index: Array) -> "DenseFeatures":
         """The features of the listed lanes, which are the same."""
         return self
@@ -75,7 +89,13 @@ class DenseFeatures:
 
     def exact_pull(self, dual: Array, needed: Array) -> tuple[Array, Array]:
         """`pull` in twice the precision, and each column's reach. See `exact_product`."""
-        *sums, reach = ops.exact_product(self.shards.own(dual, len(self.X)), self.X, needed)
+        dual = self.shards.own(dual, len(self.X))
+        if ops.wide:
+            skipped = (xp.zeros((len(dual), self.X.shape[1]), dual.dtype),) * 3
+            product = partial(wide_compensated_product, dual, self.X)
+            *sums, reach = ops.cond(needed.any(), product, lambda: skipped)
+        else:
+            *sums, reach = ops.exact_product(dual, self.X, needed)
         value, error = reduce(add_pairs, zip(*map(self.shards.stack, sums), strict=True))
         return value + error, self.shards.max(reach)
 
@@ -93,11 +113,8 @@ class DenseFeatures:
         )
 
     def _add_own_gram(self, gram: Array, weight: Array) -> Array:
-        (n, columns), size = self.X.shape, ops.gram_rows
-        if ops.compiled:
-            size = min(size, n if ops.wide else max(n // FEWEST_GRAM_BLOCKS, columns), n)
-            if columns <= FEW_COLUMNS or size == n:
-                return gram + ops.rough_einsum("in,nj->ij", self.X.T * weight, self.X)
+        if (size := self.gram_block) is None:
+            return gram + ops.rough_einsum("in,nj->ij", self.X.T * weight, self.X)
 
         def add_block(gram: Array, rows: Array, weight: Array) -> Array:
             x = ops.take(self.X, rows)

@@ -14,12 +14,8 @@ from jaxsvm._backend.choice import ops, xp
 from jaxsvm._problem.linear import LinearProblem
 from jaxsvm._solvers.interface import Iterate
 from jaxsvm._solvers.linear.curvature import MarginGram, factor_margin
+from jaxsvm._solvers.linear.line_search import search_in_rounds, search_in_turn
 
-# A line search ends when this share of the slope is left. Looser searches cost more steps than
-# they save.
-SLOPE_LEFT = 0.15
-INTERPOLATIONS, MOST_TRIALS = 6, 40
-MOST_EXTRAPOLATION = 10
 # σ grows by these factors after a minimisation that took 1, 2, and so on, factorisations. A
 # larger σ needs fewer minimisations, but makes each harder. Tuned on eleven public data sets.
 STEP_SIZE_GROWTH = (3.0, 1.5, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 0.5)
@@ -71,41 +67,6 @@ def factor_hessian(
     return iterate._replace(memory=Memory(margin, memory.effort + active)), factor
 
 
-class _Search(NamedTuple):
-    length: Array
-    short: Array
-    short_gain: Array
-    long: Array
-    long_gain: Array
-    done: Array
-    trials: Array
-
-
-def _next_trial(search: _Search, gain: Array) -> _Search:
-    """Bracket the length at which the slope has gained all of its initial size (gain = 1).
-
-    Lengths span ten orders of magnitude, so the interpolation is in logarithms.
-    """
-    over = ~(gain <= 1)
-    short = xp.where(over, search.short, search.length)
-    short_gain = xp.where(over, search.short_gain, gain)
-    long = xp.where(over, search.length, search.long)
-    long_gain = xp.where(over, gain, search.long_gain)
-
-    share = xp.where(short_gain > 0, -xp.log(short_gain) / xp.log(long_gain / short_gain), 0.5)
-    # Where the slope is nearly a step function interpolation crawls, so it gives way to bisection,
-    # and the search for a bracket to ever longer strides.
-    share = xp.where(search.trials < INTERPOLATIONS, xp.clip(share, 0.1, 0.9), 0.5)
-    between = short * (long / short) ** share
-    stride = xp.minimum(1 + search.trials**2, MOST_EXTRAPOLATION).astype(gain.dtype)
-    shrunk, grown = xp.clip(gain, stride, 1e6), xp.clip(gain, 1 / MOST_EXTRAPOLATION, 1 / stride)
-    proportional = search.length / xp.where(over, shrunk, grown)
-    length = xp.where((short > 0) & xp.isfinite(long), between, proportional)
-    done = search.done | (abs(gain - 1) <= SLOPE_LEFT) | xp.isnan(gain)
-    length = xp.where(done, search.length, length)
-    return _Search(length, short, short_gain, long, long_gain, done, search.trials + 1)
-
-
 def descend(
     problem: LinearProblem,
     iterate: Iterate,
@@ -128,18 +89,13 @@ def descend(
             residual=iterate.residual - length[:, None] * change,
         )
 
-    def try_length(search: _Search) -> _Search:
+    def gain_at(length: Array) -> Array:
         # Every term is positive, so the sum is accurate even where the slope is tiny.
-        gain = ops.row_sum((dual - slope(problem, moved(search.length))) * change)
-        return _next_trial(search, (gain + search.length * bend) / decrement)
+        gain = ops.row_sum((dual - slope(problem, moved(length))) * change)
+        return (gain + length * bend) / decrement
 
-    zero = xp.zeros_like(decrement)
-    search = ops.while_loop(
-        lambda search: ~search.done.all() & (search.trials < MOST_TRIALS),
-        try_length,
-        _Search(zero + 1, zero, zero, zero + xp.inf, zero + xp.inf, ~moving, xp.int32(0)),
-    )
-    length = xp.where(search.done, search.length, search.short)
+    search = search_in_rounds if ops.wide else search_in_turn
+    length = search(gain_at, xp.ones_like(decrement), moving)
     length = xp.where(xp.isfinite(length), length, 0)
     return Descent(moved(length), length, decrement)
 
