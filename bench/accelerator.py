@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxsvm
-from bench import datasets
+from bench.large_jobs import JOBS, KERNEL_C
 from bench.measure import TimeLimit, best_time, in_child, timed
 from bench.report import Row, Verdict, speed_verdict
 from jaxsvm._backend.choice import ops
 
-# What the rows are divided by on a CPU, where this suite only shows that it runs.
+# What an AUC's rows are divided by on a CPU, where this suite only shows that it runs.
 CPU_SHRINKAGE = 50
 AUC, AUCS, KERNEL_GRID = "one exact AUC", "1,000 exact AUCs", "RBF grid"
 # The difference in cross-validated accuracy that still counts as the same result.
@@ -29,27 +29,12 @@ def _warm(work: Callable[[], Any]) -> tuple[float, Any]:
     return best_time(lambda: jax.block_until_ready(work()))
 
 
-def _within(work: str, limit: float, seconds: float, info: Any) -> Verdict:
-    measured = f"{seconds:.3g} s, gap {float(info.gap.max()):.0e}"
-    return Verdict(
-        work, f"{limit:g} s warm", measured, seconds <= limit and bool(info.converged.all())
-    )
-
-
-def _linear(rows: int) -> Iterator[Verdict]:
-    X, y = datasets.generate(rows, 256)
-    X, Cs = jnp.asarray(X, jnp.float32), np.logspace(-3, 2, 10)
-    seconds, result = _warm(lambda: jaxsvm.cross_validate(X, y, Cs))
-    yield _within(f"linear, {rows:,} x 256, 10 C x 5 folds", 2, seconds, result.info)
-
-    # A step cannot be quicker than its two products with X, at this device's measured speed.
-    lanes = result.info.gap.size
+def _step_against_products(X: Any, info: Any, seconds: float) -> Verdict:
+    """A step cannot be quicker than its two products with X, at this device's measured speed."""
     products = jax.jit(lambda X, w: ops.einsum("ln,nd->ld", ops.einsum("ld,nd->ln", w, X), X))
-    weights = jnp.ones((lanes, 256))
-    least = _warm(lambda: products(X, weights))[0] * int(result.info.steps.sum()) / lanes
-    yield Verdict(
-        "the solver's step", "half of the roofline", f"{least / seconds:.0%}", 2 * least >= seconds
-    )
+    weights = jnp.ones((info.gap.size, X.shape[1]))
+    share = _warm(lambda: products(X, weights))[0] * float(info.steps.mean()) / seconds
+    return Verdict("the linear solver's step", "half of the roofline", f"{share:.0%}", share >= 0.5)
 
 
 def _against_torchkm(ours: Row, cv: Any, *terms: Any) -> Row:
@@ -69,23 +54,20 @@ def _against_torchkm(ours: Row, cv: Any, *terms: Any) -> Row:
     return row
 
 
-def _kernel(rows: int, cap: float) -> Iterator[Verdict | Row]:
-    X, y = datasets.generate(rows, 1000)
-    X, Cs, gamma = X.astype(np.float32), np.logspace(-3, 3, 50), float(1 / (1000 * X.var()))
-    held, kernel = jnp.asarray(X), jaxsvm.kernels.RBF(gamma)
-    seconds, cv = _warm(lambda: jaxsvm.cross_validate(held, y, Cs, kernel=kernel, folds=10))
-    data = f"{rows:,} x 1,000, 50 C x 10 folds"
-    yield _within(f"RBF, {data}", 5, seconds, cv.info)
-    if importlib.util.find_spec("torchkm"):
-        row = Row(KERNEL_GRID, data, seconds, "TorchKM", cap)
-        yield _against_torchkm(row, cv, X, y, Cs, gamma, np.asarray(cv.folds), cap)
-
-
-def _small_fits(count: int) -> Iterator[Verdict]:
-    X, y = map(jnp.asarray, datasets.small_problems(count))
-    fit_all = jax.jit(jax.vmap(jaxsvm.fit))
-    seconds, models = _warm(lambda: fit_all(X, y))
-    yield _within(f"{count:,} fits of 200 x 20", 1, seconds, models.info)
+def _large_job(name: str, cap: float, *, small: bool) -> Iterator[Verdict | Row]:
+    job = JOBS[name]
+    shape = job.small_shape if small else job.shape
+    (X, y), title = job.data(shape), job.title(shape)
+    held = jnp.asarray(X)
+    seconds, result = _warm(lambda: job.call(held, y))
+    met = seconds <= job.seconds and bool(result.info.converged.all())
+    measured = f"{seconds:.3g} s, gap {float(result.info.gap.max()):.0e}"
+    yield Verdict(title, f"{job.seconds:g} s warm", measured, met)
+    if name == "linear":
+        yield _step_against_products(held, result.info, seconds)
+    if name == "rbf" and importlib.util.find_spec("torchkm"):
+        terms = X, y > 0, KERNEL_C, 1 / X.shape[1], np.asarray(result.folds), cap
+        yield _against_torchkm(Row(KERNEL_GRID, title, seconds, "TorchKM", cap), result, *terms)
 
 
 def _auc(work: str, shape: tuple[int, ...]) -> Iterator[Row]:
@@ -118,21 +100,18 @@ def _auc(work: str, shape: tuple[int, ...]) -> Iterator[Row]:
 def run(
     names: list[str] | None, folder: Path | None, cap: float
 ) -> tuple[list[Row], list[Verdict]]:
-    """Measure everything. Set XLA_PYTHON_CLIENT_MEM_FRACTION=0.6 to leave torch some memory."""
-    shrinkage = CPU_SHRINKAGE if jax.default_backend() == "cpu" else 1
-    measures = (
-        _linear(1_000_000 // shrinkage),
-        _small_fits(10_000 // shrinkage),
-        _auc(AUC, (10**8 // shrinkage,)),
-        _auc(AUCS, (1000, 100_000 // shrinkage)),
-        _kernel(10_000 // shrinkage, cap),
-    )
+    """Measure the named jobs, or all. XLA_PYTHON_CLIENT_MEM_FRACTION=0.6 leaves room for torch."""
+    small = jax.default_backend() == "cpu"
+    measures: list[Any] = [_large_job(name, cap, small=small) for name in names or JOBS]
+    if not names:
+        shrinkage = CPU_SHRINKAGE if small else 1
+        measures += [_auc(AUC, (10**8 // shrinkage,)), _auc(AUCS, (1000, 100_000 // shrinkage))]
     results = []
     for result in itertools.chain(*measures):
         print(*result, sep="; ", file=sys.stderr, flush=True)
         results.append(result)
     rows = [result for result in results if isinstance(result, Row)]
     verdicts = [result for result in results if isinstance(result, Verdict)]
-    for work in (AUC, AUCS, KERNEL_GRID):
-        verdicts += speed_verdict(rows, work, least=2)
+    for work, least in {AUC: 2, AUCS: 2, KERNEL_GRID: 5}.items():
+        verdicts += speed_verdict(rows, work, least=least)
     return rows, verdicts

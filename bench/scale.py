@@ -140,7 +140,7 @@ def run(
         rows.append(Row(work, name, seconds, peer, peer_seconds, not confirmed, note))
     most = max(peaks, default=0)
     return rows, [
-        *speed_verdict(rows, SMALL, least=3),
+        *speed_verdict(rows, SMALL, least=4),
         *speed_verdict(rows, SPARSE, least=1),
         Verdict("sparse grid's memory", "2 GB", f"{most / 1e9:.1f} GB", most <= SPARSE_BYTES),
         *speed_verdict(rows, NYSTROEM, least=3),

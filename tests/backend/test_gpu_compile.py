@@ -1,10 +1,11 @@
 """Every entry point compiles for an old and a new GPU, within the memory that it budgeted.
 
-These tests need no GPU, but `pip install "jax[cuda13]"`, and nothing else besides pytest.
+These tests need no GPU, but `pip install "jax[cuda13]"`, pytest and scikit-learn.
 """
 
 import math
 from importlib.metadata import distributions
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +14,13 @@ import pytest
 from jax.experimental.sparse import BCOO
 
 import jaxsvm
-from jaxsvm import metrics
+from bench.cards import CARDS, as_if_on, compile_for
+from bench.gpu_estimate import estimate
+from bench.large_jobs import JOBS as LARGE_JOBS
+from bench.large_jobs import LargeJob
+from jaxsvm import FitInfo, metrics
 from jaxsvm._backend import memory
 from jaxsvm._backend.choice import ops
-from tests.backend.cards import CARDS, as_if_on, compile_for
 
 pytestmark = pytest.mark.skipif(
     not any(
@@ -100,3 +104,22 @@ def test_only_newer_cards_multiply_in_bfloat16(card, rough):
     with as_if_on(card):
         program = compile_for(card, lambda X: ops.rough_einsum("ni,nj->ij", X, X), (4096, 256))
     assert ("bf16" in program.as_text()) == rough
+
+
+def test_the_estimate_counts_a_known_program():
+    def square_until_small(X, y):
+        X = jax.lax.while_loop(lambda X: X[0, 0] > 1e-6, lambda X: ops.einsum("ij,jk->ik", X, X), X)
+        X = jax.lax.cond(X[0, 0] < 1, lambda: ops.einsum("ij,kj->ik", X, X), lambda: X)
+        return SimpleNamespace(info=FitInfo(X, X, X, X, X))
+
+    def halves(side, _):
+        return np.eye(side) / 2, np.zeros(side)
+
+    work = estimate(LargeJob("squares", square_until_small, halves, (512, 512), (8, 8), 0, 0))
+    # Five squarings take 1/2 below 1e-6. The host reads six conditions there, and one after.
+    assert (work.waits, work.product_flops) == (7, 6 * 2 * 512**3)
+
+
+def test_thousands_of_small_fits_seldom_make_the_host_wait():
+    job = LARGE_JOBS["small"]._replace(small_shape=(100, 200, 20))
+    assert estimate(job).waits <= job.waits

@@ -1,8 +1,9 @@
 """Compile for a GPU on a machine that has none. This is XLA's real compiler, but nothing runs."""
 
 import contextlib
+from collections.abc import Callable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest import mock
 
 import jax
@@ -10,6 +11,8 @@ from jax.experimental import topologies
 
 
 class Card(NamedTuple):
+    """What the compiler has to know of a GPU. Sizes are in bytes."""
+
     generation: tuple[int, int]
     multiprocessors: int
     memory: int
@@ -24,7 +27,7 @@ CARDS = {
 JAX_SHARE = 0.75
 
 
-def _description(name):
+def _description(name: str) -> str:
     """The card as a GpuTargetConfigProto in text form."""
     card = CARDS[name]
     fields = {
@@ -54,13 +57,13 @@ def _description(name):
 
 
 @cache
-def _device(name):
-    terms = {"platform": "cuda", "topology": "1x1x1", "target_config": _description(name)}
+def _device(name: str) -> Any:
+    terms: Any = {"platform": "cuda", "topology": "1x1x1", "target_config": _description(name)}
     return topologies.get_topology_desc(**terms).devices[0]
 
 
 @contextlib.contextmanager
-def as_if_on(name):
+def as_if_on(name: str) -> Iterator[None]:
     """Let the library see an idle card as its default device."""
     seen = mock.Mock(platform="gpu", compute_capability=_device(name).compute_capability)
     seen.memory_stats.return_value = {"bytes_limit": int(JAX_SHARE * CARDS[name].memory)}
@@ -71,7 +74,7 @@ def as_if_on(name):
     jax.clear_caches()
 
 
-def compile_for(name, function, *shapes):
+def compile_for(name: str, function: Callable[..., Any], *shapes: tuple[int, ...]) -> Any:
     """Compile a function of float32 arrays of these shapes, inside `as_if_on`."""
     placed = jax.sharding.SingleDeviceSharding(_device(name))
     arrays = (jax.ShapeDtypeStruct(shape, "float32", sharding=placed) for shape in shapes)
