@@ -21,6 +21,7 @@ from jaxsvm._models.margins import (
 )
 from jaxsvm._models.model import Model
 from jaxsvm._models.storage import load, save
+from jaxsvm._models.storage.libsvm import load_libsvm, save_libsvm
 from jaxsvm._old_pickles import register_old_modules as _register_old_modules
 from jaxsvm._problem.status import ConvergenceWarning, FitInfo, Status
 from jaxsvm._selection.cross_validation import CrossValidation
@@ -75,11 +76,13 @@ __all__ = [
     "learning_curve",
     "leave_one_out",
     "load",
+    "load_libsvm",
     "metrics",
     "nested_cross_validate",
     "nystroem",
     "permutation_test",
     "save",
+    "save_libsvm",
     "slacks",
     "soft",
     "support_vectors",

@@ -32,7 +32,7 @@ def stored_bytes() -> int:
 
 def require_room(what: str, needed: float, remedy: str, *, on_device: bool = False) -> None:
     """Refuse work that could not fit in main memory, or `on_device`, with nothing else running."""
-    if is_symbolic_dim(needed):
+    if is_symbolic_dim(needed):  # type: ignore[arg-type]
         # An exported program learns its sizes only when it runs, and perhaps on another machine.
         return
     found = _device_bytes() if on_device else None
