@@ -18,22 +18,18 @@ from jaxsvm._backend.choice import ops
 from jaxsvm._problem.joint import JointProblem
 from jaxsvm._solvers.derivative.conditions import (
     Point,
-    is_still,
-    repeat_until_settled,
     symmetric_map,
 )
 from jaxsvm._solvers.derivative.first_order import first_order_only
 from jaxsvm._solvers.derivative.implicit import Ending
+from jaxsvm._solvers.derivative.linear import POLISHING_TRUST
+from jaxsvm._solvers.derivative.multipliers import settle, solve_by_multipliers
 from jaxsvm._solvers.interface import Iterate
 from jaxsvm._solvers.linear import smoothing
 from jaxsvm._solvers.linear.joint import JointNewton, hessian_inverse
 
-MOST_POLISHING_STEPS, POLISHING_TRUST = 40, 1e-2
 # The ties are held by this multiple of the penalty's stiffness, and refinement makes them exact.
 FACTORED_STIFFNESS, CONJUGATE_STIFFNESS, CONJUGATE_TRUST = 1e4, 1e2, 1e-2
-MOST_REFINEMENTS = 50
-# Refinement ends when it changes Δβ by less than this multiple of √eps.
-REFINED = 1.0
 
 
 class JointOptimum(NamedTuple):
@@ -49,18 +45,15 @@ def _polish(solver: JointNewton, solved: JointProblem, ending: Ending) -> Point:
     """Go on from where the solver ended, until it is plain which classes tie in each row."""
     iterate, anchor, usable = ending
 
-    def step(iterate: Iterate, _: Array, running: Array) -> tuple[Iterate, Array, Array]:
+    def descend(iterate: Iterate, running: Array) -> tuple[smoothing.Descent, Array]:
         dual = smoothing.slope(solved, iterate)
         at_anchor = solved.penalty.gradient(iterate.params) - anchor.pull
         terms = dual, at_anchor - solved.features.pull(dual - anchor.dual)
         iterate, direction = solver.direction(solved, iterate, *terms, running, POLISHING_TRUST)
-        descent = smoothing.descend(solved, iterate, *terms, direction, running)
-        after = smoothing.slope(solved, descent.iterate)
-        settled = is_still(solved, iterate.multiplier, after) & is_still(solved, dual, after)
-        return smoothing.update_multiplier(solved, descent, after, running)[0], after, settled
+        return smoothing.descend(solved, iterate, *terms, direction, running), dual
 
     assert iterate is not None
-    return repeat_until_settled(step, iterate, anchor.dual, usable, MOST_POLISHING_STEPS).point
+    return settle(solved, descend, iterate, anchor.dual, usable).point
 
 
 def _solve_ties(solver: JointNewton, problem: JointProblem, free: Array, right: Point) -> Point:
@@ -72,18 +65,12 @@ def _solve_ties(solver: JointNewton, problem: JointProblem, free: Array, right: 
     inverse = hessian_inverse(problem, free, scale, every_lane, factored=solver.factored)
     stiffness = scale[:, None] * problem.stiffness
 
-    def refine(state: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
-        (params, dual), running, rounds = state
-        ahead = dual - stiffness * centred(right.dual + features.scores(params))
-        gradient = problem.penalty.gradient(params) - features.pull(ahead) - right.params
-        step = inverse(gradient, (running * CONJUGATE_TRUST).astype(dual.dtype))[0]
-        moved = Point(params + step, ahead - stiffness * centred(features.scores(step)))
-        change = jnp.abs(moved.dual - dual).max(axis=-1) / jnp.abs(moved.dual).max(axis=-1)
-        goes_on = running & (change > REFINED * problem.eps**0.5)
-        return ops.select(running, moved, state[0]), goes_on, rounds + 1
+    def direction(gradient: Array, running: Array) -> Array:
+        return inverse(gradient, (running * CONJUGATE_TRUST).astype(gradient.dtype))[0]
 
-    start = Point(*map(jnp.zeros_like, right)), every_lane, jnp.int32(0)
-    return lax.while_loop(lambda s: s[1].any() & (s[2] < MOST_REFINEMENTS), refine, start)[0]
+    return solve_by_multipliers(
+        problem, problem.penalty.factors, lambda rows: stiffness * centred(rows), direction, right
+    )
 
 
 def _solve(

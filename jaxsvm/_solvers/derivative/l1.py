@@ -4,7 +4,8 @@ A small change leaves each zero weight at zero, and the others on their side of 
 penalty is linear, so the Jacobian is that of an L2 model with no penalty on those weights.
 """
 
-from dataclasses import fields, replace
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,21 +14,21 @@ from jax import Array
 from jaxsvm._data.scaling import FROZEN
 from jaxsvm._problem.bounds import Anchor
 from jaxsvm._problem.l1 import L1, L1Problem
-from jaxsvm._problem.linear import LinearProblem, with_bias
-from jaxsvm._problem.penalties import L2
-from jaxsvm._solvers.derivative.conditions import Point, Polished, is_still, repeat_until_settled
+from jaxsvm._problem.linear import with_bias
+from jaxsvm._solvers.derivative.conditions import Point, Polished
 from jaxsvm._solvers.derivative.linear import (
-    MOST_POLISHING_STEPS,
+    CONJUGATE_TRUST,
     POLISHING_TRUST,
     LinearConditions,
 )
+from jaxsvm._solvers.derivative.multipliers import settle, solve_by_multipliers
 from jaxsvm._solvers.interface import Iterate
-from jaxsvm._solvers.linear import smoothing
 from jaxsvm._solvers.linear.orthant import orthant_step
-from jaxsvm._solvers.linear.support import column_squares
+from jaxsvm._solvers.linear.smoothing import Descent
+from jaxsvm._solvers.linear.support import column_squares, support_system
 
-# The L2 factor that stands for no penalty, as a share of the curvature that one row gives.
-VANISHING = 1e-7
+# The share of its diagonal that keeps the Hessian definite, in roundings. Refinement removes it.
+DAMPING_ROUNDINGS = 1
 
 
 class L1Conditions(NamedTuple):
@@ -43,28 +44,32 @@ class L1Conditions(NamedTuple):
 
     def solve(self, free: Array, right: Point) -> Point:
         problem, moving = self.problem, with_bias(self.support, True)
-        curvature = problem.C[:, None] * column_squares(problem)
-        penalty = L2(with_bias(curvature * jnp.where(moving, VANISHING, FROZEN), 0))
-        terms = {field.name: getattr(problem, field.name) for field in fields(problem)}
-        conditions = LinearConditions(LinearProblem(**terms | {"penalty": penalty}))
-        found = conditions.solve(free, right._replace(params=jnp.where(moving, right.params, 0)))
-        return found._replace(params=jnp.where(moving, found.params, 0))
+        features, (lanes, side) = problem.features, moving.shape
+        scale = problem.C if problem.loss.bounded else 1 / problem.loss.ridge(problem.C)
+        share, gram = jnp.where(free, problem.stiffness, 0), None
+        if features.has_gram:
+            gram = features.add_gram(jnp.zeros((lanes, side, side), share.dtype), share)
+        damping = jnp.full_like(scale, DAMPING_ROUNDINGS * problem.eps)
+        system = support_system(problem, free, gram, scale, damping, column_squares(problem))
+
+        def direction(gradient: Array, running: Array) -> Array:
+            return system.solve(moving, gradient, (running * CONJUGATE_TRUST).astype(scale.dtype))
+
+        # In reverse mode each device holds a part of the right side.
+        right = Point(*map(features.shards.mean, right))
+        stiffened = partial(jnp.multiply, scale[:, None] * share)
+        return solve_by_multipliers(problem, 0, stiffened, direction, right)
 
     def polish(self, iterate: Iterate, anchor: Anchor, lanes: Array) -> Polished:
         factors = self.problem.penalty.factors
         held = L1(with_bias(jnp.where(self.support, factors, FROZEN), 0))
         problem, trust = (
             replace(self.problem, penalty=held),
-            lanes * jnp.asarray(POLISHING_TRUST, factors.dtype),
+            jnp.full_like(self.problem.C, POLISHING_TRUST),
         )
 
-        def step(iterate: Iterate, _: Array, running: Array) -> tuple[Iterate, Array, Array]:
-            descent, (before, _), _ = orthant_step(problem, iterate, anchor, running, trust)
-            after = smoothing.slope(problem, descent.iterate)
-            settled = is_still(problem, iterate.multiplier, after) & is_still(
-                problem, before, after
-            )
-            return smoothing.update_multiplier(problem, descent, after, running)[0], after, settled
+        def descend(iterate: Iterate, running: Array) -> tuple[Descent, Array]:
+            step = orthant_step(problem, iterate, anchor, running, trust)
+            return step.descent, step.proposed.base
 
-        end = repeat_until_settled(step, iterate, anchor.dual, lanes, MOST_POLISHING_STEPS)
-        return end._replace(running=jnp.zeros_like(lanes))
+        return settle(problem, descend, iterate, anchor.dual, lanes)
