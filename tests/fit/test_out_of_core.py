@@ -5,7 +5,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from sklearn.svm import SVR
+from sklearn.svm import SVC, SVR
 
 import jaxsvm
 from jaxsvm._fit.out_of_core import sample, search
@@ -48,6 +48,49 @@ def test_any_list_of_batches_with_text_labels_and_scaling(scale):
     expected = jaxsvm.fit(X, names, [0.01, 1, 10], scale=scale)
     np.testing.assert_allclose(model.info.objective, expected.info.objective, rtol=1e-3)
     assert np.mean(model.predict(X) == expected.predict(X)) > 0.995
+
+
+def many_classes(sizes=(1500, 900, 400, 3)):
+    """Sorted by class, so that most batches lack most classes."""
+    random, index = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    X = random.normal(size=(index.size, 5)) + 1.5 * random.normal(size=(len(sizes), 5))[index]
+    labels, weight = np.array([*"dcba"])[index], 1 + np.arange(index.size) % 2
+    cuts = [slice(start, start + 500) for start in range(0, index.size, 500)]
+    return X, labels, weight, [(X[cut], labels[cut], weight[cut]) for cut in cuts]
+
+
+@pytest.mark.parametrize("multiclass", ["one_vs_one", "one_vs_rest"])
+def test_many_classes_share_each_pass_and_match_fit(tmp_path, multiclass):
+    class Counted(list):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            return super().__iter__()
+
+    X, labels, weight, batches = many_classes()
+    source, options = Counted(batches), {"multiclass": multiclass, "scale": "standard"}
+    model = jaxsvm.fit_batches(source, [0.01, 10], **options)
+    expected = jaxsvm.fit(X, labels, [0.01, 10], sample_weight=weight, **options)
+    found = model.machine_info
+    assert source.passes == 1 + found.steps.max()
+    assert found.converged.all()
+    excess = 1 - expected.machine_info.objective / found.objective
+    assert ((excess <= found.gap + 1e-6) & (excess > -1e-3)).all()
+    assert model.dual_coef.shape == (*expected.dual_coef.shape[:-1], 0)
+    assert np.mean(model.predict(X) == expected.predict(X)) > 0.995
+    jaxsvm.save(model[1], tmp_path / "model.jaxsvm")
+    np.testing.assert_array_equal(
+        jaxsvm.load(tmp_path / "model.jaxsvm").predict(X), model.predict(X)[1]
+    )
+
+
+def test_pairs_of_classes_match_libsvm():
+    X, labels, weight, batches = many_classes()
+    model, exact = jaxsvm.fit_batches(batches), SVC(kernel="linear", tol=1e-6, break_ties=True)
+    exact.fit(X, labels, weight)
+    np.testing.assert_allclose(model.coef, -exact.coef_, atol=0.03)
+    assert np.mean(model.predict(X) == exact.predict(X)) > 0.998
 
 
 def test_separable_rows_with_repeated_and_constant_columns():
@@ -177,7 +220,8 @@ class Shrinking(list):
         ([], "no rows"),
         ([X], r"must be \(X, y\)"),
         ([(X, y * 0)], "only one class"),
-        ([(X, y), (X, y + 1)], "two classes"),
+        ([(X, y), (X, X[:, 1])], "To regress, pass loss="),
+        ([(X[:99], np.arange(99))], "at least 99 classes"),
         ([(X, y), (X[:, :2], y)], "Batch 1 has 2 features"),
         ([(X, y), (X * [1, np.nan, 1, 1, 1, 1], y)], r"In batch 1, X\[0, 1\] is nan"),
         (Shrinking([(X[:256], y[:256])] * 4), "rows at first"),

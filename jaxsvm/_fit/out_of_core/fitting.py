@@ -1,4 +1,4 @@
-"""`fit_batches`: passes that each measure a model for every C, and find a better one."""
+"""`fit_batches`: passes that each measure a model for every lane, and find a better one."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,12 +18,13 @@ from jaxsvm._data.dataset import TOWERING, centre, centre_targets, is_far
 from jaxsvm._data.scaling import FROZEN, SCALES
 from jaxsvm._fit.grid import Grid
 from jaxsvm._fit.options import DEFAULT_EPSILON, DEFAULT_TOL
-from jaxsvm._fit.out_of_core.passes import Rows, Terms
+from jaxsvm._fit.out_of_core.passes import Machine, Rows, Terms
 from jaxsvm._fit.out_of_core.search import Lane, search
 from jaxsvm._fit.out_of_core.source import Source, Summary, summarise
 from jaxsvm._inputs.checks import as_scalar, choose, require, whole_number
-from jaxsvm._inputs.labels import Labels
+from jaxsvm._inputs.labels import Labels, positions
 from jaxsvm._models.model import Model, with_intercept_offset
+from jaxsvm._models.multiclass import REST, machine_classes
 from jaxsvm._problem.losses import LOSSES
 from jaxsvm._problem.status import REMEDIES, FitInfo, Status, warn_unless_converged
 from jaxsvm._solvers.choice import check_solver
@@ -33,6 +34,45 @@ def _typical_square(summary: Summary, origin: np.ndarray) -> np.ndarray:
     """Each feature's. A far row inflates a variance, and a sample can miss a rare feature."""
     sampled = np.quantile(np.square(summary.sample[0] - origin), 0.9, axis=0)
     return np.where(sampled > 0, np.minimum(sampled, summary.variance), summary.variance)
+
+
+def _machines(summary: Summary, multiclass: str | None) -> list[Machine | None]:
+    if multiclass is None:
+        return [Machine(1, REST) if summary.by_class else None]
+    return [
+        *starmap(
+            Machine, np.column_stack(machine_classes(multiclass, len(summary.by_class))).tolist()
+        )
+    ]
+
+
+def _row_count(summary: Summary, machine: Machine | None) -> int:
+    if machine is None or machine.negative == REST:
+        return summary.rows
+    return sum(summary.by_class[side][0] for side in machine)
+
+
+def _first_sample(summary: Summary, machine: Machine | None) -> list[np.ndarray]:
+    """X, y and weight of some of a machine's rows, and how many rows each stands for."""
+    parts = [(summary.rows, summary.sample)]
+    if machine is not None and len(summary.by_class) > 2:
+        # Among many classes, a sample of all rows has too few of each.
+        own = summary.by_class[machine.positive]
+        others = summary.sample[1] != summary.outcomes[machine.positive]
+        rest = summary.rows - own[0], [column[others] for column in summary.sample]
+        parts = [own, rest if machine.negative == REST else summary.by_class[machine.negative]]
+    columns = [
+        (X, y, weight, np.full(len(X), rows / max(len(X), 1))) for rows, (X, y, weight) in parts
+    ]
+    return [*map(np.concatenate, zip(*columns, strict=True))]
+
+
+def _require_room(summary: Summary, machines: list[Machine | None], values: int) -> None:
+    """Each machine holds a sample in float64 for each value of C, and two more are in the works."""
+    size, features = summary.sample[0].shape
+    rows = values * sum(min(_row_count(summary, machine), size) for machine in machines) + 2 * size
+    remedy = "use fewer C, multiclass='one_vs_rest' for many classes, or fit with a sparse X"
+    require_room("A sample of rows for each machine and C", 1.5 * rows * features * 8, remedy)
 
 
 def _results(lane: Lane, y_unit: float) -> tuple[np.ndarray, FitInfo]:
@@ -50,12 +90,13 @@ def fit_batches(
     loss: str = "hinge",
     epsilon: float | None = None,
     scale: str | None = None,
+    multiclass: str = "one_vs_one",
     epochs: int = 2,
     optimizer: Any = None,
     tol: float = DEFAULT_TOL,
     max_steps: int = 50,
 ) -> Model:
-    """`fit` a linear model of two classes, or a linear regressor, on data larger than memory.
+    """`fit` a linear classifier or regressor on data larger than memory.
 
     Args:
         source: Gives the same batches, (X, y) or (X, y, sample_weight), each time that it is
@@ -64,6 +105,7 @@ def fit_batches(
         loss: As for `fit`.
         epsilon: As for `fit`, but one number.
         scale: As for `fit`.
+        multiclass: "one_vs_one" or "one_vs_rest". All machines share each pass.
         epochs: Passes that are allowed besides `max_steps`.
         optimizer: As for `fit`. It solves the sample of rows that each pass leaves.
         tol: The relative duality gap that counts as converged.
@@ -74,6 +116,7 @@ def fit_batches(
     """
     choose("loss", loss, LOSSES)
     choose("scale", scale, SCALES)
+    choose("multiclass", multiclass, ("one_vs_one", "one_vs_rest"))
     check_solver("auto", optimizer, np.empty((0, 0)), linear=True, whole=True)
     forced_backend()
     kind, tube = LOSSES[loss], None
@@ -89,10 +132,10 @@ def fit_batches(
     require(np.isfinite(grid.narrowed("C")), "fit_batches needs a finite C")
 
     checked = Source(source, kind.regression)
-    rows, variance, half_range, outcomes, (X, y, weight), dtype = summary = summarise(checked)
-    # Each C holds a sample in float64, and two more are in the works.
-    needed = 1.5 * (grid.size + 2) * X.size * 8
-    require_room("A sample of rows for each C", needed, "use fewer C, or fit with a sparse X")
+    rows, variance, half_range, outcomes, (X, y, weight), dtype, _ = summary = summarise(checked)
+    strategy = multiclass if outcomes.size > 2 else None
+    machines = _machines(summary, strategy)
+    _require_room(summary, machines, grid.size)
     origin: Any = np.stack(
         to_pair(np.percentile(X.astype(float), 50, axis=0, method="lower"), dtype)
     )
@@ -104,7 +147,7 @@ def fit_batches(
     unit = float(y_unit)
 
     def to_rows(X: Any, y: Any, weight: Any) -> Rows:
-        y = (y.astype(float) - y_origin) / unit if kind.regression else 2.0 * (y == outcomes[1]) - 1
+        y = (y.astype(float) - y_origin) / unit if kind.regression else positions(outcomes, y)[0]
         return Rows(centre(X, origin.astype(float), len(X)), y, weight)
 
     typical = _typical_square(summary, origin[0].astype(float))
@@ -118,25 +161,40 @@ def fit_batches(
         dtype,
         tol,
         optimizer,
+        None,
     )
     Cs = grid.C.astype(float).ravel() * unit ** (kind.degree - 2)
+
+    def lanes_of(machine: Machine | None) -> list[Lane]:
+        *columns, stands_for = _first_sample(summary, machine)
+        sample, own = (
+            to_rows(*columns),
+            terms._replace(rows=_row_count(summary, machine), machine=machine),
+        )
+        sample = sample if machine is None else sample._replace(y=machine.signs(sample.y))
+        return [Lane(C, own, sample, stands_for) for C in Cs]
+
     with using(NUMPY), np.errstate(all="ignore"), limit_blas(1):
-        lanes = search(lambda: starmap(to_rows, checked), terms, to_rows(X, y, weight), Cs, passes)
+        lanes = [lane for at_C in zip(*map(lanes_of, machines), strict=True) for lane in at_C]
+        search(lambda: starmap(to_rows, checked), lanes, passes)
         found = [_results(lane, unit) for lane in lanes]
+    shape = grid.shape + ((len(machines),) if strategy else ())
     params, info = jax.tree.map(
-        lambda *leaves: np.reshape(leaves, grid.shape + np.shape(leaves[0])), *found
+        lambda *leaves: np.reshape(leaves, shape + np.shape(leaves[0])), *found
     )
-    warn_unless_converged(info, REMEDIES | {Status.STEP_LIMIT: "raise max_steps"})
+    duals = (*grid.shape, outcomes.size - 1) if strategy == "one_vs_one" else shape
     model = Model(
         params[..., :-1],
         params[..., -1],
-        params[..., :0],
+        np.zeros((*duals, 0), dtype),
         info,
         origin,
         None if kind.regression else Labels.of(outcomes),
         epsilon=replace(grid, dtype=dtype).aligned().epsilon,
+        multiclass=strategy,
         feature_names=checked.feature_names,
     )
+    warn_unless_converged(model.info, REMEDIES | {Status.STEP_LIMIT: "raise max_steps"})
     if kind.regression:
         model = with_intercept_offset(model, y_origin, is_far(y, y_origin, y_unit))
     with jax.default_device(checked.device or jax.default_device.value):

@@ -1,9 +1,11 @@
-"""A pass over the source: it measures each C's model, and boils the rows down to a few.
+"""A pass over the source: it measures each lane's model, and boils the rows down to a few.
 
 Rows near the margin are sampled, and the others merged into a mean for each sign of β (Portnoy and
 Koenker, 1997). Everything is in float64, and in the solvers' units.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsvm._fit.out_of_core.sample import Sample
+from jaxsvm._models.multiclass import REST
 from jaxsvm._solvers.far_targets import FIRST_WINDOW
 
 # Longer batches are cut up, so that the lanes' vectors stay in cache.
@@ -20,15 +23,26 @@ OCTAVES = 64
 
 
 class Rows(NamedTuple):
-    """[X - origin, 1], y and the weights. Of labels, y is ±1."""
+    """[X - origin, 1], y and the weights. Of labels, y is the class's index, or a machine's ±1."""
 
     X: Any
     y: Any
     weight: Any
 
 
+class Machine(NamedTuple):
+    """A two-sided problem: its positive class, and its negative one or REST."""
+
+    positive: int
+    negative: int
+
+    def signs(self, index: np.ndarray) -> np.ndarray:
+        """±1 for rows of these classes."""
+        return 2.0 * (index == self.positive) - 1
+
+
 class Terms(NamedTuple):
-    """What the lanes share.
+    """What the lanes of one machine share.
 
     Attributes:
         loss: The loss.
@@ -39,6 +53,7 @@ class Terms(NamedTuple):
         dtype: The precision in which the model is returned.
         tol: The gap that counts as converged.
         optimizer: The user's, or None.
+        machine: The machine, or None to regress.
     """
 
     loss: Any
@@ -49,6 +64,7 @@ class Terms(NamedTuple):
     dtype: np.dtype
     tol: Any
     optimizer: Any
+    machine: Machine | None
 
 
 class Digest:
@@ -56,6 +72,7 @@ class Digest:
 
     Attributes:
         params: Its w and b.
+        machine: As in `Terms`.
         blur: Each row's corner is moved by a fixed random share of this. Where many rows tie at the
             margin, the moved corners decide which of them have a β.
         sample: Of X, y, weight, the moved y, β / C and the importance.
@@ -64,8 +81,8 @@ class Digest:
             no towering weight or far row inflates; and what the moved corners hide.
     """
 
-    def __init__(self, params: np.ndarray, blur: float, size: int) -> None:
-        self.params, self.blur, self.losses = params, blur, np.zeros(4)
+    def __init__(self, params: np.ndarray, machine: Machine | None, blur: float, size: int) -> None:
+        self.params, self.machine, self.blur, self.losses = params, machine, blur, np.zeros(4)
         self.merged = np.zeros((2, params.size + 1))
         self.sample = Sample(size, partial(_merge_evicted, self.merged))
         self._counts = np.zeros(2 * OCTAVES, int)
@@ -83,8 +100,9 @@ def by_sign(dual: np.ndarray) -> np.ndarray:
 
 
 def _sums(X: np.ndarray, y: np.ndarray, dual: np.ndarray) -> np.ndarray:
-    sizes = by_sign(dual).reshape(2 * int(np.prod(dual.shape[:-1])), y.size)
-    return np.column_stack([sizes @ X, sizes @ y]).reshape(2, *dual.shape[:-1], -1)
+    sizes = by_sign(dual)
+    pull = sizes.reshape(math.prod(sizes.shape[:-1]), len(X)) @ X
+    return np.column_stack([pull, np.vecdot(sizes, y).ravel()]).reshape(*sizes.shape[:-1], -1)
 
 
 def _merge_evicted(merged: Any, X: Any, y: Any, weight: Any, moved: Any, dual: Any, _: Any) -> None:
@@ -93,6 +111,7 @@ def _merge_evicted(merged: Any, X: Any, y: Any, weight: Any, moved: Any, dual: A
 
 def _add_rows(digests: list[Digest], terms: Terms, rows: Rows, offset: Any, uniform: Any) -> None:
     (X, y, weight), loss = rows, terms.loss
+    y = np.array([y if one.machine is None else one.machine.signs(y) for one in digests])
     blur = np.array([[digest.blur] for digest in digests])
     scores = np.array([digest.params for digest in digests]) @ X.T
     ordinary_weight = np.minimum(weight, terms.weight_cap)
@@ -118,7 +137,7 @@ def _add_rows(digests: list[Digest], terms: Terms, rows: Rows, offset: Any, unif
     distance = (abs(moved) if loss.bounded else np.maximum(-moved, 0)) / size
     for lane, digest in enumerate(digests):
         importance = weight * size / digest.share_nearer(distance[lane])
-        columns = X, y, weight, y + shift[lane], dual[lane], importance
+        columns = X, y[lane], weight, y[lane] + shift[lane], dual[lane], importance
         dual[lane, digest.sample.offer(importance / uniform, *columns)] = 0
     for digest, added, sums in zip(
         digests, losses.T, _sums(X, y, dual).swapaxes(0, 1), strict=True
@@ -130,9 +149,18 @@ def _add_rows(digests: list[Digest], terms: Terms, rows: Rows, offset: Any, unif
 def take_pass(batches: Iterable[Rows], terms: Terms, digests: list[Digest], seed: int) -> None:
     """Fill in the digests. The corners move alike in every pass, and the samples differ."""
     offsets, chances = np.random.default_rng(0), np.random.default_rng([1, seed])
-    block = max(BLOCK_CELLS // len(digests), 1024)
+    # A pair of classes sees its own rows, and any other machine all of them.
+    groups = defaultdict(list)
+    for digest in digests:
+        groups[
+            digest.machine if digest.machine and digest.machine.negative != REST else None
+        ].append(digest)
     for batch in batches:
-        for start in range(0, batch.y.size, block):
-            rows = Rows(*(column[start : start + block] for column in batch))
-            count = rows.y.size
-            _add_rows(digests, terms, rows, offsets.random(count) - 0.5, 1 - chances.random(count))
+        offset, uniform = offsets.random(batch.y.size) - 0.5, 1 - chances.random(batch.y.size)
+        for pair, group in groups.items():
+            own = slice(None) if pair is None else np.flatnonzero(np.isin(batch.y, pair))
+            columns = [column[own] for column in (*batch, offset, uniform)]
+            block = max(BLOCK_CELLS // len(group), 1024)
+            for start in range(0, len(columns[0]), block):
+                X, y, weight, *random = (column[start : start + block] for column in columns)
+                _add_rows(group, terms, Rows(X, y, weight), *random)

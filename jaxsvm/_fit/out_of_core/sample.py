@@ -23,10 +23,12 @@ class Sample:
 
     def __init__(self, size: int, on_eviction: Callable[..., None] | None = None) -> None:
         self.size, self.on_eviction, self.threshold = size, on_eviction, 0.0
+        self.offered = 0
         self._parts: list[list[np.ndarray]] = []
 
     def offer(self, priority: np.ndarray, *columns: Any) -> np.ndarray:
         """Consider some rows. Returns those that enter, which may later be evicted."""
+        self.offered += priority.size
         if priority.size > self.size and not self.threshold:
             self.threshold = np.partition(priority, -self.size - 1)[-self.size - 1]
         (entering,) = (priority > self.threshold).nonzero()

@@ -1,4 +1,4 @@
-"""Alternate passes with steps, until every C has a status."""
+"""Alternate passes with steps, until every lane has a status."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -22,10 +22,11 @@ PATIENCE = 8
 
 
 class Lane:
-    """The search at one C.
+    """The search for one machine at one C.
 
     Attributes:
         next: The model to measure next.
+        constant: The best model with w = 0, going by the first sample.
         blur: See `Digest`.
         params: The best model that was measured.
         objective: Its objective.
@@ -34,10 +35,15 @@ class Lane:
         excess: A bound on how far it is above the optimum.
     """
 
-    def __init__(self, C: float, terms: Terms, sample: Rows) -> None:
+    def __init__(self, C: float, terms: Terms, sample: Rows, stands_for: Any) -> None:
+        """Start from the solution on a `sample`, in which each row `stands_for` this many."""
         self.C, self.terms, self.params = C, terms, np.zeros_like(terms.factors)
-        self.next = step(sample, terms, C, self.params, None)
-        price = C * np.minimum(sample.weight, terms.weight_cap * terms.rows / sample.y.size).sum()
+        price = C * (np.minimum(sample.weight, terms.weight_cap) * stands_for).sum()
+        sample = sample._replace(weight=sample.weight * stands_for)
+        self.next, self.constant = (
+            step(sample, terms, C, self.params, None),
+            best_constant(sample, terms),
+        )
         # Even if every row ties, this hides a quarter of the gap that counts as converged.
         self.blur = terms.loss.bounded * 2 * terms.tol * min(self.next.objective / price, 1)
         self.objective = self.relative = self.ordinary = self.excess = np.inf
@@ -53,6 +59,11 @@ class Lane:
         """The status, if the search ended now."""
         failure = Status.PRECISION_LIMIT if self.idle >= PATIENCE else Status.STEP_LIMIT
         return Status.CONVERGED if self.gap <= self.terms.tol else failure
+
+    def digest(self, params: np.ndarray, blur: float) -> Digest:
+        """An empty digest for a model."""
+        size = sample_size(params.size - 1) << self.doublings
+        return Digest(params, self.terms.machine, blur, size)
 
     def keep_if_better(self, digest: Digest) -> float:
         """Consider a measured model. Returns how far it is above the best."""
@@ -91,22 +102,17 @@ class Lane:
         return not polished and self.idle < PATIENCE
 
 
-def search(
-    batches: Callable[[], Iterable[Rows]], terms: Terms, sample: Rows, Cs: np.ndarray, passes: int
-) -> list[Lane]:
-    """Start from the solutions on a `sample` of rows that were drawn with equal chances."""
-    size = sample_size(terms.factors.size - 1)
-    sample = sample._replace(weight=sample.weight * terms.rows / sample.y.size)
-    running = lanes = [Lane(C, terms, sample) for C in Cs]
+def search(batches: Callable[[], Iterable[Rows]], lanes: list[Lane], passes: int) -> None:
+    """Advance all the lanes, which share each pass."""
+    running, terms = lanes, lanes[0].terms
     for count in range(1, passes + 1):
-        digests = [Digest(one.next.params, one.blur, size << one.doublings) for one in running]
+        digests = [lane.digest(lane.next.params, lane.blur) for lane in running]
         take_pass(batches(), terms, digests, count)
-        running = [one for one in running if one.advance(digests.pop(0), last=count == passes)]
+        running = [lane for lane in running if lane.advance(digests.pop(0), last=count == passes)]
         if not running:
             break
     if unproved := [lane for lane in lanes if lane.status != Status.CONVERGED]:
-        constant = Digest(best_constant(sample, terms), 0.0, size)
-        take_pass(batches(), terms, [constant], 0)
-        for lane in unproved:
-            lane.keep_if_better(constant)
-    return lanes
+        digests = [lane.digest(lane.constant, 0.0) for lane in unproved]
+        take_pass(batches(), terms, digests, 0)
+        for lane, digest in zip(unproved, digests, strict=True):
+            lane.keep_if_better(digest)

@@ -1,7 +1,9 @@
 """A source of batches: reading it, and what one pass over it tells."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,10 +18,12 @@ from jaxsvm._inputs.checks import (
     check_per_row,
     check_weights,
     column_names,
+    list_values,
     match_columns,
+    require,
     whole_number,
 )
-from jaxsvm._inputs.labels import distinct_labels
+from jaxsvm._inputs.labels import MOST_FITTED_CLASSES, distinct_labels, looks_like_targets
 
 # A batch is made of this many runs of rows from all over the array, which a disk still reads well.
 RUNS = 16
@@ -104,9 +108,10 @@ class Summary(NamedTuple):
         rows: How many there are.
         variance: Each feature's, by weight.
         half_range: Each feature's.
-        outcomes: The two labels, or the least and the largest target.
+        outcomes: The labels, or the least and the largest target.
         sample: (X, y, weight) of rows that were drawn with equal chances.
         dtype: The working precision.
+        by_class: For each label, the number of its rows and such a sample of them.
     """
 
     rows: int
@@ -115,6 +120,26 @@ class Summary(NamedTuple):
     outcomes: np.ndarray
     sample: list[np.ndarray]
     dtype: np.dtype
+    by_class: list[tuple[int, list[np.ndarray]]]
+
+
+def _sample_classes(
+    samples: dict[Any, Sample], priority: np.ndarray, X: Any, y: Any, weight: Any
+) -> None:
+    for label in distinct_labels(y):
+        own = y == label
+        samples[label].offer(priority[own], X[own], y[own], weight[own])
+
+
+def _require_classes(labels: np.ndarray, rows: Any) -> None:
+    require(
+        not looks_like_targets(labels, rows),
+        lambda: (
+            f"y has at least {labels.size} classes ({list_values(labels)}). To regress, pass "
+            "loss='epsilon_insensitive'. Classes are text or whole numbers, and at most "
+            f"{MOST_FITTED_CLASSES}"
+        ),
+    )
 
 
 def summarise(source: Source) -> Summary:
@@ -124,18 +149,21 @@ def summarise(source: Source) -> Summary:
     for index, (X, y, weight) in enumerate(source):
         if not index:
             dtype, sample = float_dtype(X), Sample(sample_size(X.shape[1]))
+            # Two of these make up a pair's first sample.
+            by_class: dict[Any, Sample] = defaultdict(partial(Sample, sample.size // 2))
             least, most, (mean, squares) = X[0], X[0], np.zeros((2, X.shape[1]))
         if X.shape[1] != mean.size:
             raise ValueError(f"Batch {index} has {X.shape[1]} features, unlike the first")
         if y.dtype.kind == "f" and not np.isfinite(y).all():
             raise ValueError(f"Batch {index} has a y that is not finite")
         require_finite(X, dtype, f"In batch {index}, ")
+        priority = random.random(len(X))
         if source.regression:
             outcomes = [np.sort(np.hstack([y.min(), y.max(), *outcomes]))[[0, -1]]]
         else:
             outcomes = [distinct_labels(y, *outcomes)]
-        if outcomes[0].size > 2:
-            raise ValueError("fit_batches takes two classes, and y has more")
+            _require_classes(outcomes[0], np.inf)
+            _sample_classes(by_class, priority, X, y, weight)
         least, most = np.minimum(least, X.min(axis=0)), np.maximum(most, X.max(axis=0))
 
         # Each batch is centred on its own mean, so that no large squares cancel.
@@ -146,9 +174,11 @@ def summarise(source: Source) -> Summary:
         squares = squares + weight @ np.square(wide, out=wide)
         squares += (own_mean - mean) ** 2 * share * (total - added)
         mean = mean + share * (own_mean - mean)
-        sample.offer(random.random(len(X)), X, y, weight)
+        sample.offer(priority, X, y, weight)
     if not outcomes or outcomes[0].size < 2:
         raise ValueError("The source has no rows with weight, or only one class")
+    _require_classes(outcomes[0], rows)
     half_range = (most.astype(np.float64) - least) / 2
     variance = np.where(half_range > 0, squares / total, 0)
-    return Summary(rows, variance, half_range, outcomes[0], sample.columns(), dtype)
+    classes = [(by_class[label].offered, by_class[label].columns()) for label in sorted(by_class)]
+    return Summary(rows, variance, half_range, outcomes[0], sample.columns(), dtype, classes)
