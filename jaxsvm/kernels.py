@@ -15,7 +15,8 @@ from jax import Array, lax
 
 from jaxsvm._backend.arrays import ArrayLike, namespace
 from jaxsvm._backend.choice import ops, xp
-from jaxsvm._backend.closures import Program, convert_closure
+from jaxsvm._backend.closures import Program, close
+from jaxsvm._backend.parameters import Layout, Unpacking, find_trees, taken_by
 from jaxsvm._backend.widening import run_widened
 from jaxsvm._distances import (
     distance_rounding,
@@ -31,6 +32,8 @@ DEGREE_BITS = 6
 CHEAP_FEATURES = 32
 # The most differences of two rows' entries that a user's function is assumed to hold at once.
 CUSTOM_CELLS = 2**24
+# The most rows that pass through a user's network at once.
+EMBEDDED_ROWS = 1024
 
 # Above this mean value, K - 1 has more digits than K.
 NEAR_ONE = 0.6
@@ -251,57 +254,116 @@ class Precomputed(Kernel):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Custom(Kernel):
-    """`function(x, z, **params)`, any JAX function of two rows that gives a number.
+    """Any JAX function of two rows. A fit can be differentiated by whatever it reads.
 
-    It may close over arrays, such as a network's weights, and a fit can be differentiated by them.
-    `semidefinite=True` vouches for its matrices, and skips the check that they are.
+    Args:
+        function: `function(x, z, **params)`, which gives a number. It may close over arrays.
+        params: By name, numbers or any pytrees, such as a network's weights. A list of numbers
+            makes a grid, as does an array that the function cannot take whole.
+        embedding: `embedding(x, **params)` gives the vector that `function` gets in place of a
+            row, once for each row. It takes the parameters that it names, and `function` the rest.
+        semidefinite: True vouches for its matrices, and skips the check that they are.
+
+    Example:
+        >>> kernel = Custom(jnp.dot, {"W": np.eye(2) * 3}, embedding=lambda x, W: x @ W)
+        >>> kernel([[1.0, 0.0]], [[2.0, 5.0]]).tolist()
+        [[18.0]]
     """
 
     function: Callable[..., Any] = field(metadata=_STATIC)
-    params: Mapping[str, ArrayLike] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    embedding: Callable[..., Any] | None = field(default=None, kw_only=True, metadata=_STATIC)
     semidefinite: bool = field(default=False, kw_only=True, metadata=_STATIC)
-    # The traced arrays that the user's function closed over, which `function` then takes first.
-    _captured: tuple[Any, ...] = field(default=(), kw_only=True, repr=False)
-    # Tells compiled programs apart where one function has come to read other values.
-    _digest: str = field(default="", kw_only=True, repr=False, metadata=_STATIC)
+    # The traced arrays that the function, and the embedding, closed over. Each now takes its first.
+    _captured: tuple[Any, Any] = field(default=((), ()), kw_only=True, repr=False)
+    _layout: Layout | None = field(default=None, kw_only=True, repr=False, metadata=_STATIC)
+
+    def _arguments(self, of_embedding: bool) -> dict[str, Any]:
+        embedded = self._layout.embedded if self._layout else taken_by(self.embedding, self.params)
+        params = {**self.params, **self.trees()}
+        return {name: v for name, v in params.items() if (name in embedded) == of_embedding}
+
+    def _embed_row(self, x: Array) -> Array:
+        if self.embedding is None:
+            return x
+        return jnp.ravel(self.embedding(*self._captured[1], x, **self._arguments(True))).astype(
+            x.dtype
+        )
+
+    def _entry(self, x: Array, z: Array) -> Array:
+        value = self.function(*self._captured[0], x, z, **self._arguments(False))
+        if jnp.ndim(value):
+            raise ValueError(f"A kernel must give one number for two rows, not {value.shape}")
+        return jnp.asarray(value, x.dtype)
+
+    def _with_trees(self, row: jax.ShapeDtypeStruct) -> Self:
+        """The same kernel, knowing which parameters are no part of a grid."""
+        if not isinstance(self.params, Mapping):
+            raise ValueError("params must be a dict that names the parameters, as in {'net': net}")
+        function, embedding = (f and Unpacking(f) for f in (self.function, self.embedding))
+        embedded = taken_by(self.embedding, self.params)
+        kernel = replace(self, function=function, embedding=embedding, _layout=Layout(embedded))
+
+        def on_one_row(x: Array, /, **params: Any) -> Array:
+            own = replace(kernel, params=params)
+            return own._entry(*[own._embed_row(x)] * 2)
+
+        trees = find_trees(on_one_row, self.params, row)
+        layout = Layout.of(embedded, trees)
+        return replace(kernel if trees else self, params={**self.params, **trees}, _layout=layout)
 
     def closed(self, features: int, dtype: np.dtype) -> Self:
         """The same kernel for such rows, with nothing that JAX has to know hidden in a closure."""
-        row, number = jax.ShapeDtypeStruct((features,), dtype), jax.ShapeDtypeStruct((), dtype)
-        params = dict.fromkeys(self.params, number)
-        whole = partial(self.function, *self._captured)
-        program, captured, digest = convert_closure(whole, row, row, **params)
-        function = program if captured or self._captured else self.function
-        return replace(self, function=function, _captured=captured, _digest=digest)
+        row = jax.ShapeDtypeStruct((features,), dtype)
+        kernel = self if self._layout else self._with_trees(row)
+        assert kernel._layout is not None
+        shapes = dict.fromkeys(kernel.params, jax.ShapeDtypeStruct((), dtype))
+        shapes |= jax.eval_shape(lambda trees: trees, kernel.trees())
+        inner = {name: shapes.pop(name) for name in kernel._layout.embedded}
+        embedding, captured, digest = kernel.embedding, (), ""
+        if embedding is not None:
+            embedding, captured, digest = close(embedding, kernel._captured[1], row, **inner)
+            row = jax.eval_shape(partial(embedding, *captured), row, **inner)
+            row = jax.ShapeDtypeStruct((row.size,), dtype)
+        function, own, rest = close(kernel.function, kernel._captured[0], row, row, **shapes)
+        kernel = replace(kernel, _layout=kernel._layout._replace(digest=digest + rest))
+        return replace(kernel, function=function, embedding=embedding, _captured=(own, captured))
+
+    def trees(self) -> dict[str, Any]:
+        """The parameters that are taken whole, once `closed` has found them."""
+        return self._layout.shaped(self.params) if self._layout else {}
 
     def repeated(self, shape: tuple[int, ...]) -> Self:
-        if not isinstance(self.function, Program):
-            return self
-        captured = (
-            namespace(value).broadcast_to(value, shape + value.shape)
-            for value in self.function.shaped(self._captured)
+        captured = tuple(
+            tuple(function.shaped(own)) if isinstance(function, Program) else ()
+            for function, own in zip((self.function, self.embedding), self._captured, strict=True)
         )
-        return replace(self, _captured=tuple(captured))
+        trees, captured = jax.tree.map(
+            lambda leaf: namespace(leaf).broadcast_to(leaf, shape + leaf.shape),
+            (self.trees(), captured),
+        )
+        return replace(self.with_parameters(trees), _captured=captured)
 
     def widened(self, row: Array) -> Self:
-        program = jax.make_jaxpr(partial(self.function))(*self._captured, row, row, **self.params)
+        trace = jax.make_jaxpr(partial(self.function))
+        program = trace(*self._captured[0], row, row, **self._arguments(False))
         return replace(self, function=lambda *a, **k: run_widened(program, *a, **k)[0])
 
     def parameters(self) -> dict[str, Any]:
-        return dict(sorted(self.params.items()))
+        trees = dict(self._layout.shapes) if self._layout else {}
+        return {name: self.params[name] for name in sorted(self.params) if name not in trees}
 
     def with_parameters(self, values: Mapping[str, Any]) -> Self:
         return replace(self, params={**self.params, **values})
 
-    def between(self, A: Array, B: Array) -> Array:
-        def entry(x: Array, z: Array) -> Array:
-            value = jnp.asarray(self.function(*self._captured, x, z, **self.params), A.dtype)
-            if value.ndim:
-                raise ValueError(f"A kernel must give one number for two rows, not {value.shape}")
-            return value
+    def embed(self, X: Array) -> Array:
+        if self.embedding is None:
+            return X
+        return lax.map(self._embed_row, X, batch_size=min(EMBEDDED_ROWS, len(X)))
 
+    def between(self, A: Array, B: Array) -> Array:
         def row(x: Array) -> Array:
-            return jax.vmap(entry, (None, 0))(x, B)
+            return jax.vmap(self._entry, (None, 0))(x, B)
 
         return lax.map(row, A, batch_size=min(max(CUSTOM_CELLS // B.size, 1), A.shape[0]))
 

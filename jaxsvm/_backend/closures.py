@@ -52,17 +52,20 @@ class Program:
         return jax.core.eval_jaxpr(self.jaxpr, filled, *own)[0]
 
 
-def convert_closure(
-    function: Callable[..., Any], /, *shapes: Any, **named: Any
-) -> tuple[Program, tuple[Any, ...], str]:
-    """Trace a function that gives one array, for arguments of these shapes.
+def close(
+    function: Callable[..., Any], given: Sequence[Any], /, *shapes: Any, **named: Any
+) -> tuple[Callable[..., Any], tuple[Any, ...], str]:
+    """Trace a function that gives one array, for `given` values and arguments of these shapes.
 
     Returns:
-        Its program; the traced values that it closed over; and a digest of everything else that
-        it computes with.
+        Its `Program`, or itself if it needs none; the traced values that it closed over, which
+        that takes first; and a digest of everything else that it computes with.
     """
-    # JAX remembers what a function did the last time, so it is given a new one.
-    closed = jax.make_jaxpr(lambda *a, **k: jnp.asarray(function(*a, **k)))(*shapes, **named)
+    # JAX remembers what a function did the last time, so it is given a new one. It would
+    # fail if that one's arguments had the name of a user's parameter.
+    closed = jax.make_jaxpr(lambda *_a, **_k: jnp.asarray(function(*given, *_a, **_k)))(
+        *shapes, **named
+    )
     captured, constants = [], list(closed.consts)
     for place, value in enumerate(closed.consts):
         if is_traced(value):
@@ -72,5 +75,6 @@ def convert_closure(
     program = Program(str(closed.jaxpr), closed.jaxpr, tuple(constants))
     # Only the lowered text spells out every constant, those of an inner `jit` too.
     leading = (jax.ShapeDtypeStruct(value.shape, value.dtype) for value in captured)
-    lowered = jax.jit(lambda *a, **k: program(*a, **k)).lower(*leading, *shapes, **named)
-    return program, tuple(captured), hashlib.sha256(lowered.as_text().encode()).hexdigest()
+    lowered = jax.jit(lambda *_a, **_k: program(*_a, **_k)).lower(*leading, *shapes, **named)
+    digest = hashlib.sha256(lowered.as_text().encode()).hexdigest()
+    return program if captured or given else function, tuple(captured), digest

@@ -31,7 +31,8 @@ BALANCED_CLASSES = 32
 GROUP_CELLS = 15_000
 
 
-def _vector(name: str, values: ArrayLike) -> Any:
+def as_vector(name: str, values: ArrayLike) -> Any:
+    """One label for each row, none of them NaN."""
     values = to_host(as_labels(name, values))
     if values.ndim != 1:
         raise ValueError(f"{name} must have shape (rows,), not {values.shape}")
@@ -140,7 +141,7 @@ def kfold(
         >>> sorted(kfold(0, ["a", "a", "a", "b", "b", "b"], 3)[:3].tolist())
         [0, 1, 2]
     """
-    y, folds = _vector("y", y), whole_number("folds", folds, 2)
+    y, folds = as_vector("y", y), whole_number("folds", folds, 2)
     if folds > y.size:
         raise ValueError(f"{folds} folds need at least as many rows, but there are {y.size}")
     streams = range(1 if repeats is None else whole_number("repeats", repeats, 1))
@@ -148,7 +149,7 @@ def kfold(
         splits = [deal(key, y, stratify, stream) % folds for stream in streams]
     else:
         strata = y if stratify else namespace(y).zeros(y.size, np.int8)
-        splits = grouped_folds(key, strata, folds, _vector("groups", groups), None, streams)
+        splits = grouped_folds(key, strata, folds, as_vector("groups", groups), None, streams)
     return to_device(splits[0] if repeats is None else namespace(*splits).stack(splits))
 
 
@@ -177,7 +178,7 @@ def holdout(key: Key, y: ArrayLike, test_size: float = 0.25, *, stratify: bool =
         >>> int(holdout(0, ["a"] * 4 + ["b"] * 8).sum())
         3
     """
-    y = _vector("y", y)
+    y = as_vector("y", y)
     count = test_size if isinstance(test_size, int | np.integer) else round(test_size * y.size)
     if not 0 < count < y.size:
         raise ValueError(f"test_size={test_size} leaves no test or no training rows of {y.size}")
@@ -201,4 +202,4 @@ def leave_one_out(y: ArrayLike) -> Array:
         >>> leave_one_out(["a", "b", "a"]).tolist()
         [0, 1, 2]
     """
-    return to_device(np.arange(_vector("y", y).size, dtype=np.int32))
+    return to_device(np.arange(as_vector("y", y).size, dtype=np.int32))

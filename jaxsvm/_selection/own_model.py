@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxsvm._backend.arrays import ArrayLike, float_dtype, namespace, to_device, to_host
 from jaxsvm._backend.choice import follows_arrays
+from jaxsvm._data.splits import as_vector
 from jaxsvm._inputs.checks import as_numbers, check_per_row, check_weights
 from jaxsvm._inputs.keys import Key
 from jaxsvm._inputs.keywords import checks_keywords
@@ -83,6 +84,14 @@ def cross_validate_model(
             regression metric, or a y with fractions.
         fold_count: The number of folds, needed only when the fold numbers are traced.
         batch_size: The most folds to fit at once.
+
+    Example:
+        >>> def fit_slope(x, y, weight):
+        ...     return (weight * x * y).sum() / (weight * x * x).sum()
+        >>> x = np.arange(10.0)
+        >>> cv = cross_validate_model(fit_slope, jnp.multiply, x, 2 * x, metrics="mae")
+        >>> float(cv.mean("mae"))
+        0.0
     """
     resolved = resolve_all(metrics)
     y = to_host(as_numbers("y", y))
@@ -96,9 +105,13 @@ def cross_validate_model(
         valid = check_weights("sample_weight", sample_weight, weight.dtype)
     if stratify is None and any(metric.takes == "values" for metric in resolved.values()):
         stratify = False
-    strata = to_strata(y, stratify, None if sample_weight is None else sample_weight > 0)
+    present = None if sample_weight is None else sample_weight > 0
+    strata = to_strata(y, stratify, present)
+    groups = (
+        None if groups is None else check_per_row("groups", as_vector("groups", groups), y.size)
+    )
     folds = folds.split(np.zeros(y.size), y, groups) if is_splitter(folds) else folds
-    splits = make_splits(folds, fold_count, key, strata, groups)
+    splits = make_splits(folds, fold_count, key, strata, groups, present)
 
     outputs = jax.tree.map(
         to_host, _predict_folds(fit, predict, batch_size, X, y, weight, splits[:2])

@@ -1,6 +1,5 @@
 """Choose C and the kernel's parameters by gradient steps on a smooth cross-validated score."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,12 +21,14 @@ from jaxsvm._backend.arrays import (
 )
 from jaxsvm._backend.choice import compiled_backend
 from jaxsvm._backend.compiling import choose_backend, run
+from jaxsvm._backend.parameters import unpack
 from jaxsvm._backend.progress import tracking, watch_tasks
 from jaxsvm._backend.threads import count_workers, limit_blas, spread
 from jaxsvm._backend.xla import padded_rows
 from jaxsvm._fit.job import Job
 from jaxsvm._fit.options import FitOptions, takes_fit_options
 from jaxsvm._inputs.checks import as_scalar, require, whole_number
+from jaxsvm._selection.ascent import Adam, Space, with_tuned
 from jaxsvm._selection.cross_validation import summarise_splits
 from jaxsvm._selection.experiment import prepare_experiment
 from jaxsvm._selection.held_out import Folds, Splits
@@ -42,8 +43,6 @@ from jaxsvm._selection.smooth_folds import (
 from jaxsvm.metrics._registry import Metric, MetricLike, Metrics
 
 DEFAULT_STEPS, DEFAULT_TEMPERATURE = 8, 0.1
-# No parameter strays further than this factor from its start, where fits grow slow for no gain.
-MOST_FACTOR = 1e3
 # On few rows NumPy is as quick as a compiled program, because its folds share the rows of K. Past
 # them, a program saves about these seconds on each entry of K in a fit, and takes these to compile.
 FEW_ROWS, SAVING_PER_ENTRY, COMPILATION = 4096, 1e-9, 12.0
@@ -54,7 +53,7 @@ Evaluate = Callable[[dict[str, Array], Any], Outcome]
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Tuning(Search):
-    """A search whose candidates are the steps. `cv` is the history, with `cv.params` for each.
+    """A search whose candidates are the steps. `cv` and `cv.params` are the history.
 
     Attributes:
         smooth_scores: (steps,), the mean smooth metric that was followed.
@@ -64,68 +63,9 @@ class Tuning(Search):
 
 
 class _Climb(NamedTuple):
-    logarithms: dict[str, Array]
-    optimizer_state: Any
+    point: dict[str, Any]
+    tuner_state: Any
     starts: Any
-
-
-class _Adam:
-    """The default tuner (Kingma and Ba, 2015). Optax's takes a second to import and compile."""
-
-    # The gradient's size varies a thousandfold over the parameters and the steps, so its memory is
-    # short. Chosen on seven public data sets.
-    MEAN_DECAY, SQUARE_DECAY, FIRST_RATE, LAST_RATE, SLOWING_STEPS = 0.55, 0.7, 0.8, 0.3, 12
-
-    def init(self, point: dict[str, Any]) -> Any:
-        return np.float32(0), {name: (0 * value, 0 * value) for name, value in point.items()}
-
-    def update(self, gradient: dict[str, Any], state: Any, _: Any) -> tuple[Any, Any]:
-        steps, updates, moments = state[0] + 1, {}, {}
-        slowed = (state[0] / self.SLOWING_STEPS).clip(max=1)
-        rate = self.FIRST_RATE + (self.LAST_RATE - self.FIRST_RATE) * slowed
-        for name, (mean, square) in state[1].items():
-            mean = mean + (1 - self.MEAN_DECAY) * (gradient[name] - mean)
-            square = square + (1 - self.SQUARE_DECAY) * (gradient[name] ** 2 - square)
-            size = (square / (1 - self.SQUARE_DECAY**steps)) ** 0.5 + 1e-12
-            updates[name] = -rate * mean / (1 - self.MEAN_DECAY**steps) / size
-            moments[name] = mean, square
-        return updates, (steps, moments)
-
-
-def _ascend(climb: _Climb, folds: Outcome, start: Any, tuner: Any, metric: Metric) -> _Climb:
-    sign, reach = 1 if metric.lower_is_better else -1, math.log(MOST_FACTOR)
-    downhill = {
-        name: sign * namespace(each).nan_to_num(each).mean(axis=0)
-        for name, each in folds.gradient.items()
-    }
-    update = tuner.update if isinstance(tuner, _Adam) else jax.jit(tuner.update)
-    updates, state = update(downhill, climb.optimizer_state, climb.logarithms)
-    moved = {
-        name: to_host(value + updates[name]).clip(start[name] - reach, start[name] + reach)
-        for name, value in climb.logarithms.items()
-    }
-    return _Climb(moved, state, folds.start)
-
-
-def _starting_point(job: Job, over: Iterable[str] | None) -> dict[str, Any]:
-    """The logarithms of the parameters to tune."""
-    values = job.grid.values
-    if job.grid.shape:
-        raise ValueError(f"tune starts from one point, not from a grid of shape {job.grid.shape}")
-    over = [over] if isinstance(over, str) else over
-    if over is None:
-        over = [name for name in values if name not in ("coef0", "degree", "epsilon")]
-    start = {}
-    for name in over:
-        if name not in values or name == "degree":
-            known = ", ".join(name for name in values if name != "degree")
-            raise ValueError(f"{name!r} cannot be tuned here: choose from {known}")
-        value = job.grid.narrowed(name)
-        require((value > 0) & (value < np.inf), f"To be tuned, {name} must be positive and finite")
-        start[name] = namespace(value).log(value)
-    if not start:
-        raise ValueError("over names no parameter to tune")
-    return start
 
 
 def _prefers_numpy(job: Job, splits: Splits, steps: int, terms: Any) -> bool:
@@ -141,19 +81,19 @@ def _compiled_folds(
     job: Job, splits: Splits, metric: Metric, temperature: Any, start: Any
 ) -> tuple[Evaluate, Any]:
     """A function of the point and the folds' starts that gives their outcomes, and first starts."""
-    arrays, form = split_static(job, metric)
+    arrays, static = split_static(job, metric)
     arrays, rows, count = jax.tree.map(to_device, arrays), splits[:2], len(splits.rows)
     traced = is_traced(arrays, rows, start, temperature)
     workers = count_workers(arrays, rows, start, temperature)
 
-    def evaluate_fold(logarithms: Any, last: Any, fold: Any) -> Outcome:
-        terms = logarithms, pick(rows, fold), temperature, last
-        return run(compiled_backend(), smooth_fold, arrays, *terms, form=form)
+    def evaluate_fold(values: Any, last: Any, fold: Any) -> Outcome:
+        terms = values, pick(rows, fold), temperature, last
+        return run(compiled_backend(), smooth_fold, arrays, *terms, static=static)
 
-    def evaluate(logarithms: Any, starts: Any) -> Outcome:
+    def evaluate(values: Any, starts: Any) -> Outcome:
         with limit_blas(workers):
             return spread(
-                lambda fold: evaluate_fold(logarithms, pick(starts, fold), fold),
+                lambda fold: evaluate_fold(values, pick(starts, fold), fold),
                 count,
                 workers,
                 traced=traced,
@@ -169,8 +109,8 @@ def _compiled_folds(
 def _numpy_folds(
     job: Job, splits: Splits, metric: Metric, temperature: Any, _: Any
 ) -> tuple[Evaluate, Any]:
-    arrays, form = split_static(job, metric)
-    return partial(smooth_folds_on_numpy, arrays, splits, temperature, form), ()
+    arrays, static = split_static(job, metric)
+    return partial(smooth_folds_on_numpy, arrays, splits, temperature, static), ()
 
 
 def _repeat(step: Callable[..., Any], climb: _Climb, steps: int, traced: bool) -> Any:
@@ -201,8 +141,9 @@ def tune(
 ) -> Tuning:
     """Follow the gradient of a smooth cross-validated metric, and refit at the best point seen.
 
-    The search starts from `C` and the kernel as given, and moves their logarithms. Each fit starts
-    from the last. The exact metric then chooses among the points visited.
+    The search starts from `C` and the kernel as given. Numbers and positive vectors move by their
+    logarithms, and a custom kernel's other arrays by their entries. Each fit starts from the last.
+    The exact metric then chooses among the points visited.
 
     Args:
         X: (n, d).
@@ -217,16 +158,22 @@ def tune(
         folds: As for `cross_validate`, as is `fold_count`.
         metrics: Further ones to report.
         **options: Any other keyword of `fit`.
+
+    Example:
+        >>> X = np.linspace(-1, 1, 40)[:, None]
+        >>> tuned = tune(X, np.cos(6 * X[:, 0]) > 0, kernel="rbf", folds=2, steps=3)
+        >>> bool(tuned.best_score > tuned.cv.mean("roc_auc")[0])
+        True
     """
     whole_number("steps", steps, 1)
     experiment = prepare_experiment(X, y, C, folds, fold_count, FitOptions(**options))
     job, splits = experiment.only_job("tune"), experiment.splits
     metric = "roc_auc" if metric is None and job.labels is not None else metric
     name, suited = search_metrics(job, metric, metrics)
-    start = _starting_point(job, over)
+    space = Space.of(job.grid, over)
     temperature = as_scalar("temperature", temperature).astype(job.grid.dtype)
     require((temperature > 0) & (temperature < np.inf), "temperature must be positive and finite")
-    tuner = _Adam() if tuner is None else tuner
+    tuner = Adam(space.unit) if tuner is None else tuner
     if not (hasattr(tuner, "init") and hasattr(tuner, "update")):
         raise ValueError("tuner must be an optax optimiser, such as optax.adam(0.3)")
 
@@ -236,23 +183,31 @@ def tune(
     centred = job._replace(y=job.y - origin, y_origin=job.y_origin - origin)
     on_numpy = not is_staged() and _prefers_numpy(job, splits, steps, (splits.rows, temperature))
     prepare_folds = _numpy_folds if on_numpy else _compiled_folds
-    evaluate, starts = prepare_folds(centred, splits, suited[name], temperature, start)
+    evaluate, starts = prepare_folds(centred, splits, suited[name], temperature, space.start)
+
+    sign = 1 if suited[name].lower_is_better else -1
 
     def step(climb: _Climb, _: Any) -> tuple[_Climb, tuple[Any, Outcome]]:
-        found = evaluate(climb.logarithms, climb.starts)
-        moved = _ascend(climb, found, start, tuner, suited[name])
-        return moved, (climb.logarithms, found._replace(start=None))
+        found = evaluate(values := space.values(climb.point), climb.starts)
+        gradients = jax.tree.map(lambda leaf: sign * leaf, found.gradient)
+        moved = space.step(climb.point, gradients, tuner, climb.tuner_state)
+        return _Climb(*moved, found.start), (values, found._replace(gradient={}, start=None))
 
-    climb = _Climb(start, tuner.init(start), starts)
+    climb = _Climb(space.start, tuner.init(space.start), starts)
     with tracking(experiment.options.progress, (steps * len(splits.rows) + 1) * job.machines):
-        logarithms, outcomes = _repeat(step, climb, steps, is_traced(job, splits.rows, temperature))
+        visited, outcomes = _repeat(step, climb, steps, is_traced(job, splits.rows, temperature))
         held_out = jax.tree.map(lambda scores: scores + origin, outcomes.decision)
         cv = summarise_splits(job, splits, suited, held_out, outcomes.info)
-        params = {n: namespace(v).stack([v] * steps) for n, v in job.grid.values.items()}
-        params |= {n: namespace(v).exp(v) for n, v in logarithms.items()}
+        params = {
+            n: visited.get(n, namespace(v).stack([v] * steps)) for n, v in job.grid.values.items()
+        }
 
-        def visited(index: Any) -> Job:
-            return job._replace(grid=job.grid.with_values(pick(params, index)))
+        def job_at(index: Any) -> Job:
+            return job._replace(grid=with_tuned(job.grid, pick(visited, index)))
 
-        search = conclude(experiment, replace(cv, params=params), name, suited, visited)
-    return Tuning(**vars(search), smooth_scores=to_device(outcomes.smooth.mean(axis=-1)))
+        search = conclude(experiment, replace(cv, params=params), name, suited, job_at)
+    trees = {n: search.model.kernel.params[n] for n in visited if n not in params}  # type: ignore[union-attr]
+    # A network's activation functions cannot leave a transformation unless they stay wrapped.
+    best_params = search.best_params | (trees if is_traced(trees) else unpack(trees))
+    smooth_scores = to_device(outcomes.smooth.mean(axis=-1))
+    return Tuning(**vars(search) | {"best_params": best_params}, smooth_scores=smooth_scores)
