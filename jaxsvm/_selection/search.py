@@ -72,10 +72,12 @@ class Search:
         scores = to_host(self.cv.scores[self.metric])
         axes, scores = scores.ndim - 1, scores.reshape(-1, scores.shape[-1])
         if not isinstance(candidate, Mapping):
-            count = len(scores)
+            count, candidate = len(scores), to_host(candidate)
+            if candidate.ndim or candidate.dtype.kind not in "iu":
+                raise ValueError("A candidate is a row's number or a dict, as in {'kernel': 'rbf'}")
             known = (candidate >= -count) & (candidate < count)
             require(known, f"There is no candidate {candidate}: the search has {count}")
-            return pick(scores, to_host(candidate))
+            return pick(scores, candidate)
         matches: Any = True
         for name, wanted in candidate.items():
             choose("A candidate's parameter", name, self.cv.params)
