@@ -128,7 +128,7 @@ def order_by(score: Any) -> Order:
     return _order_keys(-score if negate else _keys(score))
 
 
-def _pack_labels(positive: Any, score: Any) -> tuple[Any, Any]:
+def pack_labels(positive: Any, score: Any) -> tuple[Any, Any]:
     """Each key with its label as the lowest bit, and whether the keys had that bit to spare."""
     packed = _keys(score)
     low, high = packed.min(), packed.max()
@@ -153,7 +153,7 @@ def _gather_labels(positive: Any, score: Any) -> tuple[Any, Any]:
 
 
 def _sort_labels_on_device(positive: Array, score: Array) -> tuple[Array, Array]:
-    packed, fits = _pack_labels(positive, score)
+    packed, fits = pack_labels(positive, score)
     quick = _unpack_labels(lax.sort(packed))
     # A loop of at most one pass, because under vmap a cond would always run its slow branch.
     return lax.while_loop(
@@ -171,7 +171,7 @@ def sort_labels(positive: Any, score: Any) -> tuple[Any, Order]:
     elif namespace(positive) is jnp:
         return positive, order_by(score)
     else:
-        packed, fits = _pack_labels(positive, score)
+        packed, fits = pack_labels(positive, score)
         if fits:
             packed.sort()
         labels, ends_tie = _unpack_labels(packed) if fits else _gather_labels(positive, score)

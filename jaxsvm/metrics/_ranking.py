@@ -12,6 +12,7 @@ from jaxsvm._backend.arrays import ArrayLike, namespace, to_host
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._inputs.checks import Validity, blank_unless, check_fraction, choose
 from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
+from jaxsvm.metrics._counted import Positives, counted_area
 from jaxsvm.metrics._docs import arguments
 from jaxsvm.metrics._inputs import Weights, check_columns
 from jaxsvm.metrics._sums import as_floats, mean, ratio
@@ -90,6 +91,9 @@ def checked_area(
     *settings: Any,
 ) -> Array:
     """A function of the sweep over checked arguments."""
+    counted = {roc_area: Positives.roc_area, pr_area: Positives.pr_area}.get(area)
+    if counted and (found := counted_area(counted, positive, score, weight)) is not None:
+        return finish(valid, found)  # type: ignore[return-value]
     return finish(valid, sweep(_swept, rank(positive, score, weight), *settings, area=area))
 
 

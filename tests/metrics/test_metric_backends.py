@@ -94,7 +94,7 @@ def test_a_first_call_on_the_host_compiles_nothing(name, backend, compilations, 
 def test_a_shape_that_keeps_coming_back_is_compiled_once(compilations, monkeypatch):
     monkeypatch.delenv("JAXSVM_BACKEND", raising=False)
     y, score = np.arange(200_003) % 3 == 0, np.arange(200_003, dtype=np.float32)
-    areas = [metrics.pr_auc(y, score) for _ in range(100)]
+    areas = [metrics.partial_auc(y, score) for _ in range(100)]
     assert len(compilations) == 1
     assert_close(areas[0], areas[-1])
 

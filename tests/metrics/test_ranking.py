@@ -209,3 +209,16 @@ def test_thresholds_against_trying_every_one(seed):
 
 def test_a_precision_that_no_threshold_reaches():
     assert np.isnan(metrics.threshold_at_precision([1, 0], [0.1, 0.9], min_precision=0.9)).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_batch_of_long_vectors(dtype):
+    random = np.random.default_rng(0)
+    y = random.random((3, 10_000)) < [[0.3], [0.9], [0]]
+    score = (random.normal(size=(2, *y.shape)) + y).astype(dtype)
+    score[1] = score[1].round(2)
+    for own, peer in [
+        (metrics.roc_auc, reference.roc_auc_score),
+        (metrics.pr_auc, reference.average_precision_score),
+    ]:
+        assert_close(own(y, score), [[*map(peer, y[:2], model), np.nan] for model in score])
