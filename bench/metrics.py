@@ -11,6 +11,7 @@ import numpy as np
 import scipy.special
 import scipy.stats
 from sklearn import metrics as sklearn
+from sklearn.calibration import calibration_curve
 
 from bench.measure import best_time, timed
 from bench.report import Row, Verdict, speed_verdict
@@ -23,7 +24,8 @@ PLAIN, JIT, BATCH, BOOTSTRAP, OTHER = (
     "bootstrap",
     "other metrics",
 )
-TARGETS = {PLAIN: 2, JIT: 3, BATCH: 2, BOOTSTRAP: 3, OTHER: 2}
+LABELS = "many labels"
+TARGETS = {PLAIN: 2, JIT: 3, BATCH: 2, BOOTSTRAP: 3, OTHER: 2, LABELS: 2}
 AGREEMENT = 1e-5
 CLASSES = 5
 
@@ -112,6 +114,34 @@ def _relative_absolute_error(y: np.ndarray, predicted: np.ndarray) -> float:
     return float(sklearn.mean_absolute_error(y, predicted) / baseline)
 
 
+def _equal_error_rate(y: np.ndarray, score: np.ndarray) -> float:
+    fpr, tpr, _ = sklearn.roc_curve(y, score)
+    return float(np.interp(1, fpr + tpr, fpr))
+
+
+def _many_labels(rows: int) -> Iterator[Row]:
+    y, scores = scored(rows, CLASSES)
+    # scikit-learn cannot leave out a row whose own AUC is undefined.
+    y[:, 0] = ~y[:, 1]
+    labels, ranked = (y.astype(int), (scores > 0.5).astype(int)), (y.astype(int), scores)
+    cases: list[tuple[Any, Any, Any, Any]] = [
+        (labels, metrics.multilabel_accuracy, sklearn.accuracy_score, [""]),
+        (labels, metrics.hamming_loss, sklearn.hamming_loss, [""]),
+        (labels, metrics.multilabel_f_score, sklearn.f1_score, ["macro", "micro", "samples"]),
+        (ranked, metrics.multilabel_pr_auc, sklearn.average_precision_score, ["macro", "micro"]),
+        (ranked, metrics.multilabel_roc_auc, sklearn.roc_auc_score, ["macro", "micro"]),
+    ]
+    if rows <= 1000:
+        # scikit-learn takes about a millisecond for each row.
+        cases[-1][-1].append("samples")
+    for arrays, own, peer, averages in cases:
+        for average in averages:
+            how = {"average": average} if average else {}
+            data = f"{average} {own.__name__}, {rows:,} × {CLASSES}".strip()
+            ours, theirs = (partial(side, *arrays, **how) for side in (own, peer))
+            yield _compare(LABELS, data, ours, "scikit-learn", theirs)
+
+
 def _other_metrics(rows: int) -> Iterator[Row]:
     random = np.random.default_rng(1)
     y, score = scored(rows)
@@ -167,6 +197,19 @@ def _other_metrics(rows: int) -> Iterator[Row]:
             metrics.one_vs_rest_auc,
             partial(sklearn.roc_auc_score, multi_class="ovr"),
         ),
+        "cohen_kappa": (many_labels, metrics.cohen_kappa, sklearn.cohen_kappa_score),
+        "top_k_accuracy": ((many, table), metrics.top_k_accuracy, sklearn.top_k_accuracy_score),
+        "one_vs_rest_pr_auc": (
+            (many, table),
+            metrics.one_vs_rest_pr_auc,
+            sklearn.average_precision_score,
+        ),
+        "equal_error_rate": ((y, score), metrics.equal_error_rate, _equal_error_rate),
+        "calibration_curve": (
+            probabilities,
+            lambda *a: metrics.calibration_curve(*a, bins=5).observed,
+            lambda *a: calibration_curve(*a, n_bins=5)[0],
+        ),
         "mae": (values, metrics.mae, sklearn.mean_absolute_error),
         "mse": (values, metrics.mse, sklearn.mean_squared_error),
         "rmse": (values, metrics.rmse, sklearn.root_mean_squared_error),
@@ -187,6 +230,7 @@ def run(
 ) -> tuple[list[Row], list[Verdict]]:
     """Measure every metric. This suite generates its own data, and stops no peer."""
     rows = [*_areas(), *_other_metrics(1000), *_other_metrics(10**6)]
+    rows += [*_many_labels(1000), *_many_labels(200_000)]
     return rows, [
         v for work, least in TARGETS.items() for v in speed_verdict(rows, work, least=least)
     ]

@@ -34,6 +34,11 @@ AT_A_MILLION: dict[str, tuple[str, Callable[..., Any]]] = {
     "pr_auc": (OTHER, soft.pr_auc),
     "partial_auc": (OTHER, soft.partial_auc),
     "f_score": (OTHER, soft.f_score),
+    "equal_error_rate": (OTHER, soft.equal_error_rate),
+    "pairwise_hinge, 5 grades": (
+        OTHER,
+        lambda y, score: soft.pairwise_hinge(2 * y + jax.numpy.arange(y.size) % 3, score),
+    ),
 }
 
 

@@ -14,6 +14,7 @@ from jaxsvm._backend.compiling import choose_backend, run
 from jaxsvm._backend.host import NUMPY
 from jaxsvm._backend.xla import Backend
 from jaxsvm._inputs.checks import Validity, blank_unless
+from jaxsvm._inputs.keywords import checks_keywords
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,27 +53,31 @@ def follows_input(metric: Callable[P, T]) -> Callable[P, T]:
                     given[name] = to_host(value)
         return metric(*bound.args, **bound.kwargs)
 
-    return follows_arrays(call)
+    passes_on = any(one.kind is one.VAR_KEYWORD for one in signature.parameters.values())
+    return follows_arrays(call if passes_on else checks_keywords(call))
 
 
 def specialise(
     template: Callable[Concatenate[Any, P], T],
     formula: Any,
-    example: tuple[str, str] | None = None,
+    example: str,
+    result: str,
     name: str | None = None,
 ) -> Callable[P, T]:
     """One of the metrics that share a signature. It is named and described by its formula.
 
-    `example` is the arguments of a call, and its result to two places.
+    `example` is the arguments of a call, and `result` its value to two places.
     """
-    metric = follows_input(partial(template, formula))
+
+    def metric(*arguments: P.args, **keywords: P.kwargs) -> T:
+        return template(formula, *arguments, **keywords)
+
     name = metric.__name__ = metric.__qualname__ = name or formula.__name__.lstrip("_")
-    parts = [inspect.getdoc(part) for part in (formula, template)]
-    if example:
-        parts.append(f'Example:\n    >>> print(f"{{{name}({example[0]}):.2f}}")\n    {example[1]}')
-    metric.__doc__ = "\n\n".join(filter(None, parts))
+    shown = f'Example:\n    >>> print(f"{{{name}({example}):.2f}}")\n    {result}'
+    metric.__doc__ = "\n\n".join(filter(None, [*map(inspect.getdoc, (formula, template)), shown]))
     metric.__module__ = template.__module__
-    return metric
+    metric.__signature__ = inspect.signature(partial(template, formula))  # type: ignore[attr-defined]
+    return follows_input(metric)
 
 
 def evaluate(function: Callable[..., T], *arrays: Any, **static: Hashable) -> T:

@@ -91,6 +91,7 @@ def _table(
     return evaluate(tabulate, *indices, weights.values, size=size), weights.valid & valid
 
 
+@_described
 @follows_input
 def confusion_matrix(
     y: ArrayLike,
@@ -102,8 +103,7 @@ def confusion_matrix(
 ) -> Array:
     """The weight of each true class (row) and predicted class (column): [[TN, FP], [FN, TP]].
 
-    `classes` is a list of labels, or a number k for 0 to k - 1. It defaults to the labels seen,
-    and under a trace, where they cannot be counted, to two.
+    Under a trace the labels cannot be counted, so more than two need `classes`.
 
     Example:
         >>> confusion_matrix(["ham", "spam", "spam"], ["ham", "ham", "spam"]).tolist()
@@ -117,9 +117,15 @@ def _share(correct: Any, weight: Any) -> Any:
     return mean(correct.astype(float_dtype() if weight is None else weight.dtype), weight)
 
 
+@_described
 @follows_input
 def accuracy(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
-    """The share of rows predicted right, for any number of classes."""
+    """The share of rows predicted right, for any number of classes.
+
+    Example:
+        >>> float(accuracy(["a", "b", "c", "c"], ["a", "b", "c", "a"]))
+        0.75
+    """
     (y, predicted), weights = check_labels(sample_weight, y=y, predicted=predicted)
     return finish(weights.valid, evaluate(_share, y == predicted, weights.values))
 
@@ -132,7 +138,6 @@ def _of_matrix(
     *,
     classes: ArrayLike = None,
 ) -> Array:
-    """`classes` is as for `confusion_matrix`."""
     matrix, valid = _table(y, predicted, sample_weight, classes)
     return finish(valid, sweep(formula, matrix))
 
@@ -147,22 +152,21 @@ def _rate(
     classes: ArrayLike = None,
     pos_label: Any = None,
 ) -> Array:
-    """It is NaN where its denominator is zero.
-
-    `average` is "binary" for the positive class, None for each class, "macro" for their mean,
-    "weighted" for their mean by weight in y, or "micro" to pool the counts.
-    """
+    """It is NaN where its denominator is zero."""
     check_average(average)
     matrix, valid = _table(y, predicted, sample_weight, classes, pos_label, average == "binary")
     return finish(valid, sweep(counts.averaged, matrix, formula=formula, average=average))
 
 
-balanced_accuracy = specialise(_of_matrix, counts.balanced_accuracy)
-mcc = specialise(_of_matrix, counts.mcc)
-precision = specialise(_rate, counts.precision)
-recall = true_positive_rate = sensitivity = specialise(_rate, counts.recall)
-false_positive_rate = specialise(_rate, counts.false_positive_rate)
-specificity = specialise(_rate, counts.specificity)
+_EXAMPLE = "[0, 0, 0, 1, 1], [0, 0, 1, 1, 0]"
+balanced_accuracy = _described(specialise(_of_matrix, counts.balanced_accuracy, _EXAMPLE, "0.58"))
+mcc = _described(specialise(_of_matrix, counts.mcc, _EXAMPLE, "0.17"))
+precision = _described(specialise(_rate, counts.precision, _EXAMPLE, "0.50"))
+recall = true_positive_rate = sensitivity = _described(
+    specialise(_rate, counts.recall, _EXAMPLE, "0.50")
+)
+false_positive_rate = _described(specialise(_rate, counts.false_positive_rate, _EXAMPLE, "0.33"))
+specificity = _described(specialise(_rate, counts.specificity, _EXAMPLE, "0.67"))
 
 
 def check_beta(beta: ArrayLike) -> tuple[Any, Validity]:
@@ -171,6 +175,7 @@ def check_beta(beta: ArrayLike) -> tuple[Any, Validity]:
     return beta.astype(float_dtype(beta)), require(beta >= 0, "beta must not be negative")
 
 
+@_described
 @follows_input
 def f_score(
     y: ArrayLike,
@@ -182,7 +187,12 @@ def f_score(
     classes: ArrayLike = None,
     pos_label: Any = None,
 ) -> Array:
-    """(1 + beta²) TP / ((1 + beta²) TP + beta² FN + FP). See `recall` for the other arguments."""
+    """(1 + beta²) TP / ((1 + beta²) TP + beta² FN + FP). By default it is F1.
+
+    Example:
+        >>> print(f"{f_score([0, 1, 1, 1], [0, 1, 1, 0]):.2f}")
+        0.80
+    """
     check_average(average)
     beta, usable = check_beta(beta)
     matrix, valid = _table(y, predicted, sample_weight, classes, pos_label, average == "binary")

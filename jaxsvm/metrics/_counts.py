@@ -33,22 +33,22 @@ class Counts(NamedTuple):
 
 
 def recall(counts: Counts) -> Array:
-    """TP / (TP + FN)."""
+    """TP / (TP + FN), the share of the positive rows that are found."""
     return ratio(counts.tp, counts.tp + counts.fn)
 
 
 def precision(counts: Counts) -> Array:
-    """TP / (TP + FP)."""
+    """TP / (TP + FP), the share of the positive predictions that are right."""
     return ratio(counts.tp, counts.tp + counts.fp)
 
 
 def false_positive_rate(counts: Counts) -> Array:
-    """FP / (TN + FP)."""
+    """FP / (TN + FP), the share of the negative rows that are taken for positive."""
     return ratio(counts.fp, counts.tn + counts.fp)
 
 
 def specificity(counts: Counts) -> Array:
-    """TN / (TN + FP)."""
+    """TN / (TN + FP), the share of the negative rows that are recognised."""
     return ratio(counts.tn, counts.tn + counts.fp)
 
 

@@ -22,6 +22,7 @@ from jaxsvm._inputs.checks import Validity, blank_unless, check_fraction
 from jaxsvm.metrics import _counts as counts
 from jaxsvm.metrics._calls import evaluate, follows_input, sweep
 from jaxsvm.metrics._classification import check_beta
+from jaxsvm.metrics._docs import arguments
 from jaxsvm.metrics._inputs import check_not_negative
 from jaxsvm.metrics._ordering import order_by, tie_starts
 from jaxsvm.metrics._sums import as_floats, ratio
@@ -32,6 +33,12 @@ Curve = TypeVar("Curve", "RocCurve", "PrCurve")
 # A rate that meets its bound exactly may miss it by this many roundings, and so may two equal F
 # scores each other.
 BOUND_ROUNDINGS, F_ROUNDINGS = 2, 4
+_described = arguments(
+    false_positive_cost="What a negative row that is predicted positive costs.",
+    false_negative_cost="What a positive row that is missed costs.",
+    max_fpr="The highest false positive rate that is allowed.",
+    min_precision="The lowest precision that is allowed.",
+)
 
 
 def _trim(curve: Curve) -> Curve:
@@ -138,8 +145,8 @@ def _pr(ranked: Ranked) -> tuple[Array, Array, Array, Array]:
     return ops.set(ratio(hits, hits + alarms), np.s_[..., 0], 1), shares(hits), rows, size
 
 
-def _curve(summary: Callable[..., Any], *arguments: Any) -> tuple[Any, Any, Any, Array]:
-    positive, score, weights = check_scores(*arguments)
+def _curve(summary: Callable[..., Any], *given: Any) -> tuple[Any, Any, Any, Array]:
+    positive, score, weights = check_scores(*given)
     *rates, rows, size = sweep(summary, Ranked(positive, weights.values, order_by(score)))
     first, second = map(to_host if on_host(positive, score, weights.values) else to_device, rates)
     return blank_unless(
@@ -147,6 +154,7 @@ def _curve(summary: Callable[..., Any], *arguments: Any) -> tuple[Any, Any, Any,
     )
 
 
+@_described
 @follows_input
 def roc_curve(
     y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
@@ -161,11 +169,18 @@ def roc_curve(
     return RocCurve(*_curve(_roc, y, score, sample_weight, pos_label))
 
 
+@_described
 @follows_input
 def pr_curve(
     y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
 ) -> PrCurve:
-    """A point for each distinct score, after one at recall 0 whose precision is 1 by convention."""
+    """A point for each distinct score, after one at recall 0 whose precision is 1 by convention.
+
+    Example:
+        >>> curve = pr_curve([1, 0, 1], [0.25, 0.5, 0.75]).trim()
+        >>> curve.recall.tolist(), curve.precision[:3].tolist()
+        ([0.0, 0.5, 0.5, 1.0], [1.0, 1.0, 0.5])
+    """
     return PrCurve(*_curve(_pr, y, score, sample_weight, pos_label))
 
 
@@ -217,9 +232,9 @@ def _by_precision(ranked: Ranked, least: Array) -> Any:
 
 
 def _choose(
-    summary: Callable[..., Any], arguments: tuple[Any, ...], *settings: tuple[Any, Validity]
+    summary: Callable[..., Any], given: tuple[Any, ...], *settings: tuple[Any, Validity]
 ) -> OperatingPoint:
-    positive, score, weights = check_scores(*arguments)
+    positive, score, weights = check_scores(*given)
     valid = weights.valid
     for _, valid_setting in settings:
         valid &= valid_setting
@@ -229,6 +244,7 @@ def _choose(
     return blank_unless(valid, OperatingPoint(threshold, *map(to_device, rates)))
 
 
+@_described
 @follows_input
 def best_f_threshold(
     y: ArrayLike,
@@ -238,10 +254,17 @@ def best_f_threshold(
     beta: ArrayLike = 1.0,
     pos_label: Any = None,
 ) -> OperatingPoint:
-    """The threshold with the highest F score."""
+    """The threshold with the highest F score.
+
+    Example:
+        >>> y, score = [0, 1, 0, 1], [0.2, 0.4, 0.6, 0.8]
+        >>> float(best_f_threshold(y, score).threshold)
+        0.4
+    """
     return _choose(_by_f, (y, score, sample_weight, pos_label), check_beta(beta))
 
 
+@_described
 @follows_input
 def least_cost_threshold(
     y: ArrayLike,
@@ -252,7 +275,13 @@ def least_cost_threshold(
     false_negative_cost: ArrayLike = 1.0,
     pos_label: Any = None,
 ) -> OperatingPoint:
-    """The threshold at which the errors cost least. With equal costs, the most accurate one."""
+    """The threshold at which the errors cost least. With equal costs, the most accurate one.
+
+    Example:
+        >>> y, score = [0, 1, 0, 1], [0.2, 0.4, 0.6, 0.8]
+        >>> float(least_cost_threshold(y, score, false_positive_cost=3).threshold)
+        0.8
+    """
     return _choose(
         _by_cost,
         (y, score, sample_weight, pos_label),
@@ -261,6 +290,7 @@ def least_cost_threshold(
     )
 
 
+@_described
 @follows_input
 def threshold_at_fpr(
     y: ArrayLike,
@@ -270,11 +300,18 @@ def threshold_at_fpr(
     max_fpr: ArrayLike,
     pos_label: Any = None,
 ) -> OperatingPoint:
-    """The threshold with the highest recall whose false positive rate is at most `max_fpr`."""
+    """The threshold with the highest recall whose false positive rate is at most `max_fpr`.
+
+    Example:
+        >>> y, score = [0, 1, 0, 1], [0.2, 0.4, 0.6, 0.8]
+        >>> float(threshold_at_fpr(y, score, max_fpr=0.5).threshold)
+        0.4
+    """
     bound = check_fraction("max_fpr", max_fpr, "[0, 1]")
     return _choose(_by_fpr, (y, score, sample_weight, pos_label), bound)
 
 
+@_described
 @follows_input
 def threshold_at_precision(
     y: ArrayLike,
@@ -284,6 +321,12 @@ def threshold_at_precision(
     min_precision: ArrayLike,
     pos_label: Any = None,
 ) -> OperatingPoint:
-    """The threshold with the highest recall whose precision is at least `min_precision`."""
+    """The threshold with the highest recall whose precision is at least `min_precision`.
+
+    Example:
+        >>> y, score = [0, 1, 0, 1], [0.2, 0.4, 0.6, 0.8]
+        >>> float(threshold_at_precision(y, score, min_precision=0.9).threshold)
+        0.8
+    """
     bound = check_fraction("min_precision", min_precision, "[0, 1]")
     return _choose(_by_precision, (y, score, sample_weight, pos_label), bound)

@@ -14,6 +14,7 @@ SHARED = {
     "sample_weight": "(..., n). A weight of 0 removes a row, and 2 repeats it.",
     "classes": "The labels in order, or k for 0 to k - 1. By default those seen, ascending.",
     "pos_label": "The positive one of two classes. By default the larger label.",
+    "level": "The chance that the interval covers the true value.",
     "beta": "How many times as much recall matters as precision.",
     "temperature": "The width of the smooth step, in the units of the scores.",
     "step": '"polynomial", which takes O(n log n) time, or "logistic", which takes O(n²).',
@@ -26,7 +27,8 @@ def arguments(**meanings: str) -> Callable[[F], F]:
 
     def describe(function: F) -> F:
         known = SHARED | meanings
-        lines = (f"{name}: {known[name]}" for name in inspect.signature(function).parameters)
+        names = (name for name in inspect.signature(function).parameters if name != "self")
+        lines = (f"{name}: {known[name]}" for name in names)
         indents: Any = {"initial_indent": " " * 4, "subsequent_indent": " " * 8}
         listed = "\n".join(textwrap.fill(line, 92, **indents) for line in lines)
         summary, heading, example = (inspect.getdoc(function) or "").partition("\n\nExample:")

@@ -8,6 +8,7 @@ from jaxsvm._backend.arrays import ArrayLike, to_host
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._inputs.checks import as_numbers, check_fraction
 from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
+from jaxsvm.metrics._docs import arguments
 from jaxsvm.metrics._inputs import check_shapes, not_a_table
 from jaxsvm.metrics._moments import Deviation, residual
 from jaxsvm.metrics._ordering import order_by, tie_starts
@@ -59,6 +60,7 @@ def _delong_interval(ranked: Ranked, level: Array) -> Interval:
     return Interval(auc, xp.maximum(auc - reach, 0), xp.minimum(auc + reach, 1), error)
 
 
+@arguments()
 @follows_input
 def delong_interval(
     y: ArrayLike,
@@ -68,7 +70,13 @@ def delong_interval(
     level: ArrayLike = 0.95,
     pos_label: Any = None,
 ) -> Interval:
-    """ROC AUC with the normal interval of DeLong et al. (1988). Weights repeat their rows."""
+    """ROC AUC with the normal interval of DeLong et al. (1988). Weights repeat their rows.
+
+    Example:
+        >>> interval = delong_interval([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6])
+        >>> print(f"{interval.estimate:.2f}, from {interval.low:.2f} to {interval.high:.2f}")
+        0.89, from 0.58 to 1.00
+    """
     level, valid = check_fraction("level", level, "(0, 1)")
     positive, score, weights = check_scores(y, score, sample_weight, pos_label)
     ranked = rank(positive, score, weights.values)
@@ -89,6 +97,7 @@ def _delong_test(first: Ranked, second: Ranked) -> Comparison:
     return Comparison(difference, error, statistic, 2 * ops.special().ndtr(-xp.abs(statistic)))
 
 
+@arguments(first="(..., n), one model's scores.", second="(..., n), the other's.")
 @follows_input
 def delong_test(
     y: ArrayLike,
@@ -98,7 +107,13 @@ def delong_test(
     *,
     pos_label: Any = None,
 ) -> Comparison:
-    """DeLong's paired test that two sets of scores for the same rows have the same ROC AUC."""
+    """DeLong's paired test that two sets of scores for the same rows have the same ROC AUC.
+
+    Example:
+        >>> test = delong_test([0, 0, 0, 1, 1, 1], [1, 2, 3, 4, 5, 6], [1, 2, 4, 3, 5, 6])
+        >>> print(f"{test.difference:.2f}, p = {test.p_value:.2f}")
+        0.11, p = 0.48
+    """
     positive, first, weights = check_scores(y, first, sample_weight, pos_label)
     _, second, other = check_scores(y, second, sample_weight, pos_label)
     check_shapes(first=first.shape, second=second.shape)
@@ -121,11 +136,20 @@ def _corrected_t_test(differences: Array, test_size: Array) -> Comparison:
 
 @follows_input
 def corrected_t_test(first: ArrayLike, second: ArrayLike, *, test_size: ArrayLike) -> Comparison:
-    """Nadeau and Bengio's (2003) test for two models' scores (..., splits) on the same splits.
+    """Nadeau and Bengio's (2003) test of two models' scores on the same splits.
 
-    Overlapping training parts make the scores agree more than independent ones would, so the
+    Overlapping training rows make the scores agree more than independent ones would, so the
     variance of their mean is taken as (1 / splits + test rows / training rows) times theirs.
-    `test_size` is the share of the rows that each split holds out: 1 / k for k folds.
+
+    Args:
+        first: (..., splits), one model's score on each split.
+        second: (..., splits), the other's.
+        test_size: The share of the rows that each split holds out: 1 / k for k folds.
+
+    Example:
+        >>> test = corrected_t_test([0.9, 0.8, 0.9], [0.7, 0.7, 0.6], test_size=1 / 3)
+        >>> print(f"{test.difference:.2f}, p = {test.p_value:.2f}")
+        0.20, p = 0.16
     """
     first = to_host(as_numbers("first", not_a_table("first", first)))
     second = to_host(as_numbers("second", not_a_table("second", second)))

@@ -211,14 +211,17 @@ def _rate(
     return _measure(averaged, (y, predicted, sample_weight), formula=formula, average=average)
 
 
-def _named_rate(formula: Callable[[counts.Counts], Array], result: str) -> Callable[..., Array]:
-    example = "[[1, 0], [1, 1], [0, 1]], [[1, 1], [1, 1], [1, 0]]", result
-    return _described(specialise(_rate, formula, example, f"multilabel_{formula.__name__}"))
+def named_rate(
+    template: Any, formula: Callable[[counts.Counts], Array], example: str, result: str
+) -> Callable[..., Array]:
+    """`specialise`, under the rate's name for many labels."""
+    return specialise(template, formula, example, result, f"multilabel_{formula.__name__}")
 
 
-multilabel_precision = _named_rate(counts.precision, "0.58")
-multilabel_recall = _named_rate(counts.recall, "0.75")
-multilabel_jaccard = _named_rate(counts.jaccard, "0.50")
+_EXAMPLE = "[[1, 0], [1, 1], [0, 1]], [[1, 1], [1, 1], [1, 0]]"
+multilabel_precision = _described(named_rate(_rate, counts.precision, _EXAMPLE, "0.58"))
+multilabel_recall = _described(named_rate(_rate, counts.recall, _EXAMPLE, "0.75"))
+multilabel_jaccard = _described(named_rate(_rate, counts.jaccard, _EXAMPLE, "0.50"))
 
 
 @_described
@@ -236,8 +239,9 @@ def multilabel_f_score(
     An average leaves out the labels, or the rows, that have no true or predicted entry.
 
     Example:
-        >>> float(multilabel_f_score([[1, 0], [1, 1]], [[1, 1], [0, 0]], average="samples") * 3)
-        1.0
+        >>> y, predicted = [[1, 0], [1, 1]], [[1, 1], [0, 0]]
+        >>> print(f"{multilabel_f_score(y, predicted, average='micro'):.2f}")
+        0.40
     """
     beta, valid = check_beta(beta)
     given = y, predicted, sample_weight

@@ -16,6 +16,7 @@ from jaxsvm._backend.arrays import (
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._inputs.checks import Validity, as_labels, as_numbers, require
 from jaxsvm.metrics._calls import evaluate, finish, specialise
+from jaxsvm.metrics._docs import arguments
 from jaxsvm.metrics._inputs import (
     Weights,
     check_class_scores,
@@ -88,9 +89,9 @@ def _each_row(truth: Any, probability: Any, weight: Any, loss: Any, by_class: bo
     return xp.asarray(loss(truth, probability, by_class), dtype)
 
 
-def row_losses(loss: Callable[..., Any], *arguments: Any) -> tuple[Any, Weights]:
+def row_losses(loss: Callable[..., Any], *given: Any) -> tuple[Any, Weights]:
     """Check the arguments of `log_loss`, and find a loss (..., n) for each row."""
-    truth, probability, weights, by_class = check_probabilities(*arguments)
+    truth, probability, weights, by_class = check_probabilities(*given)
     weight = None if on_host(probability) else weights.values
     return evaluate(_each_row, truth, probability, weight, loss=loss, by_class=by_class), weights
 
@@ -109,5 +110,7 @@ def _mean_loss(
     return finish(weights.valid, evaluate(mean, losses, weights.values))
 
 
-log_loss, brier_score = specialise(_mean_loss, _log_loss), specialise(_mean_loss, _brier_score)
+_described, _EXAMPLE = arguments(**MEANINGS), "[0, 1, 1], [0.1, 0.8, 0.5]"
+log_loss = _described(specialise(_mean_loss, _log_loss, _EXAMPLE, "0.34"))
+brier_score = _described(specialise(_mean_loss, _brier_score, _EXAMPLE, "0.10"))
 ROW_LOSSES: dict[Any, Any] = {log_loss: _log_loss, brier_score: _brier_score}

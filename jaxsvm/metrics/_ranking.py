@@ -102,6 +102,7 @@ def _area(area: Callable[..., Array], given: tuple[Any, ...], *settings: Any) ->
     return checked_area(area, positive, score, weights.values, weights.valid, *settings)
 
 
+@_described
 @follows_input
 def roc_auc(
     y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
@@ -117,14 +118,21 @@ def roc_auc(
     return _area(roc_area, (y, score, sample_weight, pos_label))
 
 
+@_described
 @follows_input
 def pr_auc(
     y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = None
 ) -> Array:
-    """Average precision: Σ (rise in recall) x precision. It is NaN without a positive row."""
+    """Average precision: Σ (rise in recall) x precision. It is NaN without a positive row.
+
+    Example:
+        >>> print(f"{pr_auc([0, 1, 0, 1], [40, 45, 50, 55]):.2f}")
+        0.83
+    """
     return _area(pr_area, (y, score, sample_weight, pos_label))
 
 
+@_described
 @follows_input
 def partial_auc(
     y: ArrayLike,
@@ -137,7 +145,9 @@ def partial_auc(
 ) -> Array:
     """The area under the ROC curve up to a false positive rate of `max_fpr`.
 
-    `standardize` maps it, after McClish (1989), so that chance is 0.5 and a perfect ranking 1.
+    Example:
+        >>> print(f"{partial_auc([0, 1, 0, 1], [40, 45, 50, 55], max_fpr=0.5):.2f}")
+        0.67
     """
     max_fpr, valid = check_fraction("max_fpr", max_fpr, "(0, 1]")
     area = _area(_partial_area, (y, score, sample_weight, pos_label), max_fpr, standardize)

@@ -8,6 +8,7 @@ from jaxsvm._backend.arrays import ArrayLike, on_host
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._inputs.checks import as_numbers
 from jaxsvm.metrics._calls import evaluate, finish, follows_input
+from jaxsvm.metrics._docs import arguments
 from jaxsvm.metrics._inputs import Weights, check_not_nan, check_rows, not_a_table
 from jaxsvm.metrics._moments import (
     Deviation,
@@ -28,6 +29,8 @@ from jaxsvm.metrics._sums import (
     to_unit_scale,
     where_present,
 )
+
+described = arguments(y="(..., n), the true numbers.", predicted="(..., n), the predicted ones.")
 
 
 def _mae(error: Any, weight: Any) -> Any:
@@ -121,38 +124,63 @@ def summarise(*prepared: Any, sample_weight: Any, name: str) -> Any:
     return evaluate(summary, *arrays, careful=True)[0]
 
 
-def _metric(name: str, *arguments: ArrayLike) -> Array:
-    y, predicted, weights = check_values(*arguments)
+def _metric(name: str, *given: ArrayLike) -> Array:
+    y, predicted, weights = check_values(*given)
     prepared = prepare(name, y, predicted, weights)
     result = summarise(*prepared, sample_weight=weights.values, name=name)
     explain_if_not_finite(result, y, predicted, weights)
     return finish(weights.valid, result)
 
 
+@described
 @follows_input
 def mae(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
-    """The mean absolute error."""
+    """The mean absolute error.
+
+    Example:
+        >>> print(f"{mae([1, 2, 3, 4], [2, 2, 3, 6]):.2f}")
+        0.75
+    """
     return _metric("mae", y, predicted, sample_weight)
 
 
+@described
 @follows_input
 def mse(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
-    """The mean squared error."""
+    """The mean squared error.
+
+    Example:
+        >>> print(f"{mse([1, 2, 3, 4], [2, 2, 3, 6]):.2f}")
+        1.25
+    """
     return _metric("mse", y, predicted, sample_weight)
 
 
+@described
 @follows_input
 def rmse(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
-    """The root of the mean squared error."""
+    """The root of the mean squared error.
+
+    Example:
+        >>> print(f"{rmse([1, 2, 3, 4], [2, 2, 3, 6]):.2f}")
+        1.12
+    """
     return _metric("rmse", y, predicted, sample_weight)
 
 
+@described
 @follows_input
 def rae(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
-    """The relative absolute error, Σ |y - predicted| / Σ |y - mean y|."""
+    """The relative absolute error, Σ |y - predicted| / Σ |y - mean y|.
+
+    Example:
+        >>> print(f"{rae([1, 2, 3, 4], [2, 2, 3, 6]):.2f}")
+        0.75
+    """
     return _metric("rae", y, predicted, sample_weight)
 
 
+@described
 @follows_input
 def r2(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
     """1 - Σ (y - predicted)² / Σ (y - mean y)². For a constant y: NaN if exact, else -inf.
@@ -165,9 +193,15 @@ def r2(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> A
     return _metric("r2", y, predicted, sample_weight)
 
 
+@described
 @follows_input
 def pearson(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
-    """The linear correlation. It is NaN if either side is constant."""
+    """The linear correlation. It is NaN if either side is constant.
+
+    Example:
+        >>> print(f"{pearson([1, 2, 3, 4], [2, 2, 3, 6]):.2f}")
+        0.89
+    """
     return _metric("pearson", y, predicted, sample_weight)
 
 
@@ -177,9 +211,15 @@ def _spearman(y: Order, predicted: Order, weight: Any) -> Any:
     return _pearson(a, b, weight, careful=weight is not None)[0]
 
 
+@described
 @follows_input
 def spearman(y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Array:
-    """Pearson's correlation of the mid-ranks. It is NaN if either side is constant."""
+    """Pearson's correlation of the mid-ranks. It is NaN if either side is constant.
+
+    Example:
+        >>> print(f"{spearman([1, 2, 3, 4], [2, 2, 3, 6]):.2f}")
+        0.95
+    """
     given = {"y": not_a_table("y", y), "predicted": not_a_table("predicted", predicted)}
     sides = {name: v if isinstance(v, Order) else as_numbers(name, v) for name, v in given.items()}
     weights = check_rows(sample_weight, **{name: values.shape for name, values in sides.items()})

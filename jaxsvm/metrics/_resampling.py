@@ -189,6 +189,11 @@ def bootstrap(
         stratify: Whether each draw keeps the size of every class. By default it does, except
             for a regression metric, a y with fractions, or several labels.
         **keywords: For the metric, such as `average="macro"`.
+
+    Example:
+        >>> found = bootstrap("mae", range(100), [50] * 100, draws=200)
+        >>> print(f"{found.estimate:.0f}, from {found.low:.0f} to {found.high:.0f}")
+        25, from 22 to 28
     """
     _, described = resolve(metric)
     if isinstance(described.function, partial) and not described.function.args:

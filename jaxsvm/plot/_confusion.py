@@ -43,6 +43,11 @@ def confusion_matrix(
         classes: The labels in the order to show. By default, those seen, ascending.
         normalize: Whether to show each cell as a share of its true class.
         ax: Where to draw.
+
+    Example:
+        >>> ax = confusion_matrix(["ham", "spam", "spam"], ["ham", "ham", "spam"])
+        >>> [cell.get_text() for cell in ax.texts]
+        ['1', '0', '1', '1']
     """
     y, weight = per_row(y, sample_weight)
     if isinstance(predicted, CrossValidation | Search):

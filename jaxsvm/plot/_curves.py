@@ -181,6 +181,11 @@ def roc_curve(
         threshold: For two classes, where to mark the operating point. None leaves it out.
         label: A name for the legend.
         ax: Where to draw.
+
+    Example:
+        >>> ax = roc_curve([0, 1, 0, 1], [-2, -1, 1, 2])
+        >>> ax.get_legend().get_texts()[0].get_text()
+        'AUC 0.750'
     """
     return _draw(True, _duels(y, score, sample_weight, folds, pos_label), threshold, label, ax)
 
@@ -196,5 +201,23 @@ def pr_curve(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Precision against recall, in steps whose area is the average precision. See `roc_curve`."""
+    """Precision against recall, in steps whose area is the average precision.
+
+    Folds are drawn as in `roc_curve`.
+
+    Args:
+        y: (n,), labels.
+        score: (n,), (n, classes), cross-validated results or a search.
+        sample_weight: (n,).
+        folds: Each row's fold number.
+        pos_label: The class that a high score points to, or the only one of many to draw.
+        threshold: For two classes, where to mark the operating point. None leaves it out.
+        label: A name for the legend.
+        ax: Where to draw.
+
+    Example:
+        >>> ax = pr_curve([0, 1, 0, 1], [-2, -1, 1, 2])
+        >>> ax.get_legend().get_texts()[0].get_text()
+        'AP 0.833'
+    """
     return _draw(False, _duels(y, score, sample_weight, folds, pos_label), threshold, label, ax)

@@ -94,6 +94,12 @@ def validation_curve(
         metric: One that they hold. By default the search's, or else the first.
         x: The parameter to draw against.
         ax: Where to draw.
+
+    Example:
+        >>> import jaxsvm
+        >>> X, y = np.arange(10.0)[:, None], [0] * 5 + [1] * 5
+        >>> validation_curve(jaxsvm.cross_validate(X, y, C=[0.1, 1, 10])).get_ylabel()
+        'accuracy'
     """
     points = _points(result, metric)
     values, (others, line_of) = points.along(x, "x"), points.others(x)
@@ -140,7 +146,19 @@ def heat_map(
 ) -> Axes:
     """A metric's mean over two parameters, brighter where it is better, with the best outlined.
 
-    Any other parameters are held at their best values. See `validation_curve` for the arguments.
+    Args:
+        result: Cross-validated results. Any other parameters are held at their best values.
+        metric: One that they hold. By default the search's, or else the first.
+        x: The parameter of the columns.
+        y: The parameter of the rows.
+        ax: Where to draw.
+
+    Example:
+        >>> import jaxsvm
+        >>> X, y = np.arange(10.0)[:, None], [0] * 5 + [1] * 5
+        >>> cv = jaxsvm.cross_validate(X, y, C=[1, 10], kernel=jaxsvm.kernels.RBF([0.1, 1]))
+        >>> heat_map(cv).get_ylabel()
+        'gamma'
     """
     points = _points(result, metric)
     columns, column = np.unique(points.along(x, "x"), return_inverse=True)

@@ -67,6 +67,12 @@ def boundary(
         y: (n,), labels.
         sample_weight: (n,). Rows of weight 0 are left out.
         ax: Where to draw.
+
+    Example:
+        >>> import jaxsvm
+        >>> X, y = [[0, 0], [1, 0], [3, 2], [4, 4]], [0, 0, 1, 1]
+        >>> boundary(jaxsvm.fit(X, y), X, y).get_xlabel()
+        'feature 1'
     """
     model = model.model if isinstance(model, Search) else model
     _check_model(model)

@@ -160,7 +160,7 @@ def _of_matrix(
     classes: ArrayLike = None,
     pos_label: Any = None,
 ) -> Array:
-    """`predicted` holds decision scores, (..., n) or (..., n, k)."""
+    """It is taken from the smooth confusion matrix."""
     tables, valid = _tables(y, predicted, sample_weight, temperature, classes, pos_label)
     how: Any = {"formula": formula, "straight_through": bool(straight_through)}
     return finish(valid, sweep(_whole, *tables, **how))
@@ -178,27 +178,54 @@ def _rate(
     classes: ArrayLike = None,
     pos_label: Any = None,
 ) -> Array:
-    """`predicted` holds decision scores, and `average` is as for the exact rate."""
+    """It is taken from the smooth confusion matrix."""
     tables, valid = _tables(y, predicted, sample_weight, temperature, classes, pos_label)
     how: Any = {"formula": formula, "average": average, "straight_through": bool(straight_through)}
     return finish(valid, sweep(_averaged, *tables, **how))
 
 
-def _confusion_matrix(matrix: Array) -> Array:
-    """Each true class's weight (row), shared by the softmax of scores / temperature (column)."""
+def _itself(matrix: Array) -> Array:
     return matrix
 
 
-confusion_matrix = specialise(_of_matrix, _confusion_matrix)
-accuracy = specialise(_of_matrix, counts.accuracy)
-balanced_accuracy = specialise(_of_matrix, counts.balanced_accuracy)
-mcc = specialise(_of_matrix, counts.mcc)
-precision = specialise(_rate, counts.precision)
-recall = true_positive_rate = sensitivity = specialise(_rate, counts.recall)
-false_positive_rate = specialise(_rate, counts.false_positive_rate)
-specificity = specialise(_rate, counts.specificity)
+@_described
+@follows_input
+def confusion_matrix(
+    y: ArrayLike,
+    predicted: ArrayLike,
+    sample_weight: ArrayLike = None,
+    *,
+    temperature: ArrayLike = DEFAULT_TEMPERATURE,
+    straight_through: bool = False,
+    classes: ArrayLike = None,
+    pos_label: Any = None,
+) -> Array:
+    """Each true class's weight (row), shared by the softmax of scores / temperature (column).
+
+    Example:
+        >>> print(np.asarray(confusion_matrix([0, 1, 1], [-2, -2, 2], temperature=1)).round(2))
+        [[0.88 0.12]
+         [1.   1.  ]]
+    """
+    how: Any = {"temperature": temperature, "classes": classes, "pos_label": pos_label}
+    return _of_matrix(
+        _itself, y, predicted, sample_weight, straight_through=straight_through, **how
+    )
 
 
+_EXAMPLE = "[0, 0, 0, 1, 1], [-2, -2, 2, 2, -2], temperature=1"
+accuracy = _described(specialise(_of_matrix, counts.accuracy, _EXAMPLE, "0.58"))
+balanced_accuracy = _described(specialise(_of_matrix, counts.balanced_accuracy, _EXAMPLE, "0.56"))
+mcc = _described(specialise(_of_matrix, counts.mcc, _EXAMPLE, "0.13"))
+precision = _described(specialise(_rate, counts.precision, _EXAMPLE, "0.47"))
+recall = true_positive_rate = sensitivity = _described(
+    specialise(_rate, counts.recall, _EXAMPLE, "0.50")
+)
+false_positive_rate = _described(specialise(_rate, counts.false_positive_rate, _EXAMPLE, "0.37"))
+specificity = _described(specialise(_rate, counts.specificity, _EXAMPLE, "0.63"))
+
+
+@_described
 @follows_input
 def f_score(
     y: ArrayLike,
@@ -212,7 +239,12 @@ def f_score(
     classes: ArrayLike = None,
     pos_label: Any = None,
 ) -> Array:
-    """(1 + beta²) TP / ((1 + beta²) TP + beta² FN + FP). `predicted` holds decision scores."""
+    """(1 + beta²) TP / ((1 + beta²) TP + beta² FN + FP), from the smooth confusion matrix.
+
+    Example:
+        >>> print(f"{f_score([0, 1, 1, 1], [-2, 2, 2, -2], temperature=1):.2f}")
+        0.75
+    """
     beta, usable = check_beta(beta)
     tables, valid = _tables(y, predicted, sample_weight, temperature, classes, pos_label)
     how: Any = {"average": average, "straight_through": bool(straight_through)}

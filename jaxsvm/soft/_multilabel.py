@@ -10,7 +10,7 @@ from jaxsvm._backend.arrays import ArrayLike, float_dtype
 from jaxsvm._inputs.checks import blank_unless
 from jaxsvm.metrics import _counts as counts
 from jaxsvm.metrics import _multilabel as multilabel
-from jaxsvm.metrics._calls import finish, follows_input, specialise, sweep
+from jaxsvm.metrics._calls import finish, follows_input, sweep
 from jaxsvm.metrics._classification import check_beta
 from jaxsvm.metrics._docs import arguments
 from jaxsvm.soft._classification import two_shares
@@ -113,15 +113,9 @@ def _rate(
     return _measure(multilabel.averaged, given, *how, formula=formula, average=average)
 
 
-multilabel_precision = _described(
-    specialise(_rate, counts.precision, (_EXAMPLE, "0.60"), "multilabel_precision")
-)
-multilabel_recall = _described(
-    specialise(_rate, counts.recall, (_EXAMPLE, "0.69"), "multilabel_recall")
-)
-multilabel_jaccard = _described(
-    specialise(_rate, counts.jaccard, (_EXAMPLE, "0.48"), "multilabel_jaccard")
-)
+multilabel_precision = _described(multilabel.named_rate(_rate, counts.precision, _EXAMPLE, "0.60"))
+multilabel_recall = _described(multilabel.named_rate(_rate, counts.recall, _EXAMPLE, "0.69"))
+multilabel_jaccard = _described(multilabel.named_rate(_rate, counts.jaccard, _EXAMPLE, "0.48"))
 
 
 @_described

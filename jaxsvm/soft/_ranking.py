@@ -172,15 +172,17 @@ def _area(
     straight_through: bool = False,
     pos_label: Any = None,
 ) -> Array:
-    """`step` is "polynomial", in O(n log n) time, or "logistic", in O(n²)."""
     positive, score, weights = check_scores(y, score, sample_weight, pos_label)
     area = _area_of(summary, temperature, step, straight_through)
     return area(positive, score, weights.values, weights.valid)
 
 
-roc_auc, pr_auc = specialise(_area, _roc_auc), specialise(_area, _pr_auc)
+_EXAMPLE = "[0, 1], [0.2, 0.3]"
+roc_auc = _described(specialise(_area, _roc_auc, _EXAMPLE, "0.74"))
+pr_auc = _described(specialise(_area, _pr_auc, _EXAMPLE, "0.79"))
 
 
+@_described
 @follows_input
 def partial_auc(
     y: ArrayLike,
@@ -197,6 +199,10 @@ def partial_auc(
     """`roc_auc`'s sum, over the rows above the threshold whose false positive rate is `max_fpr`.
 
     A row is above it by the logistic function of its distance in temperatures.
+
+    Example:
+        >>> print(f"{partial_auc([0, 1], [0.2, 0.3], max_fpr=0.5):.2f}")
+        0.69
     """
     positive, score, weights = check_scores(y, score, sample_weight, pos_label)
     max_fpr, valid = check_fraction("max_fpr", max_fpr, "(0, 1]")
@@ -271,10 +277,10 @@ def _against_the_rest(
 
 _CLASSES = "[0, 1], [[3.0, 2.0], [1.0, 1.0]]"
 one_vs_rest_auc = _described(
-    specialise(_against_the_rest, _roc_auc, (_CLASSES, "0.50"), "one_vs_rest_auc")
+    specialise(_against_the_rest, _roc_auc, _CLASSES, "0.50", "one_vs_rest_auc")
 )
 one_vs_rest_pr_auc = _described(
-    specialise(_against_the_rest, _pr_auc, (_CLASSES, "0.75"), "one_vs_rest_pr_auc")
+    specialise(_against_the_rest, _pr_auc, _CLASSES, "0.75", "one_vs_rest_pr_auc")
 )
 
 
@@ -297,13 +303,14 @@ def _over_labels(
 _of_tables = arguments(**multilabel.MEANINGS)
 _RANKED = "[[1, 0], [0, 1]], [[3.0, 2.0], [1.0, 1.0]]"
 multilabel_roc_auc = _of_tables(
-    specialise(_over_labels, _roc_auc, (_RANKED, "0.50"), "multilabel_roc_auc")
+    specialise(_over_labels, _roc_auc, _RANKED, "0.50", "multilabel_roc_auc")
 )
 multilabel_pr_auc = _of_tables(
-    specialise(_over_labels, _pr_auc, (_RANKED, "0.75"), "multilabel_pr_auc")
+    specialise(_over_labels, _pr_auc, _RANKED, "0.75", "multilabel_pr_auc")
 )
 
 
+@regression.described
 @follows_input
 def spearman(
     y: ArrayLike,
@@ -314,7 +321,12 @@ def spearman(
     step: str = "polynomial",
     straight_through: bool = False,
 ) -> Array:
-    """Pearson's correlation of the exact mid-ranks of y with smooth ranks of the prediction."""
+    """Pearson's correlation of the exact mid-ranks of y with smooth ranks of the prediction.
+
+    Example:
+        >>> print(f"{spearman([1, 2, 3], [0.1, 0.2, 0.6]):.2f}")
+        0.97
+    """
     y, predicted, weights = check_values(y, predicted, sample_weight)
     valid = weights.valid
     valid &= check_not_nan("y", y, weights) & check_not_nan("predicted", predicted, weights)

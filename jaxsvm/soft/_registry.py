@@ -29,10 +29,13 @@ _SMOOTH = {metric.function: _smooth_function(name) for name, metric in BY_NAME.i
 
 
 def counterpart(metric: MetricLike) -> Metric:
-    """The differentiable form of a built-in metric, given by name, function or `partial`.
+    """The differentiable form of a built-in metric.
 
     Its function is `(y, prediction, sample_weight=None, *, temperature=...)`. It takes scores where
     the exact one takes labels. A metric that has a gradient already ignores the temperature.
+
+    Args:
+        metric: A name, a function of `jaxsvm.metrics`, or a `functools.partial` of one.
 
     Example:
         >>> smooth = counterpart("false_positive_rate")

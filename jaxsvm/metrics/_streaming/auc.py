@@ -12,6 +12,7 @@ from jaxsvm._backend.choice import ops, xp
 from jaxsvm._backend.compensated import Pair
 from jaxsvm._inputs.checks import as_numbers, blank_unless, choose, require, whole_number
 from jaxsvm.metrics._calls import evaluate, finish, follows_input, sweep
+from jaxsvm.metrics._docs import arguments
 from jaxsvm.metrics._ranking import pr_area, precision_of, roc_area
 from jaxsvm.metrics._streaming.totals import accumulate, add_counts, require_same, zero_total
 from jaxsvm.metrics._sums import bin_sums
@@ -58,7 +59,13 @@ def _binned_area(histogram: Array, metric: str) -> Bounded:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class AucState:
-    """A running histogram of the scores of each class. Rows in one bin count as tied."""
+    """A running histogram of the scores of each class. Rows in one bin count as tied.
+
+    Example:
+        >>> state = AucState.empty().update([0, 1], [0.1, 0.4]).update([0, 1], [0.6, 0.9])
+        >>> float(state.compute("roc_auc").estimate)
+        0.75
+    """
 
     edges: Array | None
     total: Pair
@@ -79,11 +86,12 @@ class AucState:
         require(edges[1:] > edges[:-1], "edges must be in ascending order")
         return cls(to_device(edges.astype(float_dtype())), zero_total(2, edges.size + 1))
 
+    @arguments(pos_label="The positive label. It is fixed, as a batch may hold only one class.")
     @follows_input
     def update(
         self, y: ArrayLike, score: ArrayLike, sample_weight: ArrayLike = None, *, pos_label: Any = 1
     ) -> Self:
-        """Add a batch. `pos_label` is fixed, because a batch may hold only one class."""
+        """The state with a batch added."""
         positive, score, weights = check_scores(y, score, sample_weight, pos_label)
         with np.errstate(over="ignore"):
             score = score.astype(float_dtype())

@@ -12,7 +12,8 @@ from jaxsvm._backend.compensated import Pair
 from jaxsvm._inputs.checks import blank_unless, choose
 from jaxsvm._inputs.labels import Labels, as_classes
 from jaxsvm.metrics._calls import finish, follows_input, sweep
-from jaxsvm.metrics._classification import confusion_matrix
+from jaxsvm.metrics._classification import MEANINGS, confusion_matrix
+from jaxsvm.metrics._docs import arguments
 from jaxsvm.metrics._registry import BY_NAME, MULTILABEL, resolve
 from jaxsvm.metrics._streaming.totals import accumulate, add_counts, require_same, zero_total
 
@@ -37,9 +38,10 @@ class ConfusionState:
         found = as_classes(classes)
         return cls(Labels.of(found), zero_total(found.size, found.size))
 
+    @arguments(**MEANINGS)
     @follows_input
     def update(self, y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Self:
-        """Add a batch."""
+        """The state with a batch added."""
         batch = confusion_matrix(y, predicted, sample_weight, classes=to_host(self.labels.classes))
         return replace(self, total=finish(True, sweep(add_counts, self.total, batch)))
 

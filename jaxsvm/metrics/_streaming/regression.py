@@ -28,7 +28,7 @@ from jaxsvm.metrics._moments import (
     residual,
     shifted,
 )
-from jaxsvm.metrics._regression import explained
+from jaxsvm.metrics._regression import described, explained
 from jaxsvm.metrics._streaming.totals import accumulate, require_same, zero_total
 from jaxsvm.metrics._sums import correlation, power_of_two_below, ratio, root, where_present
 
@@ -116,7 +116,13 @@ def _compute(sums: Array, units: Array, metric: str) -> Array:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class RegressionState:
-    """Running moments, from which the regression metrics follow exactly."""
+    """Running moments, from which the regression metrics follow exactly.
+
+    Example:
+        >>> state = RegressionState.empty().update([1, 2], [2, 2]).update([3, 4], [3, 6])
+        >>> float(state.compute("mse"))
+        1.25
+    """
 
     target_mean: Array | None
     moments: _Moments
@@ -130,9 +136,10 @@ class RegressionState:
         units = to_device(np.full(4, np.finfo(float_dtype()).tiny))
         return cls(target_mean, _Moments(zero_total(2), zero_total(7), units))
 
+    @described
     @follows_input
     def update(self, y: ArrayLike, predicted: ArrayLike, sample_weight: ArrayLike = None) -> Self:
-        """Add a batch."""
+        """The state with a batch added."""
         y, predicted, weights = check_values(y, predicted, sample_weight)
         dtype = self.moments.units.dtype
         sides, origins = zip(shifted(y, weights), shifted(predicted, weights), strict=True)

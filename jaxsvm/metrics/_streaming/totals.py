@@ -24,12 +24,37 @@ def _merge_all(stacked: Any) -> Any:
 
 
 def merge_all(stacked: S) -> S:
-    """Merge states that are stacked along a leading axis, as vmap leaves them."""
+    """Merge states that are stacked along a leading axis, as vmap leaves them.
+
+    Args:
+        stacked: A state whose every array has that axis.
+
+    Example:
+        >>> from jaxsvm.metrics import ConfusionState
+        >>> state = ConfusionState.empty().update([1], [1])
+        >>> stacked = jax.tree.map(lambda leaf: np.stack([leaf] * 3), state)
+        >>> merge_all(stacked).matrix.tolist()
+        [[0.0, 0.0], [0.0, 3.0]]
+    """
     return finish(True, sweep(_merge_all, stacked))
 
 
 def merge_across(state: S, axis_name: Any) -> S:
-    """Merge the states along a named axis of shard_map or vmap. Every member gets the result."""
+    """Merge the states along a named axis of shard_map or vmap. Every member gets the result.
+
+    Args:
+        state: This member's own.
+        axis_name: The name of the axis.
+
+    Example:
+        >>> from jaxsvm.metrics import ConfusionState
+        >>> def accuracy(y, predicted):
+        ...     state = ConfusionState.empty().update(y, predicted)
+        ...     return merge_across(state, "parts").compute("accuracy")
+        >>> over_parts = jax.jit(jax.vmap(accuracy, axis_name="parts"))
+        >>> over_parts(np.array([[0, 1], [1, 1]]), np.array([[0, 1], [0, 1]])).tolist()
+        [0.75, 0.75]
+    """
     size, own = lax.axis_size(axis_name), lax.axis_index(axis_name)
 
     def gather(leaf: Array) -> Array:
