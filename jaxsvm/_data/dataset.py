@@ -1,5 +1,6 @@
 """Training data in the form that the solvers take: centred, narrowed and padded."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,7 +31,8 @@ from jaxsvm._backend.xla import padded_rows
 from jaxsvm._data.dense import SAMPLED_CELLS
 from jaxsvm._data.scaling import to_unit_range
 from jaxsvm._data.sparse import SparseRows
-from jaxsvm._data.sparse_input import as_sparse, is_sparse, to_dense, to_sparse_rows
+from jaxsvm._data.sparse_input import as_sparse, centred_sparse, in_chunks, is_sparse, to_dense
+from jaxsvm._data.sparse_pairs import first_copies
 from jaxsvm._inputs.checks import OutOfRangeError, Validity, as_numbers, is_numeric, require
 
 # Rows that place the origin and estimate each column's size. Odd, so that a median is a value of
@@ -47,6 +49,8 @@ FAR_TARGETS = 1000
 MOST_COPIED_CELLS = 2**24
 # A score seldom exceeds this many times C, even where the targets do.
 REACH_PER_C = 16
+# Shifting a sparse column costs a copy of X, and pays where it lies this many spreads from zero.
+FAR_SPREADS = 4
 
 
 class Dataset(NamedTuple):
@@ -65,6 +69,7 @@ class Dataset(NamedTuple):
         table: (k, rows), what `y` would be for each column of a two-dimensional y, or None. `y`
             then only says which rows are alike, for drawing folds.
         table_unit: (k,), what `y_unit` would be for each. `y_unit` is then 1.
+        sparse_rows: The rows of a kernel's sparse X, or None. `X` then holds only their numbers.
     """
 
     X: Any
@@ -77,15 +82,24 @@ class Dataset(NamedTuple):
     weight_cap: Any = None
     table: Any = None
     table_unit: Any = None
+    sparse_rows: SparseRows | None = None
 
     def is_portable(self, shards: Whole) -> bool:
         """Whether NumPy can work on X."""
         return shards is WHOLE and not isinstance(self.X, SparseRows)
 
     def centred_rows(self, count: int) -> Any:
-        """The first rows of a dense X, relative to the origin."""
+        """The first rows of a dense X, or all of the `sparse_rows`, relative to the origin."""
+        if (held := self.sparse_rows) is not None:
+            unit = 1 if self.unit is None else pick(self.unit, held.index)
+            return replace(held, value=to_host(held.value) * unit)
         rows = as_array(self.X)[:count, :-1]
         return rows if self.unit is None else rows * self.unit[:-1]
+
+    def by_row_number(self, X: Any) -> "Dataset":
+        """The data set of a sparse X as a kernel takes it. Equal rows share a number."""
+        numbers = centre(first_copies(X)[:, None], np.zeros((2, 1), self.X.dtype))
+        return self._replace(X=numbers, sparse_rows=self.X)
 
 
 def as_matrix(X: ArrayLike) -> Any:
@@ -161,16 +175,34 @@ def _readable(sample: Any, values: Any) -> Any:
     return sample if on_host(sample) or not on_host(values) else sample_rows(values, None)
 
 
-def _find_origin(sample: Any, dtype: np.dtype) -> Any:
-    """A value near each column's median, as (2, d): a head, and the tail that `dtype` drops."""
-    sample = as_constant(sample)
+def _rough_median(sample: Any) -> Any:
+    """A value near the median of each column of the sampled rows."""
     xp = namespace(sample)
     # Medians of three, taken repeatedly, are as robust as is needed, and XLA sorts slowly.
     values = sample[np.arange(MEDIAN_ROWS) * (SAMPLE_ROWS - 1) // (MEDIAN_ROWS - 1)]
     while len(values) > 1:
-        a, b, c = values.reshape(3, -1, values.shape[1])
+        a, b, c = values.reshape(3, len(values) // 3, values.shape[1])
         values = xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))
-    return xp.stack(to_pair(values[0], dtype))
+    return values[0]
+
+
+def _find_origin(sample: Any, dtype: np.dtype) -> Any:
+    """The `_rough_median` as (2, d): a head, and the tail that `dtype` drops."""
+    return namespace(sample).stack(to_pair(_rough_median(as_constant(sample)), dtype))
+
+
+def _centre_sparse(X: Any, sample: Any, dtype: np.dtype, centred: bool) -> tuple[SparseRows, Any]:
+    """Only columns that are mostly filled, and far from zero, are shifted."""
+    origin = np.zeros((2, X.shape[1]), dtype)
+    if centred and not is_traced(X):
+        sampled = X[np.asarray(_readable(sample, X))]
+        full = np.flatnonzero(2 * np.bincount(sampled.indices) > SAMPLE_ROWS)
+        values = sampled[:, full].toarray().astype(np.float64)
+        middle = _rough_median(values)
+        far = np.abs(middle) > FAR_SPREADS * _rough_median(np.abs(values - middle))
+        origin[:, full] = to_pair(middle * far, dtype)
+        X = centred_sparse(X, origin)
+    return in_chunks(X, padded_rows(X.shape[0]), dtype), origin
 
 
 @partial(jax.jit, static_argnames="total")
@@ -326,9 +358,7 @@ def make_dataset(
     """Checked arrays as a data set, and the origin that was subtracted from X."""
     sample, rows = sample_rows(X, weight), X.shape[0]
     if is_sparse(X):
-        held, origin = to_sparse_rows(
-            X, _readable(sample, X) if centred else None, padded_rows(rows), dtype
-        )
+        held, origin = _centre_sparse(X, sample, dtype, centred)
     else:
         held, origin = _centre_dense(X, sample, dtype, centred, shards)
     weight = None if weight is None else weight.astype(dtype)

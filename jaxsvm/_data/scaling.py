@@ -106,14 +106,22 @@ def learn_scaling(scale: str, X: Any, unit: Array, weight: Array, shards: Whole 
     return Scaling(centre, xp.where(square > 0, square, FROZEN), unit)
 
 
-def usual_gamma(X: Array, weight: Array, origin: Array, scale: str | None) -> Array:
+def usual_gamma(X: Any, weight: Array, origin: Array, scale: str | None) -> Array:
     """1 / (features × the variance of all scaled entries), from [X - origin, 1]."""
-    X, unit = to_unit_range(X[:, :-1].copy(), weight)
+    features = slice(X.shape[1] - 1)
+    X, unit = to_unit_range(X if isinstance(X, SparseRows) else X[:, features].copy(), weight)
     mean, variance = _moments(X, weight)
     if scale is None:
         mean, variance = mean * unit + (origin[0] - origin[0, 0]), variance * unit**2
     else:
         centre, square, _ = learn_scaling(scale, X, unit, weight)
         mean, variance = (mean - centre) / xp.sqrt(square), variance / square
-    total = (variance + (mean - mean.mean()) ** 2).sum()
+    total = (variance[features] + (mean[features] - mean[features].mean()) ** 2).sum()
     return xp.where(total == 0, 1, 1 / total)
+
+
+def sparse_gamma(X: Any, weight: Any) -> Any:
+    """`usual_gamma` for SciPy's matrix, with no scaling. Most entries are zero, so none cancel."""
+    X, share = X.astype(float), weight[: X.shape[0]] / weight.sum()
+    total = share @ (X * X).sum(axis=1) - (share @ X.sum(axis=1)) ** 2 / X.shape[1]
+    return ((total + (total == 0)) ** -1).astype(weight.dtype)

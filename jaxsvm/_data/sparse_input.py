@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsvm._backend.arrays import aligned_zeros, invert, is_traced, to_host
-from jaxsvm._backend.float_pairs import to_pair
 from jaxsvm._backend.memory import require_room
 from jaxsvm._backend.xla import padded_rows
 from jaxsvm._data.sparse import CHUNK_ENTRIES, SparseRows, shuffled_rows
@@ -17,8 +16,6 @@ FEW_FEATURES, HIGH_DENSITY = 512, 0.25
 LOW_DENSITY = 0.04
 # A dense copy is small up to this many cells, or while it takes no more than the sparse forms do.
 SMALL_CELLS, CELLS_PER_ENTRY = 2**26, 4
-# Shifting a column costs a copy of X, and pays where it lies this many spreads from zero.
-FAR_SPREADS = 4
 
 
 def is_sparse(X: Any) -> bool:
@@ -61,7 +58,7 @@ def to_dense(X: Any, remedy: str) -> Any:
     return X.todense() if is_traced(X) else X.toarray()
 
 
-def _centred(X: Any, origin: np.ndarray) -> Any:
+def centred_sparse(X: Any, origin: np.ndarray) -> Any:
     """X - origin. The origin is a median, so its columns are mostly non-zero already."""
     from scipy.sparse import csr_array
 
@@ -81,7 +78,7 @@ def _scatter(entries: Any, place: Any, room: int, filling: int, dtype: Any) -> A
     return chunks
 
 
-def _in_chunks(X: Any, rows: int, dtype: np.dtype) -> SparseRows:
+def in_chunks(X: Any, rows: int, dtype: np.dtype) -> SparseRows:
     """The entries of a matrix from `as_sparse`, which come in the order of their rows."""
     (n, features), traced, stored = X.shape, is_traced(X), shuffled_rows(rows)
     xp: Any = jnp if traced else np
@@ -109,26 +106,12 @@ def _in_chunks(X: Any, rows: int, dtype: np.dtype) -> SparseRows:
     )
 
 
-def to_sparse_rows(X: Any, sample: Any, rows: int, dtype: np.dtype) -> tuple[SparseRows, Any]:
-    """X with this many rows in all, and the origin, a median of any `sample`, now taken off."""
-    origin = np.zeros((2, X.shape[1]), dtype)
-    if sample is not None and not is_traced(X):
-        sampled = X[np.asarray(sample)]
-        full = np.flatnonzero(2 * np.bincount(sampled.indices) > len(sample))
-        values = sampled[:, full].toarray().astype(np.float64)
-        middle = np.median(values, axis=0)
-        far = np.abs(middle) > FAR_SPREADS * np.median(np.abs(values - middle), axis=0)
-        origin[:, full] = to_pair(middle * far, dtype)
-        X = _centred(X, origin)
-    return _in_chunks(X, rows, dtype), origin
-
-
 def sparse_scores(X: Any, origin: Any, coef: Any) -> Any:
     """(x - origin)·w for `coef` (..., d), as (..., n)."""
     origin, flat = to_host(origin), to_host(coef).reshape(-1, coef.shape[-1]).T
     if not is_traced(X, origin):
         # Subtracting comes before narrowing, which keeps the digits of a column far from zero.
-        X, origin = _centred(X, origin), np.zeros_like(origin)
+        X, origin = centred_sparse(X, origin), np.zeros_like(origin)
     if not is_traced(X, origin, flat):
         scores = (X @ flat).astype(coef.dtype)
     else:

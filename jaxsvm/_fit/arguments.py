@@ -22,7 +22,8 @@ from jaxsvm._data.dataset import (
     pad_rows,
     require_finite,
 )
-from jaxsvm._data.scaling import SCALES, WITHOUT_SHIFT, usual_gamma
+from jaxsvm._data.scaling import SCALES, WITHOUT_SHIFT, sparse_gamma, usual_gamma
+from jaxsvm._data.sparse_input import is_sparse
 from jaxsvm._data.splits import first_of_group
 from jaxsvm._fit.family import JOINT, choose_form, grid_values
 from jaxsvm._fit.grid import Grid
@@ -90,9 +91,13 @@ def with_default_gamma(
     """The kernel, with a number for a gamma that was left as None."""
     if kernel is None or kernel.parameters().get("gamma", 0) is not None:
         return kernel
-    gamma = to_host(
-        run_small(usual_gamma, data.X, data.weight, origin, cells=10 * data.X.size, scale=scale)
-    )
+    if is_sparse(X) and scale is None:
+        with np.errstate(all="ignore"):
+            gamma = to_host(sparse_gamma(X, data.weight))
+    else:
+        held = data.sparse_rows or data.X
+        terms: Any = {"cells": 10 * held.size, "portable": not is_sparse(X), "scale": scale}
+        gamma = to_host(run_small(usual_gamma, held, data.weight, origin, **terms))
     if not is_traced(gamma) and not 0 < gamma < np.inf:
         require_finite(X, gamma.dtype)
         raise OutOfRangeError(
@@ -181,6 +186,9 @@ def prepare(X: ArrayLike, y: ArrayLike, C: ArrayLike, options: FitOptions) -> Jo
     data, origin = make_dataset(
         X, *fitted, weight, dtype, centred=centred, scaled=scale is not None, shards=shards
     )
+    if is_sparse(X) and not linear:
+        require_finite(X, dtype)
+        data = data.by_row_number(X)
     if is_table:
         data = data._replace(table=pad_rows(targets.fitted.T, dtype), table_unit=targets.unit)
     balanced = options.class_weight == "balanced"

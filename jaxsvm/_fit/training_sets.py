@@ -83,17 +83,24 @@ def make_training_sets(
     split_y: Any = None,
 ) -> TrainingSets:
     """The sets for splits that leave out some rows (splits, l), and keep the scores of some."""
-    X, shards = (data.X, settings.shards) if settings.scale else (None, WHOLE)
+    X, shards = (data.sparse_rows or data.X, settings.shards) if settings.scale else (None, WHOLE)
     fold = _FOLDS[: 1 if calibration_key is None else None]
     groups = None if groups is None or calibration_key is None else pad_rows(groups, np.int32)
-    arrays = X, data._replace(X=None), (left_out, split_y), class_factors, calibration_key, groups
+    arrays = (
+        X,
+        data._replace(X=None, sparse_rows=None),
+        (left_out, split_y),
+        class_factors,
+        calibration_key,
+        groups,
+    )
     folds, *learnt = jax.tree.map(
         to_host,
         run_small(
             _learn_on_shards,
             *arrays,
             cells=len(left_out) * fold.size * (0 if X is None else 4 * X.size),
-            portable=X is None or data.is_portable(shards),
+            portable=X is None or data._replace(X=X).is_portable(shards),
             scale=settings.scale,
             balanced=settings.balanced,
             shards=shards,

@@ -26,11 +26,12 @@ from jaxsvm._backend.float_pairs import to_pair
 from jaxsvm._backend.memory import require_room
 from jaxsvm._backend.shards import RowShards, row_axes
 from jaxsvm._data.dataset import as_matrix, require_finite
-from jaxsvm._data.sparse_input import is_sparse, sparse_scores, to_dense
+from jaxsvm._data.sparse_input import is_sparse, sparse_scores
 from jaxsvm._inputs.checks import match_columns
 from jaxsvm._inputs.labels import Labels
 from jaxsvm._models.calibration import Sigmoids
 from jaxsvm._models.prediction import Expansion, Weights, combine_scores, score_in_blocks
+from jaxsvm._models.sparse_prediction import score_with_kernel, take_rows
 from jaxsvm._models.tables import describe
 from jaxsvm._problem.status import FitInfo, combine_fits, has_model
 from jaxsvm.kernels import Kernel
@@ -55,11 +56,12 @@ def _score_rows(model: "Model", X: Any, strategy: str | None) -> Any:
         weights = jax.tree.map(
             lambda leaf: leaf[(*[slice(None)] * len(model.shape), None)], weights
         )
+    zero_sum = model.fit_intercept and not model.one_class
+    score = partial(score_in_blocks, strategy=strategy, classes=classes, zero_sum=zero_sum)
+    if model.expansion is not None:
+        return score_with_kernel(score, X, model.origin, weights, model.expansion)
     if not is_sparse(X):
-        zero_sum = model.fit_intercept and not model.one_class
-        return score_in_blocks(
-            X, model.origin, weights, model.expansion, strategy, classes, zero_sum
-        )
+        return score(X, model.origin, weights, None)
     scores = sparse_scores(X, model.origin, weights.vectors) + weights.bias[..., None]
     return combine_scores(scores, weights.sigmoids, strategy, classes)
 
@@ -223,8 +225,6 @@ class Model:
         if self.multiclass and combine:
             needed = needed * self.classes.size // self.bias.shape[-1]
         require_room("Keeping the scores", needed, "predict fewer rows or models at a time")
-        if self.coef is None and is_sparse(X):
-            X = to_dense(X, "pass fewer rows at a time")
         scores = self.decide(X, combine=combine)
         if not is_traced(scores):
             self._explain_missing_scores(X, np.asarray(scores))
@@ -287,7 +287,7 @@ class Model:
 
     @follows_arrays
     def predict(self, X: ArrayLike) -> Any:
-        """Each row's label, or its value for a regressor, as (..., n), or (..., n, k) for k columns."""
+        """Each row's label, or a regressor's value, as (..., n), or (..., n, k) for k columns."""
         if self.labels is None:
             return self.decision_function(X)
         if self.is_stacked and self.labels.names is None:
@@ -364,6 +364,9 @@ def for_keeping(model: Model) -> Model:
     # A fit that failed is NaN throughout, and needs no rows to stay so.
     used = (np.abs(model.dual_coef) > 0).reshape(-1, model.dual_coef.shape[-1]).any(axis=0)
     support = np.flatnonzero(used) if used.any() else np.zeros(1, int)
-    rows, row_class = pick((model.expansion.rows, model.expansion.row_class), support)
+    rows, row_class = (
+        take_rows(model.expansion.rows, support),
+        pick(model.expansion.row_class, support),
+    )
     expansion = model.expansion._replace(rows=rows, row_class=row_class)
     return replace(model, dual_coef=model.dual_coef[..., support], expansion=expansion)

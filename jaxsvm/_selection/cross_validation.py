@@ -5,14 +5,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxsvm._backend.arrays import is_traced, namespace, pick, to_device, to_host
 from jaxsvm._backend.threads import spread
+from jaxsvm._data.sparse import SparseRows
+from jaxsvm._data.sparse_pairs import to_csr
 from jaxsvm._fit.job import Job
 from jaxsvm._fit.terms import Fits
 from jaxsvm._models import tables
+from jaxsvm._models.model import Model
 from jaxsvm._models.prediction import combine_scores
 from jaxsvm._problem.status import FitInfo, combine_fits, has_model
 from jaxsvm._selection.held_out import (
@@ -82,6 +86,15 @@ def to_decisions(job: Job, fits: Fits, plain: bool = False) -> tuple[Decisions, 
     return _decisions(job, decide, fits.sigmoids, plain), info
 
 
+def _decide_rows(model: Model, X: Any, rows: Any, count: int) -> Any:
+    """A model's scores by class on some of the `count` training rows, which are dense or sparse."""
+    if not isinstance(X, SparseRows):
+        return model.decide(pick(X, rows))
+    if is_traced(rows):
+        return jnp.take(model.decide(to_csr(X, np.arange(count))), rows, axis=-2)
+    return model.decide(to_csr(X, rows))
+
+
 def solve_splits(job: Job, splits: Splits, plain: bool = False) -> tuple[Decisions, FitInfo]:
     """Fit each split, and score its test rows. `plain` asks for uncalibrated scores in any case."""
     if not job.gathers_pairs:
@@ -94,10 +107,12 @@ def solve_splits(job: Job, splits: Splits, plain: bool = False) -> tuple[Decisio
 
     def score_split(split: Any) -> Decisions:
         model = replace(job.model_of_split(fits, scaling, split), origin=origin)
-        rows = pick(X, pick(splits.rows, split).clip(max=job.y.size - 1))
-        return _decisions(
-            job, lambda own: replace(model, sigmoids=own).decide(rows), model.sigmoids, plain
-        )
+        rows = pick(splits.rows, split).clip(max=job.y.size - 1)
+
+        def decide(sigmoids: Any) -> Any:
+            return _decide_rows(replace(model, sigmoids=sigmoids), X, rows, job.y.size)
+
+        return _decisions(job, decide, model.sigmoids, plain)
 
     found = spread(score_split, len(splits.rows), 1, traced=is_traced(fits), fetch=to_host)
     found = jax.tree.map(lambda leaf: namespace(leaf).moveaxis(leaf, 0, -3), found)

@@ -14,6 +14,10 @@ import numpy as np
 from jaxsvm import kernels
 from jaxsvm._backend.arrays import is_traced, to_device
 from jaxsvm._backend.float_pairs import to_pair
+from jaxsvm._data.sparse import SparseRows
+from jaxsvm._data.sparse_input import as_sparse, centred_sparse, in_chunks
+from jaxsvm._data.sparse_kernel import takes_sparse
+from jaxsvm._data.sparse_pairs import to_csr
 from jaxsvm._inputs.labels import Labels
 from jaxsvm._models.calibration import Sigmoids
 from jaxsvm._models.model import Model, for_keeping, with_intercept_offset
@@ -41,6 +45,7 @@ STATUSES = (
 NARROWING_ERROR, COMPARED_ROWS = 1e-3, 64
 # Above this b, float32 would round a linear regressor's predictions by more than 0.001.
 MOST_NARROWED_BIAS = 2**14
+SPARSE_SUPPORT = ("support_values", "support_columns", "support_starts")
 TASKS = ("regression", "binary", "one_vs_one", "one_vs_rest")
 CLASS_TYPES: tuple[str, ...] = ("str", "bool", "float16", "float32", "float64")
 CLASS_TYPES += tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))
@@ -63,15 +68,21 @@ def _kernel_fields(model: Model, expansion: Expansion) -> Fields:
             "kernel='precomputed', and save that model"
         )
     arrays = {parameter: getattr(kernel, parameter) for parameter in KERNELS[name][1]}
+    manifest = {"kernel": name, "gamma_per_feature": bool(kernel.own_axes)}
+    if isinstance(expansion.rows, SparseRows):
+        X, manifest["format"] = to_csr(expansion.rows, np.arange(expansion.rows.shape[0])), 2
+        parts = X.data, X.indices.astype(np.int32), X.indptr.astype(np.int64)
+        arrays |= dict(zip(SPARSE_SUPPORT, parts, strict=True))
+    else:
+        arrays["support_vectors"] = expansion.rows
     arrays |= {
-        "support_vectors": expansion.rows,
         "support_weights": model.dual_coef,
         "support_classes": expansion.row_class,
         "scale_shift": expansion.shift,
         "scale_factor": expansion.factor,
         "weight_norm": model.kernel_norm,
     }
-    return {"kernel": name, "gamma_per_feature": bool(kernel.own_axes)}, arrays
+    return manifest, arrays
 
 
 def to_fields(model: Model) -> Fields:
@@ -175,15 +186,34 @@ def _read_classes(manifest: dict[str, Any]) -> Labels:
     return Labels.of(classes)
 
 
+def _read_sparse_rows(read: _Reader, features: int) -> Any:
+    from scipy.sparse import csr_array
+
+    starts = read.stored("support_starts", "i", None)
+    entries = np.zeros(0), np.zeros(0, int)
+    if count := int(starts[-1]):
+        entries = (
+            read.numbers("support_values", count),
+            read.indices("support_columns", features, count),
+        )
+    if starts.size < 2 or starts[0] or (np.diff(starts) < 0).any():
+        raise ValueError("its support_starts are out of order")
+    X = as_sparse(csr_array((*entries, starts), (starts.size - 1, features)))
+    return in_chunks(X, X.shape[0], read.dtype)
+
+
 def _read_expansion(manifest: dict[str, Any], read: _Reader, features: int, classes: int) -> Any:
     kind, names = KERNELS[manifest["kernel"]]
     per_feature = kind.stationary and manifest.get("gamma_per_feature")
     values = {name: read.parameter(name, *[features] * bool(per_feature)) for name in names}
     kernel = kind(**values, **({"per_feature": True} if per_feature else {}))
-    rows = read.numbers("support_vectors", None, 1 if kind is kernels.Precomputed else features)
+    if "support_starts" in read.arrays and takes_sparse(kernel):
+        rows = _read_sparse_rows(read, features)
+    else:
+        rows = read.numbers("support_vectors", None, 1 if kind is kernels.Precomputed else features)
     row_class = shift = factor = None
     if manifest["task"] == "one_vs_one":
-        row_class = read.indices("support_classes", classes, len(rows))
+        row_class = read.indices("support_classes", classes, rows.shape[0])
     if read.arrays.keys() & {"scale_shift", "scale_factor"}:
         shift, factor = (read.numbers(name, features) for name in ("scale_shift", "scale_factor"))
     return Expansion(kernel=kernel, rows=rows, row_class=row_class, shift=shift, factor=factor)
@@ -222,7 +252,7 @@ def _read_model(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Mode
         dual: Any = np.zeros((*slots, 0), read.dtype)
     else:
         expansion = _read_expansion(manifest, read, origin.size, k)
-        dual = read.numbers("support_weights", *slots, len(expansion.rows))
+        dual = read.numbers("support_weights", *slots, expansion.rows.shape[0])
         norm = read.numbers("weight_norm", *machines)
     if arrays.keys() & {"sigmoid_slope", "sigmoid_offset"}:
         slope, offset = (read.numbers(n, *machines) for n in ("sigmoid_slope", "sigmoid_offset"))
@@ -262,8 +292,12 @@ def _survives_narrowing(wide: Model, narrow: Model) -> bool:
         return wide.labels is not None or bool(np.abs(wide.bias).max() < MOST_NARROWED_BIAS)
     if isinstance(wide.kernel, kernels.Precomputed):
         return False
-    rows = np.asarray(wide.expansion.rows)
-    rows = rows[:: -(-len(rows) // COMPARED_ROWS)] + origin
+    rows, count = wide.expansion.rows, wide.dual_coef.shape[-1]
+    chosen = np.arange(0, count, -(-count // COMPARED_ROWS))
+    if isinstance(rows, SparseRows):
+        rows = centred_sparse(to_csr(rows, chosen), -origin[None])
+    else:
+        rows = rows[chosen] + origin
     try:
         with jax.enable_x64(True):
             exact = np.asarray(wide.machine_scores(rows))
