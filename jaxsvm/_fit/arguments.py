@@ -25,7 +25,7 @@ from jaxsvm._data.dataset import (
 from jaxsvm._data.scaling import SCALES, WITHOUT_SHIFT, sparse_gamma, usual_gamma
 from jaxsvm._data.sparse_input import is_sparse
 from jaxsvm._data.splits import first_of_group
-from jaxsvm._fit.family import JOINT, choose_form, grid_values
+from jaxsvm._fit.family import choose_form, grid_values, with_classes
 from jaxsvm._fit.grid import Grid
 from jaxsvm._fit.job import Job
 from jaxsvm._fit.options import FitOptions, KernelLike
@@ -148,7 +148,7 @@ def _make_grid(values: dict[str, Any], kernel: Kernel | None, form: Form, dtype:
     if form.loss.regression and kernel is None:
         # No stretch can pull a rough linear model into the tube, as one pushes it past a margin.
         require(finite, "A linear regressor needs a finite C")
-    if form.nu or form.joint or form.penalty == "l1":
+    if form.nu or form.joint or form.mirrored or form.penalty == "l1":
         require(finite, "C must be finite with nu, penalty='l1' or multiclass='crammer_singer'")
     return grid
 
@@ -169,9 +169,7 @@ def prepare(X: ArrayLike, y: ArrayLike, C: ArrayLike, options: FitOptions) -> Jo
 
     classes = 0 if targets.labels is None else targets.labels.values.size
     multiclass = options.multiclass if classes > 2 else None
-    if multiclass == JOINT:
-        form = form._replace(joint=True, classes=classes)
-    form = form._replace(weigh_rest=form.weigh_rest or multiclass != "one_vs_rest")
+    form = with_classes(form, options.multiclass, classes)
 
     linear, solver = kernel is None, options.solver if options.optimizer is None else "primal"
     one_C = sum(map(np.size, jax.tree.leaves(C))) == 1

@@ -24,7 +24,7 @@ def _refuse(subject: str, conflicts: dict[str, Any]) -> None:
 
 
 def choose_form(options: FitOptions, *, linear: bool) -> Form:
-    """The problem that the keywords describe. Crammer and Singer's still lacks its classes."""
+    """The problem that the keywords describe, but for what `with_classes` adds."""
     choose("loss", options.loss, LOSSES)
     choose("penalty", options.penalty, ("l2", "l1"))
     choose("multiclass", options.multiclass, (*STRATEGIES, JOINT))
@@ -53,11 +53,17 @@ def choose_form(options: FitOptions, *, linear: bool) -> Form:
             named_joint: joint,
         }
         _refuse("A one-class SVM" if one_class else "nu", conflicts)
+    # These two are linear, and have one solver each.
+    conflicts = {
+        "a kernel": not linear,
+        f"solver={options.solver!r}": options.solver in ("primal", "dual"),
+        "an optimizer": options.optimizer is not None,
+    }
     if l1:
-        _refuse("penalty='l1'", {"a kernel": not linear, named_joint: joint})
+        _refuse("penalty='l1'", conflicts | {named_joint: joint})
     if joint:
-        conflicts = {"a kernel": not linear, named_loss: options.loss != "hinge"}
-        _refuse(named_joint, conflicts | {"probability": options.probability})
+        conflicts |= {named_loss: options.loss != "hinge", "probability": options.probability}
+        _refuse(named_joint, conflicts)
     return Form(
         loss,
         options.penalty,
@@ -66,6 +72,17 @@ def choose_form(options: FitOptions, *, linear: bool) -> Form:
         bool(one_class),
         weigh_rest=bool(options.weigh_rest),
     )
+
+
+def with_classes(form: Form, strategy: str, classes: int) -> Form:
+    """The form, once the number of classes is known."""
+    if strategy == JOINT:
+        return (
+            form._replace(joint=True, classes=classes)
+            if classes > 2
+            else form._replace(mirrored=True)
+        )
+    return form._replace(weigh_rest=form.weigh_rest or strategy != "one_vs_rest" or classes <= 2)
 
 
 def grid_values(C: ArrayLike, options: FitOptions, form: Form) -> dict[str, ArrayLike]:

@@ -59,7 +59,7 @@ def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any, form: Form) -> tuple[
     if class_factors is None:
         return y, weight, weight, None
     among_classes = lanes.classes is not None and data.table is None
-    positive, negative = (1, REST) if not among_classes else lanes.classes.T[..., None]
+    positive, negative = lanes.classes.T[..., None] if among_classes else (1, REST)
     if rows is not None:
         weight = weight * (rows >= 0)
     elif among_classes:
@@ -78,7 +78,7 @@ def _labelled_rows(data: Dataset, lanes: Lanes, rows: Any, form: Form) -> tuple[
 def _C_and_nu(lanes: Lanes, y: Array, weight: Array, form: Form) -> tuple[Array, Any]:
     """C, which is NaN where ν is infeasible, and ν or None. Both are (lanes, steps)."""
     if not form.nu:
-        return lanes.C, None
+        return lanes.C * (1 + form.mirrored), None
     if form.loss.regression:
         return lanes.C, xp.broadcast_to(lanes.epsilon[:, None], lanes.C.shape)
     limit = xp.ones_like(lanes.C)
@@ -144,8 +144,10 @@ def solve_lanes(
         form,
         nu,
     )
-    fits = _choose_walk(operators, form, data.y_unit)(operators, path, solver, stopping)
+    fits = _choose_walk(operators, form, y_unit)(operators, path, solver, stopping)
 
+    if form.mirrored:
+        fits = fits._replace(info=fits.info._replace(objective=fits.info.objective / 2))
     if is_table and form.loss.regression:
         fits = _in_units(y_unit, fits)
     if may_be_constant:

@@ -15,6 +15,8 @@ class Form(NamedTuple):
         joint: Whether one problem holds all the classes, as Crammer and Singer's does.
         classes: Their number if it does, or else 0.
         weigh_rest: Whether class weights also count among the rest that a class is set against.
+        mirrored: Whether it is Crammer and Singer's problem for two classes. Their weights are w/2
+            and -w/2, so it is solved as the hinge at 2C, and has half of that objective.
     """
 
     loss: Any
@@ -25,8 +27,9 @@ class Form(NamedTuple):
     joint: bool = False
     classes: int = 0
     weigh_rest: bool = True
+    mirrored: bool = False
 
     @property
     def is_plain(self) -> bool:
         """Whether it has the L2 penalty and a free b, with Σβ = 0 as the dual's only equality."""
-        return self == Form(self.loss, weigh_rest=self.weigh_rest)
+        return self == Form(self.loss, weigh_rest=self.weigh_rest, mirrored=self.mirrored)
