@@ -5,6 +5,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from scipy.optimize import LinearConstraint, minimize
 from sklearn.svm import SVC, SVR
 
 import jaxsvm
@@ -98,6 +99,20 @@ def test_separable_rows_with_repeated_and_constant_columns():
     X = np.column_stack([X, X[:, 0], np.ones(len(X))])
     model = jaxsvm.fit_batches(jaxsvm.Batches(X, y, size=256), CS)
     np.testing.assert_allclose(model.info.objective, jaxsvm.fit(X, y, CS).info.objective, rtol=1e-3)
+
+
+def test_a_narrow_margin_survives_rounding_to_float32():
+    X, y = noisy(20_000, 2, noise=0)
+    X = X * np.float32(1e4)
+    model = jaxsvm.fit_batches(jaxsvm.Batches(X, y, size=2048))
+    centred = X - np.asarray(model.origin, float).sum(axis=0)
+    near = np.argsort(abs(centred @ np.asarray(model.coef, float) + float(model.bias)))[:200]
+    # The least ½‖w‖² that puts the nearest rows past the margin, and with them all the others.
+    sides = np.column_stack([centred[near], np.ones(200)]) * (2.0 * y[near, None] - 1)
+    past = LinearConstraint(sides, lb=1)
+    optimum = minimize(lambda v: v[:2] @ v[:2] / 2, np.zeros(3), constraints=past, tol=1e-12).fun
+    assert model.info.converged
+    assert objective(centred, y, model.coef, model.bias, 1) == pytest.approx(optimum, rel=1e-3)
 
 
 @pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])

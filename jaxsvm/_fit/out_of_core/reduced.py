@@ -26,6 +26,7 @@ from jaxsvm._solvers.linear.primal import Primal
 FINEST_TOL = 1e-13
 # The gap of the first solution, which is final if the sample holds every row.
 FIRST_TOL = np.float64(1e-6)
+ROUNDINGS_TRIED = 64
 
 
 @jax.tree_util.register_dataclass
@@ -135,6 +136,19 @@ def stand_ins(digest: Digest, terms: Terms) -> Rows:
     return _with_merged(Rows(X, y, weight), merged, digest, terms)
 
 
+def _best_rounding(problem: LinearProblem, exact: Any, safe: Any, dtype: np.dtype) -> Any:
+    """The best of a `safe` model and of slight multiples of the `exact` one, once each is rounded.
+
+    The safe one leaves room for any rounding, which costs more than `tol` where the margin is
+    narrow. Each multiple rounds differently, and some lose hardly any of the margin.
+    """
+    room = max(np.linalg.norm(safe) / np.linalg.norm(exact) - 1, 0) if exact.any() else 0
+    multiples = 1 + room * np.linspace(0, 1, ROUNDINGS_TRIED)[:, None] ** 2
+    models = np.vstack([safe, multiples * exact]).astype(dtype).astype(float)
+    losses = problem.total_loss(problem.y - problem.features.scores(models))
+    return models[np.argmin(models**2 @ problem.penalty.factors[0] / 2 + problem.price(losses))]
+
+
 def step(rows: Rows, terms: Terms, C: float, params: Any, accuracy: Any) -> Step:
     """Solve some rows to an absolute `accuracy`, for a model that the working precision holds."""
     filling = 0 if terms.optimizer is None else CPU.padded_rows(rows.y.size + 2) - rows.y.size
@@ -156,6 +170,8 @@ def step(rows: Rows, terms: Terms, C: float, params: Any, accuracy: Any) -> Step
     narrow = replace(near, C=near.C.astype(terms.dtype))
     residual = near.y - near.features.scores(model.params)
     found = narrow.bound_from_above(model.params, residual, dual).params[0]
+    if problem.loss.stretches:
+        found = _best_rounding(near, model.params[0], found, terms.dtype)
     constant = near.aim(xp.asarray(tol)).constant_objective[0]
     gain = _objective(near, params) - model.value[0]
     return Step(found.astype(terms.dtype).astype(float), model.value[0], gain, constant)
