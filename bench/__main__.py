@@ -29,7 +29,10 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
-        "--suite", choices=(*SUITES, "accelerator"), action="append", help="default: all for a CPU"
+        "--suite",
+        choices=(*SUITES, "accelerator", "gpu_estimate"),
+        action="append",
+        help="default: all for a CPU",
     )
     parser.add_argument("--data", type=Path, help="a folder with the public data files")
     parser.add_argument("--sets", nargs="+", help="only these data sets")

@@ -192,6 +192,11 @@ def pick(tree: T, index: Any) -> T:
     return jax.tree.map(lambda leaf: (jnp.asarray(leaf) if traced else leaf)[index], tree)
 
 
+def put_lanes(tree: T, lanes: Any, part: T) -> T:
+    """A pytree with some of its lanes replaced."""
+    return jax.tree.map(lambda whole, own: ops.set(whole, lanes, own), tree, part)
+
+
 def zero_unless(keep: Array, tree: T) -> T:
     """A pytree with zeros in all but some lanes."""
     return ops.select(keep, tree, jax.tree.map(xp.zeros_like, tree))

@@ -196,6 +196,15 @@ class NumPyBackend(Backend):
     def stored_matrix(self, rows_of: Callable[[Any], Any], side: int) -> Any:
         return RowCache(rows_of, side)
 
+    def whole(self, matrix: Any) -> Any:
+        return matrix.whole()
+
+    def careful_product(self, vectors: Any, matrix: Any) -> Any:
+        total, wide = np.zeros((len(vectors), matrix.shape[1])), vectors.astype(float)
+        for first in range(0, len(matrix), size := max(CACHED_CELLS // matrix.shape[1], 128)):
+            total += wide[:, first : first + size] @ matrix[first : first + size].astype(float)
+        return total.astype(vectors.dtype)
+
     def add_rows(self, matrix: Any, rows: Any, weight: Any) -> Any:
         tile, runs = self.take(matrix, rows), rows.size // SUMMED_ROWS
         if runs < 2:
@@ -288,6 +297,9 @@ class NumPyBackend(Backend):
 
     def solve_symmetric(self, matrix: Any, right: Any) -> Any:
         return np.linalg.solve(matrix, right[..., None])[..., 0]
+
+    def eigh(self, matrix: Any) -> tuple[Any, Any]:
+        return np.linalg.eigh(np.nan_to_num(matrix, posinf=0, neginf=0))
 
     def qr(self, matrix: Any) -> tuple[Any, Any]:
         from scipy.linalg import qr

@@ -54,6 +54,11 @@ def solve_symmetric(matrix: Array, right: Array) -> Array:
     )
 
 
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """See `Backend.eigh`."""
+    return _one_at_a_time(lambda one: tuple(jnp.linalg.eigh(one)), matrix)
+
+
 def qr(matrix: Array) -> tuple[Array, Array]:
     """The reduced QR factorisation."""
     return _one_at_a_time(lambda one: tuple(jnp.linalg.qr(one)), matrix)

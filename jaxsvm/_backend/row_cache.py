@@ -30,6 +30,12 @@ class RowCache:
             return self.rows.take(places, 0).take(index[1], 1)
         return self.rows.take(places[:, None] * self.place.size + index[1])
 
+    def whole(self) -> Any:
+        """Every row, in order. It has to come before any other reading."""
+        if self.rows is None:
+            self._compute(np.arange(self.place.size))
+        return self.rows
+
     def _compute(self, missing: Any) -> None:
         side = self.place.size
         if side <= WHOLE_SIDE:

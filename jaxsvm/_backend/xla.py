@@ -1,5 +1,6 @@
 """The compiled backends, and with them the operations that every backend has to offer."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -21,6 +22,8 @@ SHORT_SUM = 128
 # A longer inner product is handed to other threads, which costs more than it does.
 SHORT_PRODUCT = 2048
 PREFIX_BLOCK = 32
+# A product over more rows than this gathers more rounding than a certificate allows for.
+CAREFUL_ROWS = 32
 # Six terms of exp(x) - 1 hold float32's digits this far from zero.
 SERIES_REACH = 0.25
 # Row counts are rounded up, to a power of two below SMALL_ROWS and by at most an eighth above it,
@@ -42,17 +45,20 @@ def in_blocks(values: Array, size: int) -> Array:
 
 
 @jax.custom_batching.custom_vmap
-def batch_max(value: Array) -> Array:
+def batch_max(value: Array, *shared: Any) -> Array:
     """The value, or its maximum under vmap, so that a branch on it is taken by the whole batch.
 
-    On a batched index, `switch` and `cond` would run every branch.
+    On a batched index, `switch` and `cond` would run every branch. A vmap over any of the
+    `shared` arrays leaves the value as it is.
     """
     return value
 
 
 @batch_max.def_vmap
-def _batch_max_rule(size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
-    return batch_max(value.max(axis=0) if batched[0] else value), False
+def _batch_max_rule(size: int, batched: list[bool], value: Array, *shared: Any) -> Any:
+    if any(batched[1:]):
+        return value, batched[0]
+    return batch_max(value.max(axis=0) if batched[0] else value, *shared), False
 
 
 def _bit_reversed(count: int) -> np.ndarray:
@@ -216,6 +222,28 @@ class Backend:
         """A symmetric matrix, from a function that gives its listed rows. `take` reads it."""
         return rows_of(slice(None))
 
+    def whole(self, matrix: Any) -> Array:
+        """All of a `stored_matrix`."""
+        return matrix
+
+    def careful_product(self, vectors: Array, matrix: Array) -> Array:
+        """`vectors @ matrix`, in runs of rows that are added to each other without rounding.
+
+        Each run draws on the whole length, so that rows sorted by class cancel as they go.
+        """
+        size = math.gcd(len(matrix), CAREFUL_ROWS)
+        weights, rows = (
+            vectors.reshape(len(vectors), size, -1),
+            matrix.reshape(size, -1, matrix.shape[1]),
+        )
+        zeros = jnp.zeros((len(vectors), matrix.shape[1]), vectors.dtype)
+
+        def add(run: Array, total: Pair) -> Pair:
+            term = self.einsum("lc,cn->ln", weights[..., run], rows[:, run])
+            return add_pairs(total, (term, zeros))
+
+        return jnp.add(*lax.fori_loop(0, rows.shape[1], add, (zeros, zeros)))
+
     def add_rows(self, matrix: Any, rows: Array, weight: Array) -> Array:
         """`weight @ matrix[rows]`. A CPU adds a few rows in one fused loop, with no copy."""
         if weight.ndim > 1:
@@ -352,6 +380,10 @@ class Backend:
     def solve_symmetric(self, matrix: Array, right: Array) -> Array:
         """Solve systems (..., n, n) for vectors (..., n). It can be differentiated."""
         return lapack.solve_symmetric(matrix, right)
+
+    def eigh(self, matrix: Array) -> tuple[Array, Array]:
+        """The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
+        return lapack.eigh(matrix)
 
     def qr(self, matrix: Array) -> tuple[Array, Array]:
         """The reduced QR factorisation."""

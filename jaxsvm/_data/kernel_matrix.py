@@ -1,6 +1,6 @@
 """A kernel matrix, stored or computed in blocks, of which only the rows that count are read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -8,18 +8,16 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from jaxsvm._backend import memory
 from jaxsvm._backend.choice import ops, xp
-from jaxsvm._backend.xla import batch_max, in_blocks
+from jaxsvm._backend.xla import CAREFUL_ROWS, batch_max, in_blocks
+from jaxsvm._data.spectrum import Spectrum, top_spectrum
 from jaxsvm._inputs.keys import scramble
-from jaxsvm.kernels import Kernel
+from jaxsvm.kernels import Kernel, Precomputed
 
-# A cheap kernel is stored only if much of it stays in cache, and several fits read it.
-CACHED_BYTES, FEWEST_SHARING_FITS = 2**26, 3
 # Up to this many rows, NumPy reads a block sooner than it calls even a cheap kernel.
 FEW_ROWS = 2048
-# A product over more rows than this gathers more rounding than a certificate allows for.
-CAREFUL_ROWS = 32
+# The eigenvalues that precondition lanes which step together, on a CPU and on an accelerator.
+MOST_SPECTRUM, MOST_WIDE_SPECTRUM = 96, 256
 # The sides of the systems that can be solved. Each compiles its own branch, and a factorisation
 # takes the cube of its side, so they lie closer together as they grow. 248 is the last that
 # OpenBLAS factors without waking its threads.
@@ -36,12 +34,12 @@ HEADROOM = 1e-4
 COPY_SUMS, COPY_MARKDOWN = 16, 1 / 3
 
 
-def is_stored(kernel: Kernel, rows: int, features: int, dtype: np.dtype, fits: int) -> bool:
-    """Whether K is kept in memory: where it fits, and enough fits use it to repay building it."""
-    size = rows**2 * dtype.itemsize
-    if ops.compiled and kernel.is_cheap(features):
-        return size <= CACHED_BYTES and fits >= FEWEST_SHARING_FITS
-    return size <= memory.stored_bytes()
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class _InnerProducts(Precomputed):
+    def rounding(self, rows: Array) -> float:
+        # Each entry is a long sum, and the model's w is rounded again.
+        return 4.0
 
 
 def system_sides(rows: int) -> list[int]:
@@ -75,6 +73,8 @@ class KernelMatrix:
         sketch: (1, COPY_SUMS, n), √diagonal with random signs, which copies of a row share.
         overflows: (1,), whether some entry is too large, or NaN.
         semidefinite: (1,), whether βᵀKβ ≥ 0 to within rounding, wherever Σβ = 0.
+        spectrum: Its largest eigenvalues, or None.
+        together: Whether lanes take their steps together, by products with all of K.
     """
 
     kernel: Kernel
@@ -88,10 +88,19 @@ class KernelMatrix:
     sketch: Array
     overflows: Array
     semidefinite: Array
+    spectrum: Spectrum | None = field(default=None, kw_only=True)
+    together: bool = field(default=False, kw_only=True, metadata={"static": True})
 
     @classmethod
     def of(
-        cls, kernel: Kernel, X: Array, basis: Array, sample: Array, present: Array, fits: int
+        cls,
+        kernel: Kernel,
+        X: Array,
+        basis: Array,
+        sample: Array,
+        present: Array,
+        stores: bool,
+        sums_to_zero: bool = True,
     ) -> "KernelMatrix":
         """The matrix of X, whose sizes are estimated from the rows listed in `sample`."""
         rows = kernel.embed(X)
@@ -99,7 +108,7 @@ class KernelMatrix:
         kernel, rows, basis = ops.constant(exposed)
         lowered = kernel.is_near_one(rows[sample])
         stored = None
-        if is_stored(kernel, len(X), X.shape[1], X.dtype, fits):
+        if stores:
             stored = ops.stored_matrix(lambda at: kernel.lowered(rows[at], basis, lowered), len(X))
         diagonal = xp.ones_like(X[:, 0]) if kernel.stationary else abs(kernel.diagonal(rows, basis))
         sampled = kernel.lowered(rows, basis[sample], lowered)
@@ -120,9 +129,24 @@ class KernelMatrix:
             [rounding * typical, (3 * rounding - 2 - lowered.astype(X.dtype)) * diagonal]
         )
         sketch = _signs_of_copies(rows) * xp.sqrt(diagonal)
-        semidefinite = _is_semidefinite(kernel, rows, basis, unit, diagonal, present)
+        semidefinite = _is_semidefinite(kernel, rows, basis, unit, diagonal, present, sums_to_zero)
         shared = unit, diagonal, noise, sketch, overflows, semidefinite
         return cls(*exposed, lowered, stored, *(values[None] for values in shared))
+
+    @classmethod
+    def of_features(cls, X: Array, sample: Array, present: Array) -> "KernelMatrix":
+        """XXᵀ, stored. Its derivative is that of X."""
+        kernel, gram = _InnerProducts(semidefinite=True), ops.einsum("ad,bd->ab", X, X)
+        sample = sample[:: max(sample.size // len(X), 1)]
+        return cls.of(kernel, gram, xp.asarray(kernel.basis(gram)), sample, present, True)
+
+    def for_ascent(self, present: Array) -> "KernelMatrix":
+        """The same matrix, which has to be stored, for lanes that take their steps together."""
+        most = MOST_WIDE_SPECTRUM if ops.wide else MOST_SPECTRUM
+        # NumPy fills in the rows of K as they are read, and these lanes read them all.
+        ops.whole(self.stored)
+        spectrum = top_spectrum(self.multiply, present.astype(self.unit.dtype), most)
+        return replace(self, spectrum=spectrum, together=True)
 
     def lanes(self, index: Array) -> "KernelMatrix":
         """The matrix of the listed lanes, which is the same."""
@@ -162,10 +186,19 @@ class KernelMatrix:
 
         A `careful` one is as accurate on an accelerator as on a CPU, as a certificate needs.
         """
+        if careful and self.together and self.stored is not None:
+            return self._restored(vectors, ops.careful_product(vectors, ops.whole(self.stored)))
         size = ops.kernel_rows[self.stored is not None]
         multiply = partial(ops.sum_rows, size=size, term=partial(self._weighted_rows, careful))
         # An accelerator reads each row once, for all the lanes, in one large product.
         products = multiply(vectors) if ops.wide else ops.map_lanes(multiply, vectors)
+        return self._restored(vectors, products)
+
+    def multiply(self, vectors: Array) -> Array:
+        """`product` that reads all of a stored K, once for all the lanes."""
+        return self._restored(vectors, ops.einsum("ln,nm->lm", vectors, ops.whole(self.stored)))
+
+    def _restored(self, vectors: Array, products: Array) -> Array:
         if self.kernel.stationary:
 
             def restore() -> Array:
@@ -206,20 +239,20 @@ class KernelMatrix:
         return ops.scan(add_chunk, start, (real[:, 0], self.basis[index], weights))[0] / self.unit
 
     def solve_blocks(self, chosen: Array, table: Array, refinements: int = 0) -> Array:
-        """See `solve_on_rows`. `table` (lanes, 4, n) has two right sides, ridge and jitter."""
+        """See `solve_on_rows`. `table` (lanes, k, n) has right sides, ridge and jitter."""
 
         def solve_block(table: Array, rows: Array, real: Array) -> Array:
             own = table[:, rows] if real is True else xp.where(real, table[:, rows], 0)
-            factor = ops.cholesky(ops.square_system(self.block(rows), own[2], real))
+            factor = ops.cholesky(ops.square_system(self.block(rows), own[-2], real))
 
             def invert(right: Array) -> Array:
                 half = ops.solve_triangular(factor, right, transpose=True)
                 return ops.solve_triangular(factor, half, transpose=False)
 
             if not refinements:
-                return invert(own[:2])
-            zeros = xp.zeros_like(own[:2])
-            return ops.fori_loop(0, refinements, lambda _, x: invert(own[:2] + own[3] * x), zeros)
+                return invert(own[:-2])
+            zeros = xp.zeros_like(own[:-2])
+            return ops.fori_loop(0, refinements, lambda _, x: invert(own[:-2] + own[-1] * x), zeros)
 
         sides = system_sides(chosen.shape[1])
         return ops.map_lanes(
@@ -238,15 +271,17 @@ def solve_on_rows(
     right: Array,
     refinements: int = 0,
     caution: Array | float = 1.0,
+    side: Any = None,
 ) -> Array:
-    """Solve K + diag(ridge) on each lane's `chosen` rows, for `right` and for ones.
+    """Solve K + diag(ridge) on each lane's `chosen` rows, for `right`, ones and any `side`.
 
-    Returns (lanes, 2, n), with NaN where the block is not positive definite. The factorisation
+    Returns (lanes, 2 or 3, n), with NaN where the block is not positive definite. The factorisation
     needs some jitter, which `caution` multiplies and `refinements` undo.
     """
     count = ops.row_sum(chosen.astype(right.dtype))[:, None]
     jitter = caution * JITTER_ROUNDINGS * xp.finfo(right.dtype).eps * xp.sqrt(count) * K.diagonal
-    table = xp.stack([right, xp.ones_like(right), ridge + jitter, jitter], axis=1)
+    sides = [] if side is None else [xp.broadcast_to(side, right.shape)]
+    table = xp.stack([right, xp.ones_like(right), *sides, ridge + jitter, jitter], axis=1)
     return K.solve_blocks(chosen, table, refinements=refinements)
 
 
@@ -258,9 +293,15 @@ def product_rounding(K: KernelMatrix, dual: Array) -> Array:
 
 
 def _is_semidefinite(
-    kernel: Kernel, rows: Array, basis: Array, unit: Array, diagonal: Array, present: Array
+    kernel: Kernel,
+    rows: Array,
+    basis: Array,
+    unit: Array,
+    diagonal: Array,
+    present: Array,
+    sums_to_zero: bool,
 ) -> Array:
-    """Whether βᵀKβ ≥ 0, to within rounding, for every β on these rows with Σβ = 0."""
+    """Whether βᵀKβ ≥ 0, to within rounding, for every β on these rows that the dual allows."""
     known, n = kernel.is_semidefinite(), present.size
     if known is True or n > MOST_CHECKED_ROWS:
         return xp.asarray(known)
@@ -276,7 +317,9 @@ def _is_semidefinite(
         slack = FORGIVEN_ROUNDINGS * xp.finfo(whole.dtype).eps * xp.sqrt(count) * scale / 2
         symmetric = (abs(whole - whole.T) <= slack + slack[:, None]).all()
         # Centring leaves the constant vector an eigenvalue of zero, which a constant lifts.
-        matrix = xp.where(both, centred + typical / count, 0) + xp.diag(slack)
+        matrix = xp.where(both, centred + typical / count if sums_to_zero else whole, 0) + xp.diag(
+            slack
+        )
         return symmetric & xp.isfinite(ops.cholesky(matrix)[-1, -1])
 
     return known | ops.cond(~xp.asarray(known), check, lambda: xp.asarray(True))

@@ -10,6 +10,15 @@ from jaxsvm._backend.shards import WHOLE
 from jaxsvm._data.sparse import SparseRows
 
 
+def to_scipy(rows: SparseRows) -> Any:
+    """The stored entries, which leave out the ones, as a CSR array."""
+    from scipy.sparse import csr_array
+
+    filled, (n, width) = rows.value != 0, rows.shape
+    owner = np.broadcast_to(rows.owner[:, None], filled.shape)[filled]
+    return csr_array((rows.value[filled], (owner, rows.index[filled])), (n, width - 1))
+
+
 @dataclass(frozen=True)
 class ScipyFeatures:
     """The counterpart of `SparseFeatures`. X is in float64, which makes every sum exact enough."""
@@ -25,21 +34,14 @@ class ScipyFeatures:
     @classmethod
     def of(cls, rows: SparseRows, present: Any) -> "ScipyFeatures":
         """Measure the columns' sizes on the rows that are `present`."""
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array, hstack
 
         n, width = rows.shape
-        filled = rows.value != 0
-        owner = np.broadcast_to(rows.owner[:, None], filled.shape)[filled]
-        values = np.append(rows.value[filled], np.ones(n))
-        places = (
-            np.append(owner, np.arange(n)),
-            np.append(rows.index[filled], np.full(n, width - 1)),
-        )
-        squares = np.bincount(places[1], values**2 * present[places[0]], width)[None] / n
-        reach = np.zeros((1, width))
-        np.maximum.at(reach[0], places[1], abs(values))
+        X = hstack([to_scipy(rows), csr_array(np.ones((n, 1)))], "csr", np.float64)
+        squares, reach = (present @ X**2)[None] / n, np.zeros((1, width))
+        np.maximum.at(reach[0], X.indices, abs(X.data))
         sizes = (size.astype(rows.dtype) for size in (squares, squares, reach))
-        return cls(csr_array((values, places), rows.shape), *sizes)
+        return cls(X, *sizes)
 
     def lanes(self, index: Any) -> "ScipyFeatures":
         """The features of the listed lanes, which are the same."""

@@ -5,14 +5,17 @@ from typing import Any
 from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
-from jaxsvm._backend.shards import Whole
 from jaxsvm._data.dataset import Dataset, sample_rows
 from jaxsvm._data.dense import DenseFeatures
+from jaxsvm._data.gram import SharedRows
 from jaxsvm._data.kernel_matrix import KernelMatrix
 from jaxsvm._data.row_space import RowSpace
-from jaxsvm._data.scipy_sparse import ScipyFeatures
+from jaxsvm._data.scipy_sparse import ScipyFeatures, to_scipy
 from jaxsvm._data.sparse import SparseFeatures, SparseRows
+from jaxsvm._data.sparse_input import is_sparse
+from jaxsvm._fit.plan import Plan
 from jaxsvm._fit.terms import Matrix
+from jaxsvm._solvers.kernel.ascent import Ascent
 
 
 def _own_rows(data: Dataset, matrix: Matrix) -> tuple[Any, Array, Array]:
@@ -24,20 +27,20 @@ def _own_rows(data: Dataset, matrix: Matrix) -> tuple[Any, Array, Array]:
     return rows, present, sample_rows(present, present)
 
 
-def linear_operators(data: Dataset, matrix: Matrix, shards: Whole, wide: bool) -> tuple[Any, Any]:
+def _linear_operators(data: Dataset, matrix: Matrix, plan: Plan) -> tuple[Any, Any]:
     """X, and its `RowSpace` if it is wide."""
     rows, present, sample = _own_rows(data, matrix)
     if isinstance(data.X, SparseRows):
         return (SparseFeatures if ops.compiled else ScipyFeatures).of(data.X, present), None
     X, reduced = data.X if rows is None else data.X[rows], None
-    if wide:
+    if plan.wide:
         penalty = xp.ones_like(X[0]) if matrix.scaling is None else matrix.scaling.square
         reduced = RowSpace.spanning(X, sample, penalty)
-    return DenseFeatures.of(X, sample, shards), reduced
+    return DenseFeatures.of(X, sample, plan.shards), reduced
 
 
-def kernel_operator(data: Dataset, matrix: Matrix, fits: int) -> KernelMatrix:
-    """K, which this many fits will read."""
+def kernel_operator(data: Dataset, matrix: Matrix, plan: Plan) -> KernelMatrix:
+    """K."""
     assert matrix.kernel is not None
     rows, present, sample = _own_rows(data, matrix)
     if rows is None:
@@ -49,4 +52,40 @@ def kernel_operator(data: Dataset, matrix: Matrix, fits: int) -> KernelMatrix:
         basis = X if basis is whole else xp.asarray(basis)[rows]
     else:
         X = basis = (X - matrix.scaling.centre[:-1]) / xp.sqrt(matrix.scaling.square[:-1])
-    return KernelMatrix.of(matrix.kernel, X, basis, sample, present, fits)
+    return KernelMatrix.of(
+        matrix.kernel, X, basis, sample, present, plan.stores, plan.form.intercept
+    )
+
+
+def operators_of(data: Dataset, matrix: Matrix, plan: Plan) -> Any:
+    """What the plan's solver reads."""
+    if matrix.kernel is None:
+        return _linear_operators(data, matrix, plan)
+    K = kernel_operator(data, matrix, plan)
+    return K.for_ascent(_own_rows(data, matrix)[1]) if isinstance(plan.solver, Ascent) else K
+
+
+def plain_features(data: Dataset, matrix: Matrix) -> Any:
+    """The matrix's rows, scaled and without the ones. They are SciPy's if they are sparse."""
+    if isinstance(data.X, SparseRows):
+        return to_scipy(data.X)
+    X = data.X[:, :-1] if matrix.rows is None else data.X[_own_rows(data, matrix)[0], :-1]
+    return X if matrix.scaling is None else X / xp.sqrt(matrix.scaling.square[:-1])
+
+
+def gram_operator(X: Any, data: Dataset, matrix: Matrix, plan: Plan) -> Any:
+    """XXᵀ for the `plain_features`, which is formed only if it is the smaller."""
+    _, present, sample = _own_rows(data, matrix)
+    if plan.wide:
+        return KernelMatrix.of_features(X, sample, present).for_ascent(present)
+    return SharedRows(X, present)
+
+
+def pull_of(X: Any, dual: Array) -> Array:
+    """Xᵀβ for the `plain_features`, and β (lanes, steps, n)."""
+    flat = dual.reshape(-1, dual.shape[-1])
+    if is_sparse(X):
+        pull = (X.T @ flat.T.astype(float)).T.astype(dual.dtype)
+    else:
+        pull = ops.careful_product(flat, X)
+    return pull.reshape(*dual.shape[:2], -1)

@@ -20,7 +20,7 @@ from jaxsvm._backend.arrays import (
     to_device,
     to_host,
 )
-from jaxsvm._backend.compiling import choose_backend, run
+from jaxsvm._backend.compiling import run
 from jaxsvm._backend.host import NUMPY
 from jaxsvm._backend.progress import watch_tasks
 from jaxsvm._backend.shards import WHOLE
@@ -28,13 +28,14 @@ from jaxsvm._backend.threads import count_workers, limit_blas, spread
 from jaxsvm._backend.xla import Backend, padded_rows
 from jaxsvm._data.dataset import NO_ROW, Dataset
 from jaxsvm._data.sparse import SparseRows
-from jaxsvm._fit.batch import Plan, solve_batch, solve_on_mesh
+from jaxsvm._fit.batch import solve_batch, solve_on_mesh
 from jaxsvm._fit.grid import Grid
+from jaxsvm._fit.plan import Route, choose_route, make_plan
 from jaxsvm._fit.terms import Fits, Lanes, Matrix, Settings, TrainingSets
+from jaxsvm._fit.tiles import Tiling, join_tiles
 from jaxsvm._fit.workload import Cut, Workload
 from jaxsvm._models.calibration import CALIBRATION_FOLDS
-from jaxsvm._models.multiclass import Machines
-from jaxsvm._solvers.choice import choose_solver
+from jaxsvm._models.multiclass import REST, Machines
 from jaxsvm._solvers.driver import Stopping
 
 
@@ -90,6 +91,10 @@ def _describe(
     kernels, count = grid.size // grid.C.size // epsilons, len(machines.classes) if machines else 1
     axes = _Axes(kernels, count, epsilons, 1, len(sets.fold))
     matrices = math.prod(axes if scaled else axes[: 1 if own_rows is None else 2])
+    pair_rows = 0 if own_rows is None else own_rows.shape[1]
+    if isinstance(data.X, SparseRows) and machines and machines.classes[0, 1] != REST:
+        # Sparse pairs are listed with all the rows, which is how a compiled program takes them.
+        pair_rows = rows * (sets.y is None)
     return axes, Workload(
         rows,
         columns,
@@ -103,15 +108,9 @@ def _describe(
         math.prod(axes) // matrices,
         1 if sets.folds is None else 1 + CALIBRATION_FOLDS,
         grid.C.size,
+        count,
+        pair_rows,
     )
-
-
-def _choose_backend(arrays: Any, data: Dataset, work: Workload, settings: Settings) -> Backend:
-    needs_jax = settings.solver == "primal" or settings.optimizer is not None
-    needs_jax |= settings.mesh is not None or (work.kernel is not None and work.kernel.needs_jax)
-    portable = settings.shards is WHOLE and not needs_jax
-    program = work._replace(kernel=None), type(work.kernel), settings
-    return choose_backend(arrays, program, work.saving(), work.compiling(), portable=portable)
 
 
 def _table(axes: _Axes, matrices: int, cut: Cut) -> np.ndarray:
@@ -124,10 +123,12 @@ def _table(axes: _Axes, matrices: int, cut: Cut) -> np.ndarray:
     return blocks.reshape(-1, cut.matrices, cut.lanes)
 
 
-def _in_order(fits: Fits, table: np.ndarray, axes: _Axes, bundle: int, order: Any) -> Fits:
-    """Results (batches, lanes, steps, ...) by the axes of `solve_machines`. `order` sorts C."""
-    flat, steps, rank = table.ravel(), fits.info.gap.shape[2], invert(order)
-    slot = np.flatnonzero(flat >= 0)[invert(flat[flat >= 0])]
+def _in_order(fits: Fits, flat: np.ndarray, axes: _Axes, bundle: int, rank: Any) -> Fits:
+    """Results (batches, lanes, steps, ...) of the `flat` lanes, by the axes of `solve_machines`.
+
+    `rank` is each C's place among the stretches, laid end to end.
+    """
+    steps, slot = fits.info.gap.shape[2], np.flatnonzero(flat >= 0)[invert(flat[flat >= 0])]
     source = (slot[::bundle] // bundle).reshape(*axes[:4], -1).transpose(3, 0, 2, 4, 1)
     source = pick(source, rank // steps) * steps + (rank % steps).reshape(-1, 1, 1, 1, 1)
 
@@ -136,6 +137,18 @@ def _in_order(fits: Fits, table: np.ndarray, axes: _Axes, bundle: int, order: An
 
     start = jax.tree.map(partial(gather, 2, slot), fits.start)
     return jax.tree.map(partial(gather, 3, source), fits._replace(start=None))._replace(start=start)
+
+
+def _stretches(C: Any, count: int, alternate: bool) -> tuple[Any, Any]:
+    """Ascending values of C as (count, steps), and each one's flat place there.
+
+    Stretches that `alternate` are at similar values at the same time, and so take similar steps.
+    """
+    order = namespace(C).argsort(C)
+    paths, rank = _resized(C[order], C.size + -C.size % count, np.nan), invert(order)
+    if not alternate:
+        return paths.reshape(count, -1), rank
+    return paths.reshape(-1, count).T, rank % count * (paths.size // count) + rank // count
 
 
 def solve_machines(
@@ -155,56 +168,68 @@ def solve_machines(
     """
     axes, work = _describe(data, settings, grid, sets, machines)
     arrays, mesh, shards = (data, stopping, grid, sets, start), settings.mesh, settings.shards
-    backend = NUMPY if "slopes" in keep else _choose_backend(arrays, data, work, settings)
+    route = Route(NUMPY, False)
+    if "slopes" not in keep:
+        route = choose_route(arrays, work, settings, start is not None)
+    backend, traced = route.backend, is_traced(arrays)
     data, sets, own_rows = _for_backend(backend, data, sets, machines)
     work = work._replace(rows=data.weight.size if own_rows is None else own_rows.shape[1])
-    solver = choose_solver(
-        backend,
-        settings.solver,
-        settings.optimizer,
-        linear=work.kernel is None,
-        sparse=work.sparse,
-        rank=min(work.rows, work.columns - 1),
-    )
 
     def workers_for(bytes_each: int) -> int:
         return count_workers(arrays, bytes_each=bytes_each) if shards is WHOLE else 1
 
-    cut = work.cut(backend, workers_for, 0 if mesh is None else mesh.size)
-    axes = axes._replace(stretch=cut.stretches)
-    plan = Plan(solver, settings.form, shards, work.wide, cut.width, keep)
-    table, stopping = _table(axes, work.matrices, cut), stopping.for_solver(solver)
-    places = _Axes(*np.unravel_index(np.maximum(table, 0), axes))
+    cut = work.cut(backend, route.ascends, workers_for, 0 if mesh is None else mesh.size)
+    axes = axes._replace(stretch=1 if route.tiled else cut.stretches)
+    plan = make_plan(route, work, settings, cut.width, keep)
     (kernels, valid_kernels), (epsilons, valid_epsilons) = grid.kernels(), grid.epsilons()
-    C = grid.narrowed("C").ravel()
-    order = namespace(C).argsort(C)
-    paths = _resized(C[order], C.size + -C.size % cut.stretches, np.nan).reshape(cut.stretches, -1)
+    paths, rank = _stretches(grid.narrowed("C").ravel(), axes.stretch, route.ascends)
 
-    def batch_at(index: Any) -> tuple[Matrix, Lanes]:
-        at, lane = pick((places, table), index)
-        scaling = pick(sets.scaling, at.training_set[:, 0]) if work.scaled else None
-        matrices = Matrix(pick(kernels, at.kernel[:, 0]), pick(own_rows, at.machine[:, 0]), scaling)
-        return matrices, Lanes(
+    def lanes_at(at: _Axes, lane: Any, training: TrainingSets) -> Lanes:
+        return Lanes(
             pick(paths, at.stretch),
             pick(epsilons, at.epsilon),
             pick(machines and machines.classes, at.machine),
-            pick(sets, at.training_set),
+            training,
             (lane >= 0) & pick(valid_kernels, at.kernel) & pick(valid_epsilons, at.epsilon),
             pick(start, lane.clip(min=0)),
         )
 
-    def solve(index: Any) -> Fits:
-        return run(backend, solve_batch, data, stopping, *batch_at(index), plan=plan)
+    join: Any
+    if route.tiled:
+        assert machines is not None
+        tiling = Tiling(data, stopping, sets, machines, plan)
+        batches: Any = tiling.list_tiles(np.arange(math.prod(axes)).reshape(axes), work.bundle)
+        flat, workers, join = np.concatenate(batches), workers_for(1), join_tiles
 
-    traced, workers = is_traced(arrays), min(cut.workers, len(table))
-    fit_count = work.matrices * work.lanes // work.bundle * C.size
-    watch = watch_tasks(fit_count, 1 if mesh else len(table), traced)
-    crowded = not traced and (workers > 1 or not work.repays_blas_threads(backend))
+        def solve(index: Any) -> Fits:
+            at = _Axes(*np.unravel_index(batches[index], axes))
+            lanes = lanes_at(at, batches[index], sets)._replace(training_set=at.training_set)
+            return tiling.solve(pick(kernels, at.kernel[0]), lanes)
+    else:
+        batches, workers, join = _table(axes, work.matrices, cut), cut.workers, stack_trees
+        flat, places = batches.ravel(), _Axes(*np.unravel_index(np.maximum(batches, 0), axes))
+
+        def batch_at(index: Any) -> tuple[Matrix, Lanes]:
+            at, lane = pick((places, batches), index)
+            scaling = pick(sets.scaling, at.training_set[:, 0]) if work.scaled else None
+            rows, lanes = pick(own_rows, at.machine[:, 0]), pick(sets, at.training_set)
+            return Matrix(pick(kernels, at.kernel[:, 0]), rows, scaling), lanes_at(at, lane, lanes)
+
+        def solve(index: Any) -> Fits:
+            return run(backend, solve_batch, data, stopping, *batch_at(index), plan=plan)
+
+    count, fit_count = len(batches), work.matrices * work.lanes // work.bundle * work.steps
+    workers, watch = min(workers, count), watch_tasks(fit_count, 1 if mesh else count, traced)
+    crowded = not traced and (
+        workers > 1 or not (route.ascends or work.repays_blas_threads(backend))
+    )
     with limit_blas(workers) if crowded else contextlib.nullcontext():
         if mesh is None:
-            fits = spread(solve, len(table), workers, traced=traced, watch=watch, fetch=to_host)
+            fits = spread(
+                solve, count, workers, traced=traced, watch=watch, fetch=to_host, join=join
+            )
         else:
-            shares = range(len(table) + -len(table) % mesh.size)
-            batches = stack_trees([batch_at(index % len(table)) for index in shares])
-            fits = watch(run(backend, solve_on_mesh, data, stopping, batches, plan=plan, mesh=mesh))
-    return _in_order(jax.tree.map(to_host, fits), table, axes, work.bundle, order)
+            shares = range(count + -count % mesh.size)
+            stacked = stack_trees([batch_at(index % count) for index in shares])
+            fits = watch(run(backend, solve_on_mesh, data, stopping, stacked, plan=plan, mesh=mesh))
+    return _in_order(jax.tree.map(to_host, fits), flat, axes, work.bundle, rank)

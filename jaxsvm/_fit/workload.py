@@ -5,21 +5,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsvm._backend.arrays import even_groups
-from jaxsvm._backend.choice import using
 from jaxsvm._backend.compensated import MOST_CELLS_PER_STEP, MOST_ROWS_PER_STEP
-from jaxsvm._backend.memory import batch_bytes, require_room
-from jaxsvm._backend.xla import Backend
-from jaxsvm._data.kernel_matrix import CAREFUL_ROWS, is_stored, system_sides
+from jaxsvm._backend.memory import batch_bytes, require_room, stored_bytes
+from jaxsvm._backend.xla import CAREFUL_ROWS, Backend
+from jaxsvm._data.kernel_matrix import system_sides
 from jaxsvm.kernels import Kernel
 
 # The working memory of one lane: vectors over the rows, square matrices, and blocks of rows.
 FLOATS_PER_ROW, SQUARE_MATRICES, ROW_BLOCKS = 24, 4, 3
+# The same for a lane that ascends, which factors nothing: vectors over the rows, and copies of w.
+ASCENT_FLOATS_PER_ROW, WEIGHT_COPIES = 48, 4
+# A cheap kernel is stored only if much of it stays in cache, and several fits read it.
+CACHED_BYTES, FEWEST_SHARING_FITS = 2**26, 3
 # What the lanes share, in copies of X: a kernel embeds it, and a wide X is factored in blocks.
 KERNEL_COPIES, WIDE_COPIES = 3, 1.25
 # On a CPU, more linear lanes than this overflow the cache.
 MOST_CPU_LANES = 8
 # NumPy's cost for each call is shared by the lanes, until their vectors leave the cache.
 NUMPY_CELLS, MOST_NUMPY_LANES = 2**15, 256
+# Lanes that ascend on a CPU share each reading of K. They take at least this many steps up C, since
+# a lane that starts from the last C is quicker.
+FEWEST_ASCENT_LANES, ASCENT_CELLS, FEWEST_ASCENT_STEPS = 32, 2**17, 5
 # NumPy's threads only wait for each other, unless a step's vectors have this many numbers, or its
 # systems and rows of K are as long as this.
 FEWEST_THREADED_CELLS, FEWEST_THREADED_SIDE = 2**13, 256
@@ -80,6 +86,8 @@ class Workload(NamedTuple):
         lanes: The lanes of each, if one walks all of C.
         bundle: The consecutive lanes that calibration needs in one batch.
         steps: The values of C.
+        machines: The two-sided problems in a model.
+        pair_rows: The rows of the largest, if they are pairs of classes and known, or else 0.
     """
 
     rows: int
@@ -94,6 +102,8 @@ class Workload(NamedTuple):
     lanes: int
     bundle: int
     steps: int
+    machines: int
+    pair_rows: int
 
     def saving(self) -> float:
         """About how many seconds sooner a compiled program would finish than NumPy."""
@@ -128,29 +138,44 @@ class Workload(NamedTuple):
             numbers = SQUARE_MATRICES * side**2 + ROW_BLOCKS * block + FLOATS_PER_ROW * self.columns
         return (FLOATS_PER_ROW * self.rows + numbers) * self.dtype.itemsize
 
-    def _width(self, backend: Backend) -> int:
-        most = max(batch_bytes() // self.lane_bytes(backend), 1)
+    def can_store(self) -> bool:
+        """Whether there is room for a square matrix of the rows."""
+        return self.rows**2 * self.dtype.itemsize <= stored_bytes()
+
+    def stores(self, backend: Backend) -> bool:
+        """Whether K is kept in memory: where it fits, and enough fits use it to repay that."""
+        if self.kernel is not None and backend.compiled and self.kernel.is_cheap(self.columns - 1):
+            cached = self.rows**2 * self.dtype.itemsize <= CACHED_BYTES
+            return cached and self.lanes * self.steps >= FEWEST_SHARING_FITS
+        return self.kernel is not None and self.can_store()
+
+    def _ascent_bytes(self) -> int:
+        weights = 0 if self.kernel else WEIGHT_COPIES * self.columns
+        return (ASCENT_FLOATS_PER_ROW * self.rows + weights) * self.dtype.itemsize
+
+    def width(self, backend: Backend, ascends: bool) -> int:
+        """The most lanes that take their steps together."""
+        each = self._ascent_bytes() if ascends else self.lane_bytes(backend)
+        most = max(batch_bytes() // each, 1)
+        if backend.wide:
+            return max(most // 2, 1) if ascends else most
+        if ascends:
+            return min(most, max(FEWEST_ASCENT_LANES, ASCENT_CELLS // self.rows))
         if not backend.compiled:
             return min(most, max(NUMPY_CELLS // self.rows, 1), MOST_NUMPY_LANES)
-        if backend.wide:
-            return most
         # Such lanes differ in the rows that they read, so on a CPU they gain nothing together.
         return 1 if self.kernel is not None or self.sparse else min(most, MOST_CPU_LANES)
 
-    def cut(self, backend: Backend, count_workers: Any, devices: int) -> Cut:
+    def cut(self, backend: Backend, ascends: bool, count_workers: Any, devices: int) -> Cut:
         """Cut the lanes into batches for some workers, or for a mesh of this many `devices`."""
-        fits, size = self.lanes * self.steps, self.dtype.itemsize
-        with using(backend):
-            stored = self.kernel and is_stored(
-                self.kernel, self.rows, self.columns - 1, self.dtype, fits
-            )
+        stored = self.stores(backend) or (ascends and (self.wide or self.kernel is not None))
         copies = KERNEL_COPIES if self.kernel else WIDE_COPIES if self.wide else 1
-        shared = int(self.held * copies + bool(stored) * self.rows**2) * size
-        width, lane_bytes = self._width(backend), self.lane_bytes(backend)
+        shared = int(self.held * copies + stored * self.rows**2) * self.dtype.itemsize
+        width, lane_bytes = self.width(backend, ascends), self.lane_bytes(backend)
         remedy = "use fewer rows or features, or fit_batches"
         require_room("One fit", lane_bytes + shared, remedy, on_device=True)
         total = self.matrices * self.lanes
-        workers = devices or count_workers(width * lane_bytes + shared)
+        workers = devices or count_workers(self.width(backend, False) * lane_bytes + shared)
         side = self.rows // 4 if self.kernel else min(self.rows, self.columns)
         if not (backend.compiled or side >= FEWEST_THREADED_SIDE):
             # NumPy's threads wait for each other unless each has enough to work on.
@@ -160,19 +185,28 @@ class Workload(NamedTuple):
 
         # Cutting up C forgoes warm starts, so it is only for lanes or devices that would idle.
         spare = max(width // self.lanes if backend.wide else 1, devices * self.bundle // total, 1)
+        if ascends and self.kernel is not None and not backend.wide:
+            spare = max(min(workers * width // total, self.steps // FEWEST_ASCENT_STEPS), spare)
         stretches = 1 if self.scaled else even_groups(self.steps, -(-self.steps // spare))[0]
         lanes, fair_share = self.lanes * stretches, -(-total * stretches // workers)
         most = width
         if stored or self.wide or (self.matrices > 1 and self.kernel is not None):
             # Lanes in one batch share the work of making its matrix, but every worker needs one.
             most = max(width, min(fair_share, MOST_ROUNDS * self.bundle))
-        if devices or not backend.compiled:
+        if devices or not backend.compiled or (ascends and not backend.wide):
             most = min(most, fair_share)
         unit = min(self.bundle, lanes)
         chunks, bundles = even_groups(lanes // unit, most // unit)
 
         most = self.matrices * chunks // (BATCHES_PER_WORKER * workers)
         most = min(most, MOST_MATRICES) if backend.compiled else min(width, fair_share) // lanes
+        if backend.wide and not devices:
+            # An accelerator solves a batch's matrices side by side.
+            own = self.rows * (self.columns * copies + stored * self.rows) * self.dtype.itemsize
+            room = batch_bytes() // (
+                2 * int(own + min(lanes, self.width(backend, False)) * lane_bytes)
+            )
+            most = max(min(width // lanes, room), 1)
         # Where each calibration fold has a matrix of its own, the bundles are of matrices.
         run = self.bundle // unit
         matrices = run * even_groups(self.matrices // run, most // run)[1]

@@ -13,8 +13,9 @@ STRATEGIES = ("one_vs_one", "one_vs_rest")
 # The negative class of a machine that sets one class against all the others.
 REST = -1
 # Pairs are padded to the rows of the largest. Those this many times smaller get a program of their
-# own, if the largest has enough rows for that to repay compiling it.
-SIZE_RATIO, SMALL_PAIR = 4, 4096
+# own, if the largest has enough rows for that to repay compiling it, or they would need too much
+# filling.
+SIZE_RATIO, SMALL_PAIR, MOST_FILLING = 4, 4096, 2**23
 
 
 class Machines(NamedTuple):
@@ -51,6 +52,7 @@ class MachinePlan(NamedTuple):
         groups: The machines, by size, or [None] if there is only one.
         order: Each machine's place when the groups are joined.
         dual_source: Where each entry of `dual_coef` lies when the groups' duals are joined flat.
+            Against the rest they are in order already, and it only lists the rows.
     """
 
     groups: list[Any]
@@ -60,10 +62,14 @@ class MachinePlan(NamedTuple):
     def join(self, leaves: Sequence[Any], axis: int) -> Any:
         """Join the groups' results along their machine axis, which a single machine drops."""
         library = namespace(*leaves)
+        if len(leaves) == 1 and self.order.ndim:
+            return leaves[0]
         return library.take(library.concatenate(leaves, axis=axis), self.order, axis=axis)
 
     def join_duals(self, duals: Sequence[Any]) -> Any:
         """Duals (..., machines, size) as (..., classes, n), or for pairs (..., classes - 1, n)."""
+        if self.dual_source.ndim == 1 and self.order.ndim:
+            return duals[0][..., : self.dual_source.size]
         library, flat = namespace(*duals, self.dual_source), []
         for group, dual in zip(self.groups, duals, strict=True):
             rows = self.dual_source if group is None or group.rows is None else group.rows
@@ -71,11 +77,35 @@ class MachinePlan(NamedTuple):
         return library.take(library.concatenate(flat, axis=-1), self.dual_source, axis=-1)
 
 
+class ClassMembers(NamedTuple):
+    """Each class's number of rows, all rows in order of class, and where each class starts."""
+
+    counts: np.ndarray
+    rows: np.ndarray
+    starts: np.ndarray
+
+    @classmethod
+    def of(cls, index: np.ndarray, classes: int) -> "ClassMembers":
+        """For each row's class (n,)."""
+        counts = np.bincount(index, minlength=classes).astype(np.int32)
+        rows = np.argsort(index, kind="stable").astype(np.int32)
+        return cls(counts, rows, np.cumsum(counts, dtype=np.int32) - counts)
+
+    def of_pairs(self, sides: np.ndarray) -> np.ndarray:
+        """(pairs, size): the negative class's rows, then the positive one's, and then -1s."""
+        (counts, rows, starts), (high, low) = self, sides.T[..., None]
+        sizes = counts[low] + counts[high]
+        place = np.arange(sizes.max(), dtype=np.int32)
+        rank = place + np.where(place < counts[low], starts[low], starts[high] - counts[low])
+        return np.where(place < sizes, rows.take(rank, mode="clip"), -1)
+
+
 def _pair_groups(sizes: np.ndarray) -> list[np.ndarray]:
     left, groups = np.arange(sizes.size), []
     while left.size:
         largest = sizes[left].max()
-        small = (sizes[left] * SIZE_RATIO <= largest) & (largest > SMALL_PAIR)
+        small = sizes[left] * SIZE_RATIO <= largest
+        small &= largest > SMALL_PAIR or small.sum() * largest > MOST_FILLING
         groups.append(left[~small])
         left = left[small]
     return groups
@@ -89,7 +119,7 @@ def plan_machines(strategy: str | None, index: Any, classes: int, *, gather: boo
     positive, negative = machine_classes(strategy, classes)
     sides, everything = np.column_stack([positive, negative]), np.arange(positive.size)
     if strategy == "one_vs_rest":
-        return MachinePlan([Machines(sides, None)], everything, positive[:, None] * n + every_row)
+        return MachinePlan([Machines(sides, None)], everything, every_row)
 
     slot = np.arange(classes - 1, dtype=np.int32)[:, None]
     rival = slot + (slot >= index)
@@ -97,15 +127,10 @@ def plan_machines(strategy: str | None, index: Any, classes: int, *, gather: boo
     if not gather:
         return MachinePlan([Machines(sides, None)], everything, machine * n + every_row)
 
-    counts, by_class = np.bincount(index, minlength=classes), np.argsort(index, kind="stable")
-    starts, sizes = np.cumsum(counts) - counts, counts[positive] + counts[negative]
-    chosen, groups = _pair_groups(sizes), []
-    for group in chosen:
-        low, high = negative[group, None], positive[group, None]
-        place = np.arange(sizes[group].max())
-        rank = place + np.where(place < counts[low], starts[low], starts[high] - counts[low])
-        rows = np.where(place < sizes[group, None], by_class[np.minimum(rank, n - 1)], -1)
-        groups.append(Machines(sides[group], rows.astype(np.int32)))
+    members = ClassMembers.of(index, classes)
+    counts, by_class, starts = members
+    chosen = _pair_groups(counts[positive] + counts[negative])
+    groups = [Machines(sides[group], members.of_pairs(sides[group])) for group in chosen]
     order = invert(np.concatenate(chosen))
     widths = np.concatenate([np.full(len(g.rows), g.rows.shape[1]) for g in groups])
     place = invert(by_class) - starts[index] + np.where(rival < index, counts[rival], 0)

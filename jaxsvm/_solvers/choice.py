@@ -34,13 +34,17 @@ def check_solver(name: str, optimizer: Any, X: Any, *, linear: bool, whole: bool
 
 
 def choose_solver(
-    backend: Backend, name: str, optimizer: Any, *, linear: bool, sparse: bool, rank: int
+    backend: Backend, name: str, optimizer: Any, nu: bool, *, linear: bool, sparse: bool, rank: int
 ) -> Solver:
     """The solver that a checked name stands for. `rank` is the side of Newton's systems."""
     # Coordinate ascent's scalar loops, and optax, need a compiler and gain nothing on a GPU.
     on_cpu = backend.compiled and not backend.wide
     if not linear:
         return ActiveSet()
+    if nu and (name not in ("auto", "newton") or optimizer is not None):
+        raise ValueError("A linear model with nu has only solver='newton', and no optimizer")
+    if nu:
+        return Newton()
     if sparse:
         return Coordinate() if name == "auto" and on_cpu else Newton()
     if (

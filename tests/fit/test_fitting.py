@@ -157,7 +157,7 @@ def test_any_batch_layout_gives_the_same_results(monkeypatch, name, most_lanes):
     expected = jaxsvm.cross_validate(X, y, Cs)
     jax.clear_caches()
     monkeypatch.setenv("JAXSVM_BACKEND", name)
-    monkeypatch.setattr(Workload, "_width", lambda *_: most_lanes)
+    monkeypatch.setattr(Workload, "width", lambda *_, **__: most_lanes)
     result = jaxsvm.cross_validate(X, y, Cs)
     jax.clear_caches()
     np.testing.assert_allclose(result.info.objective, expected.info.objective, rtol=1e-4)

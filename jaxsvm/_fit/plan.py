@@ -1,0 +1,131 @@
+"""How a job's lanes are solved: on which backend, on X or on its Gram matrix, and by what."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsvm._backend.choice import ops
+from jaxsvm._backend.compiling import choose_backend, may_use_numpy
+from jaxsvm._backend.host import NUMPY
+from jaxsvm._backend.shards import WHOLE, Whole
+from jaxsvm._backend.xla import Backend
+from jaxsvm._fit.terms import Settings
+from jaxsvm._fit.workload import Workload
+from jaxsvm._problem.form import Form
+from jaxsvm._solvers.choice import choose_solver
+from jaxsvm._solvers.interface import Solver
+from jaxsvm._solvers.kernel.ascent import Ascent
+
+# From this many machines on they share their steps, which NumPy does with nothing to compile.
+MANY_MACHINES = 10
+# Pairs of up to this many rows have their whole matrices cut out, of a kernel and of a linear X.
+KERNEL_BLOCK_ROWS, LINEAR_BLOCK_ROWS = 256, 64
+# With fewer features, few support vectors are free and K is badly conditioned.
+LINEAR_ASCENT_FEATURES, KERNEL_ASCENT_FEATURES = 128, 16
+# A CPU repays storing all of K, and reading it at every step, from this many rows and fits.
+ASCENT_ROWS, ASCENT_FITS = 1024, 40
+# The steps in which ascent has to halve its gap: usually, and when it has been asked for by name.
+PACE, PATIENT_PACE = 12.0, 60.0
+# On a CPU the active set is quicker until this share of the rows is free.
+FREE_SHARE = 0.08
+
+
+class Plan(NamedTuple):
+    """What the program is compiled for.
+
+    Attributes:
+        solver: The method.
+        form: The kind of problem.
+        shards: How the rows are spread over devices.
+        wide: Whether X is solved in the space that its rows span.
+        stores: Whether K is kept in memory.
+        width: The most lanes that take their steps together.
+        fallback_width: The same for the lanes that `on_gram` leaves.
+        keep: The fields of `Fits` that the caller wants.
+        on_gram: The method that a linear model tries first, on XXᵀ, or None.
+    """
+
+    solver: Solver
+    form: Form
+    shards: Whole
+    wide: bool
+    stores: bool
+    width: int
+    fallback_width: int
+    keep: tuple[str, ...]
+    on_gram: Ascent | None
+
+    @property
+    def stacks(self) -> bool:
+        """Whether lanes of different matrices can step together, in a program that NumPy runs."""
+        return not (ops.compiled or self.on_gram or isinstance(self.solver, Ascent))
+
+
+class Route(NamedTuple):
+    """The choices that come before the lanes are cut into batches.
+
+    Attributes:
+        backend: Where they run.
+        ascends: Whether they start by projected ascent, on K or on XXᵀ.
+        tiled: Whether pairs of classes share their steps, each on its own rows.
+    """
+
+    backend: Backend
+    ascends: bool
+    tiled: bool = False
+
+
+def _can_tile(work: Workload, scaled: bool) -> bool:
+    if work.sparse:
+        return not scaled and work.bundle == 1
+    if scaled and work.bundle > 1:
+        return False
+    if work.kernel is None:
+        return work.pair_rows <= LINEAR_BLOCK_ROWS or work.columns > LINEAR_ASCENT_FEATURES
+    return work.pair_rows <= KERNEL_BLOCK_ROWS and bool(np.all(work.kernel.is_semidefinite()))
+
+
+def choose_route(arrays: Any, work: Workload, settings: Settings, restarts: bool) -> Route:
+    """The route for these arrays. A solve that `restarts` hands its solver's state on."""
+    kernel, name, scaled = work.kernel, settings.solver, settings.scale is not None
+    needs_jax = name == "primal" or settings.optimizer is not None or settings.mesh is not None
+    portable = settings.shards is WHOLE and not (needs_jax or (kernel and kernel.needs_jax))
+    usual = name == "auto" and settings.optimizer is None
+    able = settings.form.is_plain and settings.shards is WHOLE and not restarts
+    many = able and usual and work.machines >= MANY_MACHINES and portable and may_use_numpy(arrays)
+    if many and work.pair_rows and _can_tile(work, scaled):
+        return Route(NUMPY, True, True)
+    shares_X = many and kernel is None and not (work.pair_rows or scaled or work.wide)
+    if shares_X and not work.sparse and work.columns > LINEAR_ASCENT_FEATURES:
+        return Route(NUMPY, True)
+    program = work._replace(kernel=None), type(kernel), settings
+    backend = choose_backend(arrays, program, work.saving(), work.compiling(), portable=portable)
+    if kernel is None:
+        on_gram = work.wide or (shares_X and work.sparse and not backend.compiled)
+        return Route(backend, able and usual and on_gram and (work.sparse or work.can_store()))
+    pays = work.rows >= ASCENT_ROWS and work.lanes * work.steps >= ASCENT_FITS
+    pays = backend.wide or (pays and work.columns > KERNEL_ASCENT_FEATURES)
+    return Route(backend, able and work.can_store() and (name == "dual" or (usual and pays)))
+
+
+def make_plan(
+    route: Route, work: Workload, settings: Settings, width: int, keep: tuple[str, ...]
+) -> Plan:
+    """The plan for batches of this `width`."""
+    backend, linear, on_gram = route.backend, work.kernel is None, None
+    rank = min(work.rows, work.columns - 1)
+    plain_width = work.width(backend, ascends=False)
+    terms = settings.solver, settings.optimizer, settings.form.nu
+    solver = choose_solver(backend, *terms, linear=linear, sparse=work.sparse, rank=rank)
+    if route.ascends and linear:
+        # What a shared X leaves goes to Newton's method, which suits it better than an active set.
+        finishes = route.tiled or (work.wide and not backend.compiled)
+        on_gram = Ascent(PACE if finishes else 2 * PACE, 0, plain_width * finishes)
+    elif route.ascends:
+        named = settings.solver == "dual"
+        fewest = 0 if named or backend.wide or route.tiled else int(FREE_SHARE * work.rows)
+        finishing = min(plain_width, width)
+        solver = Ascent(PATIENT_PACE if named else PACE, fewest, finishing)
+    stores = not linear and (route.ascends or work.stores(backend))
+    widths = width, min(plain_width, width)
+    return Plan(solver, settings.form, settings.shards, work.wide, stores, *widths, keep, on_gram)
