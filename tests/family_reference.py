@@ -16,8 +16,11 @@ class Exact(NamedTuple):
     epsilon: float = 0.0
 
 
-def _minimise(P, linear, limit, equalities, totals):
-    """Over 0 ≤ α ≤ limit. Returns α, the minimum, and the equalities' multipliers."""
+def _minimise(P, linear, limit, equalities, totals, loose=0):
+    """Over 0 ≤ α ≤ limit. Returns α, the minimum, and the equalities' multipliers.
+
+    The last `loose` of those are only upper bounds.
+    """
     import clarabel  # The device checks do without it.
 
     size, bounded = len(linear), np.isfinite(limit)
@@ -27,7 +30,8 @@ def _minimise(P, linear, limit, equalities, totals):
     settings.verbose = False
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-10
     settings.max_step_fraction = 0.9
-    cones = [clarabel.ZeroConeT(len(totals)), clarabel.NonnegativeConeT(bound.size - len(totals))]
+    tight = len(totals) - loose
+    cones = [clarabel.ZeroConeT(tight), clarabel.NonnegativeConeT(bound.size - tight)]
     terms = sp.csc_matrix(np.triu(P)), linear, sp.csc_matrix(A), bound
     found = clarabel.DefaultSolver(*terms, cones, settings).solve()
     assert "Solved" in str(found.status), found.status
@@ -67,5 +71,5 @@ def nu_regressor(K, y, nu, C, weight=1.0):
     signed, price = _signed(y, True), C * weight * np.ones(len(y))
     equalities, totals = [signed.sum(axis=0), np.ones(2 * len(y))], [0, nu * price.sum()]
     terms = signed.T @ K @ signed, -y @ signed, np.tile(price, 2)
-    alpha, value, (b, epsilon) = _minimise(*terms, equalities, totals)
+    alpha, value, (b, epsilon) = _minimise(*terms, equalities, totals, loose=1)
     return Exact(signed @ alpha, K @ signed @ alpha + b, -value, epsilon=epsilon)

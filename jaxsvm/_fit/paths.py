@@ -10,6 +10,7 @@ from jax import Array
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._data.scaling import Scaling
 from jaxsvm._data.through_origin import ThroughOrigin
+from jaxsvm._fit.nu_paths import in_usual_terms, nu_terms
 from jaxsvm._fit.terms import Fits
 from jaxsvm._problem.bounds import Anchor
 from jaxsvm._problem.constraints import SumToZero, Unconstrained
@@ -17,6 +18,7 @@ from jaxsvm._problem.form import Form
 from jaxsvm._problem.kernel import KernelProblem
 from jaxsvm._problem.linear import LinearProblem, with_bias
 from jaxsvm._problem.losses import Loss
+from jaxsvm._problem.nu import NuKernelProblem, NuLinearProblem
 from jaxsvm._problem.penalties import L2
 from jaxsvm._problem.problem import Problem
 from jaxsvm._problem.status import Status
@@ -27,6 +29,7 @@ from jaxsvm._solvers.derivative.slopes import score_slopes
 from jaxsvm._solvers.driver import Solution, Stopping, WarmStart, recertify
 from jaxsvm._solvers.far_targets import cold_start, drawn_in, solve_near
 from jaxsvm._solvers.interface import Solver
+from jaxsvm._solvers.linear.tube import NuNewton
 from jaxsvm._solvers.ties import resolution, with_ties, without_traces
 
 
@@ -68,26 +71,50 @@ def _constraint(form: Form) -> SumToZero:
     return SumToZero() if form.intercept else Unconstrained()
 
 
+def _terms(path: Path) -> dict[str, Any]:
+    """The fields of a path's first problem, but for its features."""
+    terms = {name: getattr(path, name) for name in ("y", "weight", "loss", "capped")}
+    terms |= {
+        "C": path.C[:, 0],
+        "constraint": _constraint(path.form),
+    }
+    if path.form.nu:
+        terms |= nu_terms(path.form, path.y, path.weight, path.loss, path.nu[:, 0])
+    return terms
+
+
 def _walk(problem: Problem, path: Path, solver: Solver, stopping: Stopping, finish: Finish) -> Fits:
     """Results as (lanes, steps, ...)."""
     # The steps have no derivative. `finish` gives their result one.
     constant, stopping = ops.constant((problem, stopping))
+    finds_margin = path.form.nu and not path.loss.regression
+    if finds_margin:
+        constant = replace(constant, C=xp.ones_like(constant.C))
+    elif path.form.nu:
+        constant = constant.with_first_tube()
+    # A classifier's large ν is a small C, which is the easier end.
+    order = slice(None, None, -1 if finds_margin and not path.form.one_class else 1)
 
-    def solve_next(start: WarmStart, C: Array) -> tuple[WarmStart, Fits]:
-        valid = path.usable & (C > 0)
+    def solve_next(start: WarmStart, step: tuple[Array, Any]) -> tuple[WarmStart, Fits]:
+        C, nu = step
+        valid = path.usable & (C > 0) & (True if nu is None else (nu > 0) & xp.isfinite(C))
         C = xp.where(valid, C, 1)
-        at_C = replace(constant, C=ops.constant(C))
-        solution, start = solve_near(at_C, solver, stopping, valid, start)
-        near, left_out = drawn_in(replace(problem, C=C), start)
+        varied = {"C": xp.ones_like(C) if finds_margin else C}
+        varied |= {} if nu is None else {"nu": xp.where(valid, nu, 0.5)}
+        at_step = replace(constant, **ops.constant(varied))
+        solution, start = solve_near(at_step, solver, stopping, valid, start)
+        near, left_out = drawn_in(replace(problem, **varied), start)
         fits = finish(near, solution, start)
         fits = fits._replace(info=fits.info._replace(objective=fits.info.objective + left_out))
+        fits = in_usual_terms(path.form, fits, C) if finds_margin else fits
         if path.scored is not None:
             scored = xp.minimum(path.scored, fits.scores.shape[1] - 1)
             fits = fits._replace(scores=xp.take_along_axis(fits.scores, scored, axis=1))
         return start, fits
 
-    start, fits = ops.scan(solve_next, path.start or cold_start(constant, solver), path.C.T)
-    fits = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), fits)
+    steps = jax.tree.map(lambda leaf: leaf.T[order], (path.C, path.nu))
+    start, fits = ops.scan(solve_next, path.start or cold_start(constant, solver), steps)
+    fits = jax.tree.map(lambda leaf: leaf[order].swapaxes(0, 1), fits)
     return fits if path.start is None else fits._replace(start=start)
 
 
@@ -98,26 +125,30 @@ def walk_linear(operators: Any, path: Path, solver: Solver, stopping: Stopping) 
     def problem_on(features: Any, scaling: Scaling | None) -> LinearProblem:
         ones = xp.ones((lanes, features.mean_square.shape[1]), path.weight.dtype)
         penalty = L2(with_bias(ones if scaling is None else scaling.square, 0))
-        terms = path.y, path.weight, path.C[:, 0], path.loss, penalty
-        constraint = _constraint(path.form)
-        features = features if constraint.intercept else ThroughOrigin(features)
-        return LinearProblem(features, *terms, capped=path.capped, constraint=constraint)
+        intercept = path.form.intercept and not path.form.one_class
+        kind = NuLinearProblem if path.form.nu else LinearProblem
+        return kind(
+            features if intercept else ThroughOrigin(features), penalty=penalty, **_terms(path)
+        )
 
     original = problem_on(features, path.scaling)
 
-    def finish(problem: Problem, solution: Solution, end: WarmStart) -> Fits:
-        problem = replace(original, y=problem.y, C=problem.C)
+    def finish(problem: Any, solution: Solution, end: WarmStart) -> Fits:
+        problem = replace(problem, features=original.features, penalty=original.penalty)
         constant = ops.constant(problem)
         if reduced is not None:
             solution = recertify(constant, reduced.lift(solution.model.params), solution, stopping)
         step = xp.zeros_like(constant.C)
-        if problem.loss.bounded and not problem.loss.regression and reduced is None:
-            step = resolution(constant, solution.dual)
-            solution = without_traces(constant, solution, step, ops.constant(stopping.tol))
+        ranks = not (problem.loss.regression or path.form.one_class)
+        if problem.loss.bounded and ranks and reduced is None:
+            reached = constant.at(solution.model.tube)
+            step = resolution(reached, solution.dual)
+            solution = without_traces(reached, solution, step, ops.constant(stopping.tol))
         params = solution.model.params
         scores = constant.features.scores(params)
         if reduced is not None:
             iterate = end.iterate._replace(params=params, residual=constant.y - scores, memory=None)
+            iterate = iterate._replace(tube=solution.model.tube)
             anchor = Anchor(solution.dual, constant.features.pull(solution.dual))
             end = end._replace(iterate=iterate, anchor=anchor)
         found, info = differentiable(LinearConditions(problem), solution, params, scores, end)
@@ -128,10 +159,11 @@ def walk_linear(operators: Any, path: Path, solver: Solver, stopping: Stopping) 
             found.params[:, -1],
             found.dual,
             scores=with_ties(found.scores, step),
+            epsilon=found.tube,
         )
 
     solved = original if reduced is None else problem_on(reduced, None)
-    return _walk(solved, path, solver, stopping, finish)
+    return _walk(solved, path, NuNewton() if path.form.nu else solver, stopping, finish)
 
 
 def walk_kernel(K: Any, path: Path, solver: Solver, stopping: Stopping) -> Fits:
@@ -160,10 +192,13 @@ def walk_kernel(K: Any, path: Path, solver: Solver, stopping: Stopping) -> Fits:
         square = found.squared_norm / K.unit
         norm = xp.where(square > 0, xp.sqrt(xp.where(square > 0, square, 1)), square * 0)
         dual = found.dual / K.unit[:, None]
-        slopes = None if path.start is None or ops.compiled else score_slopes(problem, solution)
-        return Fits(info, None, found.params[:, 0], dual, norm, None, found.scores, slopes=slopes)
+        fits = Fits(
+            info, None, found.params[:, 0], dual, norm, None, found.scores, epsilon=found.tube
+        )
+        if path.start is None or ops.compiled or path.form.nu:
+            return fits
+        return fits._replace(slopes=score_slopes(problem, solution))
 
-    terms = path.y, path.weight, path.C[:, 0], path.loss
-    problem = KernelProblem(K, *terms, capped=path.capped, constraint=_constraint(path.form))
+    problem = (NuKernelProblem if path.form.nu else KernelProblem)(K, **_terms(path))
     fits = _walk(problem, path, solver, stopping, finish)
     return fits._replace(info=fits.info._replace(objective=fits.info.objective / K.unit[:, None]))

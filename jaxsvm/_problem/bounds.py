@@ -15,12 +15,14 @@ class PrimalBound(NamedTuple):
         value: The objective.
         squared_norm: ‖w‖².
         scores: f on every row, kept for a kernel, where it is dear to compute.
+        tube: The width that a problem with a ν found, or None.
     """
 
     params: Array
     value: Array
     squared_norm: Array
     scores: Any = None
+    tube: Any = None
 
 
 class DualBound(NamedTuple):

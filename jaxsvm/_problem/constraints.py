@@ -1,7 +1,7 @@
 """The dual's equality constraint, whose multiplier is the intercept."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from jax import Array
 
@@ -21,6 +21,10 @@ class SumToZero:
     def excess(self, dual: Array) -> Array:
         """(lanes,), how far β is from meeting it."""
         return ops.exact_sum(dual)
+
+    def balances(self, problem: Any, dual: Array, side: Array) -> list[tuple[Any, Array]]:
+        """For each equality, the rows whose β it sums, and how far that sum is too high."""
+        return [(True, self.excess(dual))] if self.intercept else []
 
     def restore(self, problem: "Problem", dual: Array, excess: Array) -> Array:
         """Take the `excess`, Σβ, off a point of the box without leaving it.
@@ -66,6 +70,10 @@ class SumToZero:
         """
         least, most, flat = self._corners(problem, residual, dual)
         return (least + most) / 2, flat & (least < most)
+
+    def intervals(self, problem: Any, residual: Array, dual: Array) -> list[tuple[Any, Array]]:
+        """For each equality, its rows, and whether its multiplier has a whole optimal interval."""
+        return [(True, self.bias_interval(problem, residual, dual)[1])]
 
     def centring_shift(self, problem: "Problem", residual: Array, dual: Array) -> Array:
         """The shift of `bias_interval` where it lowers the loss, or leaves it as it is."""

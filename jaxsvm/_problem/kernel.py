@@ -59,13 +59,20 @@ class KernelProblem(Problem):
     # Its last steps are cheap, and its predictions have to agree with LIBSVM's on 99.7% of rows.
     full_size_rows: ClassVar[int] = 40_000
 
+    @property
+    def row_size(self) -> Array:
+        return ops.row_sum(self.weight * self.features.diagonal) / ops.row_sum(self.weight)
+
     def constant_model(self, score: Array, objective: Array) -> PrimalBound:
         zeros, bias = xp.zeros_like(self.weight), score[:, None]
-        return PrimalBound(xp.hstack([zeros, bias]), objective, xp.zeros_like(score), zeros + bias)
+        params = xp.hstack([zeros, bias])
+        return PrimalBound(params, objective, xp.zeros_like(score), zeros + bias, self.tube)
 
     def objectives(self, dual: Array, bias: Array, pull: Array) -> Objectives:
         """Evaluate a point of the box, given its `pull` Kβ."""
         terms = product_rounding(self.features, dual) + abs(bias)[:, None] + abs(self.y)
+        if self.tube is not None:
+            terms = terms + abs(self.loss.tube)
         roundings = SCORE_ROUNDINGS * xp.where(xp.isinf(self.C), HARD_MARGIN_CAUTION, 1.0)
         blur = (roundings * self.eps).astype(terms.dtype)[:, None] * terms
         # Errors cancel where the loss is straight, so only the rows near a corner pay for them.
@@ -101,18 +108,19 @@ class KernelProblem(Problem):
         nearby = ops.row_sum(change * change * K.diagonal) < NEARBY**2 * terms
         pull, change = ops.select(nearby, (best.anchor.pull, change), (xp.zeros_like(dual), dual))
         pull = pull + K.product(xp.where(active[:, None], change, 0), careful=True)
-        bias = bias + self.constraint.centring_shift(self, self.y - pull - bias[:, None], dual)
-        scores = pull + bias[:, None]
-        found = self.objectives(dual, bias, pull)
+        centred, shift = self.centred(self.y - pull - bias[:, None], dual)
+        bias = bias + shift
+        scores, params = pull + bias[:, None], xp.column_stack([dual, bias])
+        found = centred.objectives(dual, bias, pull)
 
-        above = PrimalBound(xp.column_stack([dual, bias]), found.primal, found.squared_norm, scores)
+        above = PrimalBound(params, found.primal, found.squared_norm, scores, centred.tube)
         distance = abs(found.primal - found.dual)
         better = active & (distance <= abs(best.above.value - best.below.value))
         above, below = ops.select(
             better, (above, DualBound(dual, found.dual)), (best.above, best.below)
         )
-        loss = self.total_loss(self.y - scores)
-        averaging = found.primal - found.squared_norm / 2 - self.price(loss)
+        loss = centred.total_loss(self.y - scores)
+        averaging = found.primal - found.squared_norm / 2 - centred.price(loss)
         return Certificate(
             above,
             below,

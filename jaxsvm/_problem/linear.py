@@ -36,12 +36,16 @@ class LinearProblem(Problem):
     # Chosen so that the AUC on w8a, of which 3% is positive, stays within 0.002.
     rows_per_rare_row: ClassVar[float] = 6
 
+    @property
+    def row_size(self) -> Array:
+        return self.penalty.dual_squared_norm(xp.sqrt(self.features.mean_square))
+
     def lanes(self, index: Array) -> Self:
         return replace(super().lanes(index), penalty=pick(self.penalty, index))
 
     def constant_model(self, score: Array, objective: Array) -> PrimalBound:
         params = with_bias(xp.zeros_like(self.penalty.factors), score)
-        return PrimalBound(params, objective, xp.zeros_like(score))
+        return PrimalBound(params, objective, xp.zeros_like(score), tube=self.tube)
 
     def _score_rounding(self, params: Array) -> Array:
         """The typical error of the residuals, which broadcasts against (lanes, n)."""
@@ -66,23 +70,26 @@ class LinearProblem(Problem):
         At large C a margin a hair under 1 costs more than the stretch that removes it, and under a
         hard margin it costs everything. Margins are marked down by their rounding error.
         """
-        shift = self.constraint.centring_shift(self, residual, dual)
+        centred, shift = self.centred(residual, dual)
         params = with_bias(params, params[:, -1] + shift)
-        rounding = self._score_rounding(params)
-        shortfall = self.shortfall(residual - shift[:, None]) + rounding
+        return centred._bound_as_centred(params, residual - shift[:, None], dual)
+
+    def _bound_as_centred(self, params: Array, residual: Array, dual: Array) -> PrimalBound:
+        rounding, margin = self._score_rounding(params), self.loss.margin
+        shortfall = self.shortfall(residual) + rounding
         norm = self.penalty.squared_norm(params)
         value = norm / 2 + self.price(ops.row_sum(self.row_loss(shortfall)))
-        as_is = PrimalBound(params, value, norm)
+        as_is = PrimalBound(params, value, norm, tube=self.tube)
         if not self.loss.stretches:
             return as_is
 
         worst = xp.where(abs(dual) < self.limit, shortfall, 0).max(axis=-1)
-        worst = xp.where((worst > 0) & (worst < 1), worst, 0)
+        worst = xp.where((worst > 0) & (worst < margin), worst, 0)
         # A row far larger than most errs by more than they do, and room for that costs little.
-        stretch = (1 + 4 * self.eps + rounding[:, 0]) / (1 - worst)
+        stretch = (1 + 4 * self.eps + rounding[:, 0] / margin) / (1 - worst / margin)
         remaining = self.row_loss(stretch[:, None] * (shortfall - worst[:, None]))
         value = stretch**2 * norm / 2 + self.price(ops.row_sum(remaining))
-        stretched = PrimalBound(stretch[:, None] * params, value, stretch**2 * norm)
+        stretched = PrimalBound(stretch[:, None] * params, value, stretch**2 * norm, tube=self.tube)
         return ops.select(value < as_is.value, stretched, as_is)
 
     def certify(
@@ -102,10 +109,9 @@ class LinearProblem(Problem):
         excess = best.anchor.pull[:, -1] + ops.row_sum(dual - best.anchor.dual)
         dual = self.constraint.restore(self, dual, excess)
         mass = self.dual_gain(dual, self.y)
-        spread = penalty.dual_squared_norm(xp.sqrt(features.mean_square))
-        noise = (PULL_ROUNDINGS * self.eps) ** 2 * spread * abs(dual).max(axis=-1)
-        ill_conditioned = ~(noise <= PULL_NOISE_SHARE * goal)
-        exact = active & (ill_conditioned | insist | (xp.isinf(self.C) & xp.isinf(above.value)))
+        noise = (PULL_ROUNDINGS * self.eps) ** 2 * self.row_size * abs(dual).max(axis=-1)
+        ill_conditioned = ~(noise <= PULL_NOISE_SHARE * goal * self.loss.margin)
+        exact = active & (ill_conditioned | insist | (self.needs_margin & xp.isinf(above.value)))
         exact_pull, reach = features.exact_pull(dual, exact)
         pull = xp.where(exact[:, None], exact_pull, features.pull(dual))
         below = DualBound(dual, mass - penalty.dual_squared_norm(pull) / 2)
@@ -118,7 +124,8 @@ class LinearProblem(Problem):
             )
 
         # 2 Xᵀβ / Σα joins a point in the hull of one class to a point in the hull of the other.
-        rounding = HULL_ROUNDINGS * self.eps * reach * mass[:, None]
+        total = ops.row_sum(abs(dual))
+        rounding = HULL_ROUNDINGS * self.eps * reach * total[:, None]
         return Certificate(
             above,
             ops.select(active & (below.value > best.below.value), below, best.below),
@@ -128,7 +135,7 @@ class LinearProblem(Problem):
             goal,
             rounding_matters=rounding_matters,
             overflowed=~xp.isfinite(penalty.squared_norm(params)),
-            hulls_touch=exact & (mass > 0) & (abs(pull) <= rounding).all(axis=-1),
+            hulls_touch=exact & (total > 0) & (abs(pull) <= rounding).all(axis=-1),
         )
 
 

@@ -32,6 +32,11 @@ class Hinge:
         """The residual that is free of charge on either side of y."""
         return 0.0
 
+    @property
+    def margin(self) -> Any:
+        """(lanes,) or a number, the y f at which the slack ends. It is the unit of the scores."""
+        return 1.0
+
     def narrowed(self, by: Array) -> Self:
         """The loss with a narrower tube, if it has one."""
         return self
@@ -147,6 +152,45 @@ class EpsilonInsensitive(Hinge):
 
     def dual_cost(self, dual: Array, ridge: Any) -> Any:
         return self.epsilon * abs(dual)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FreeMargin(Hinge):
+    """max(0, ρ - label·f): one side of a tube of width -ρ around targets of zero.
+
+    Targets of ±1 would round away a small ρ.
+
+    Attributes:
+        epsilon: (lanes, 1), -ρ.
+        labels: (lanes, n), ±1.
+    """
+
+    epsilon: Any
+    labels: Any
+
+    @property
+    def tube(self) -> Any:
+        return self.epsilon
+
+    @property
+    def margin(self) -> Any:
+        return abs(self.epsilon[:, 0])
+
+    def side(self, y: Array, dual: Array, residual: Array) -> Array:
+        return self.labels
+
+    def shortfall(self, y: Array, residual: Array) -> Array:
+        return self.labels * residual - self.epsilon
+
+    def clear_shortfall(self, clearance: Array) -> Array:
+        return self.epsilon - clearance
+
+    def target_size(self, y: Array) -> Any:
+        return abs(self.epsilon)
+
+    def toward_zero(self, dual: Array, side: Array, stride: Array) -> Array:
+        return dual - side * stride * self.epsilon
 
 
 class _Squared(Hinge):

@@ -27,7 +27,7 @@ from jaxsvm._problem.losses import Loss
 CONSTANT_BISECTIONS = 40
 
 
-class _Derived:
+class Derived:
     """A property that NumPy keeps. A trace must not: the value could outlive the loop it is in."""
 
     def __init__(self, compute: Callable[[Any], Any]) -> None:
@@ -74,34 +74,34 @@ class Problem:
         """The spacing of floats at 1."""
         return float(np.finfo(self.C.dtype).eps)
 
-    @_Derived
+    @Derived
     def present(self) -> Array:
         """Which rows have weight."""
         return self.weight > 0
 
-    @_Derived
+    @Derived
     def row_price(self) -> Array:
         """C·weight."""
         return xp.where(self.present, self.C[:, None] * self.weight, 0)
 
-    @_Derived
+    @Derived
     def limit(self) -> Array:
         """The bound on |β|."""
         return xp.where(self.present, self.loss.limit(self.row_price), 0)
 
-    @_Derived
+    @Derived
     def stiffness(self) -> Array:
         """Each row's share of a step size: its weight, short of any that would swamp the others."""
         return self.capped if self.capped is not None and self.loss.bounded else self.weight
 
-    @_Derived
+    @Derived
     def ridge(self) -> Any:
         """The dual's own curvature in each β."""
         return self.loss.ridge(self.row_price)
 
-    @_Derived
+    @Derived
     def _bounds_of_labels(self) -> tuple[Array, Array]:
-        return self._bounds(self.y)
+        return self._bounds(self.labels)
 
     @property
     def first_score(self) -> Array:
@@ -109,6 +109,44 @@ class Problem:
         if not self.constraint.intercept:
             return xp.zeros_like(self.C)
         return self.loss.first_score(self.y, self.weight)
+
+    @property
+    def labels(self) -> Array:
+        """Each row's ±1, or a regression's targets."""
+        return self.y
+
+    @property
+    def tube(self) -> Any:
+        """(lanes,), the width of the loss's tube if that is an unknown, as it is with a ν."""
+        return None
+
+    @property
+    def hardness(self) -> Array:
+        """The C that gives this problem with a margin of 1."""
+        return self.C / self.loss.margin
+
+    @property
+    def needs_margin(self) -> Any:
+        """The lanes that have no model unless the hulls of their classes are apart."""
+        return xp.isinf(self.C)
+
+    @property
+    def row_size(self) -> Array:
+        """(lanes,), about the mean of ‖φ(x)‖²."""
+        raise NotImplementedError
+
+    def at(self, tube: Any) -> Self:
+        """The problem with another `tube`."""
+        return self
+
+    def centred(self, residual: Array, dual: Array) -> tuple[Self, Array]:
+        """Where no free row holds them, the problem at the middle tube, and b's shift there."""
+        return self, self.constraint.centring_shift(self, residual, dual)
+
+    def middle(self, residual: Array, dual: Array, free: Array) -> tuple[Self, Array]:
+        """`centred`, at an exact solution whose `free` rows are known."""
+        middle, _ = self.constraint.bias_interval(self, residual, dual)
+        return self, xp.where(free.any(axis=-1), 0, middle)
 
     def lanes(self, index: Array) -> Self:
         """The listed lanes."""
@@ -126,7 +164,7 @@ class Problem:
 
     def bounds(self, side: Array) -> tuple[Array, Array]:
         """The box on β on one side of zero, in which the dual is smooth."""
-        return self._bounds_of_labels if side is self.y else self._bounds(side)
+        return self._bounds_of_labels if side is self.labels else self._bounds(side)
 
     def shortfall(self, residual: Array) -> Array:
         """The slack before it is clipped at zero, from the residual y - f."""
@@ -176,7 +214,7 @@ class Problem:
         mean = (ops.row_sum(self.weight * self.y) / ops.row_sum(self.weight))[:, None]
         constants = self.loss.good_constants(self.y, mean) if self.constraint.intercept else [0]
         least_loss = reduce(xp.minimum, (self.total_loss(self.y - b) for b in constants))
-        positives = ops.row_sum((self.present & (self.y > 0)).astype(tol.dtype))
+        positives = ops.row_sum((self.present & (self.labels > 0)).astype(tol.dtype))
         rare = xp.maximum(xp.minimum(positives, rows - positives), 1)
         size = xp.minimum(xp.minimum(rows, self.rows_per_rare_row * rare) / self.full_size_rows, 1)
         return Aim(tol + xp.zeros_like(size), size, self.C * least_loss)
@@ -188,7 +226,8 @@ class Problem:
         """
         if self.capped is None:
             return 1.0
-        towering = self.price(replace(self, weight=self.weight - self.capped).total_loss(residual))
+        loss = replace(self, weight=self.weight - self.capped).total_loss(residual)
+        towering = Problem.price(self, loss)
         return xp.where(objective > 0, xp.fmax(1 - towering / objective, self.eps), 1)
 
     def best_constant(self, needed: Array) -> tuple[Array, Array]:

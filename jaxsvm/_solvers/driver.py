@@ -114,7 +114,8 @@ def _solution_from(
     found, failed = (above, dual, gap), ~converged & ~invalid
 
     def or_constant() -> Any:
-        constant = problem.constant_model(*problem.best_constant(failed.any()))
+        reached = problem.at(above.tube)
+        constant = reached.constant_model(*reached.best_constant(failed.any()))
         # Rounding, or an indefinite kernel, can flatter a model with a negative ‖w‖².
         value = above.value - xp.minimum(above.squared_norm, 0)
         # Towering rows that contradict each other cost any model alike, and hide all the others.
@@ -144,10 +145,11 @@ def _block(problem: Problem, solver: Solver, stopping: Stopping, aim: Aim, run: 
     request = Request(steps_left, aim, trust, last.anchor)
     cleared = problem.with_clearance(last, run.running)
     iterate, dual, steps = solver.advance(cleared, run.iterate, request)
-    found = problem.certify(iterate.params, dual, last, aim, run.running, run.idle_blocks > 1)
+    reached = problem.at(iterate.tube)
+    found = reached.certify(iterate.params, dual, last, aim, run.running, run.idle_blocks > 1)
 
     above, below = found.above.value, found.below.value
-    share = xp.where(run.running, problem.ordinary_share(found.residual, above), run.share)
+    share = xp.where(run.running, reached.ordinary_share(found.residual, above), run.share)
     gap = _gap(found, share)
     measures = xp.stack([above - below, 1 / abs(found.mass)], axis=-1)
     progress = (measures < (1 - PROGRESS) * run.landmark).any(axis=-1)
@@ -157,7 +159,7 @@ def _block(problem: Problem, solver: Solver, stopping: Stopping, aim: Aim, run: 
 
     rounding_matters = found.rounding_matters | (gap * share <= GAP_ROUNDINGS * problem.eps)
     patience = xp.where(rounding_matters, solver.patience, DESPAIR * solver.patience)
-    touching = xp.isinf(problem.C) & xp.isinf(above) & found.hulls_touch
+    touching = problem.needs_margin & xp.isinf(above) & found.hulls_touch
     stuck = found.overflowed | touching | (idle_blocks >= patience)
     status = xp.where(stuck, xp.int32(Status.PRECISION_LIMIT), run.status)
     status = xp.where(touching, xp.int32(Status.NOT_SEPARABLE), status)
@@ -222,7 +224,7 @@ def solve(
 
 def recertify(problem: Problem, params: Array, solution: Solution, stopping: Stopping) -> Solution:
     """Prove afresh a solution that was found in other coordinates, and is `params` in these."""
-    _, dual, info = solution
+    (_, dual, info), problem = solution, problem.at(solution.model.tube)
     blank = _blank_certificate(problem, Anchor(xp.zeros_like(dual), xp.zeros_like(params)))
     valid = info.status != Status.INVALID_INPUT
     found = problem.certify(params, dual, blank, problem.aim(stopping.tol), valid, ~valid)

@@ -56,7 +56,7 @@ def _moved(
     problem: Problem, start: WarmStart, scores: Array, window: Array, rows: Any
 ) -> WarmStart:
     """The start, with the targets of some `rows` drawn in to a window around their scores."""
-    reach = window[:, None] + 2 * problem.loss.tube
+    reach = window[:, None] + 2 * problem.at(start.iterate.tube).loss.tube
     targets = xp.where(rows, xp.clip(problem.y, scores - reach, scores + reach), start.targets)
     residual = start.iterate.residual + (targets - start.targets)
     return start._replace(iterate=start.iterate._replace(residual=residual), targets=targets)
@@ -82,14 +82,15 @@ def _solve_round(problem: Problem, solver: Solver, stopping: Stopping, last: _Ro
     info, residual = solution.info._replace(steps=spent + solution.info.steps), end.iterate.residual
     scores, has_steps = near.y - residual, info.steps < stopping.max_steps
 
-    outside = xp.sign(problem.y - near.y) * residual - problem.loss.tube
+    tube = problem.at(end.iterate.tube).loss.tube
+    outside = xp.sign(problem.y - near.y) * residual - tube
     clearance = CLEARANCE * last.narrowest[:, None]
     close = problem.present & (near.y != problem.y) & (outside < clearance)
     widen = close.any(axis=-1) & (info.status != Status.NOT_SEPARABLE)
     most, least = (
         xp.where(problem.present, side, -xp.inf).max(axis=-1) for side in (scores, -scores)
     )
-    spread = most + least + problem.loss.tube[:, 0]
+    spread = most + least + tube[:, 0]
     shrunk = last.narrowest / SHRINKAGE
     narrow = ~widen & info.converged & (spread > 0) & (spread < shrunk) & (shrunk > LEAST_WINDOW)
     again = last.running & (widen | narrow) & has_steps
@@ -116,6 +117,8 @@ def solve_near(
     if start.targets is None:
         return solve(problem, solver, stopping, valid, start)
     scores = xp.where((start.C > 0)[:, None], start.targets - start.iterate.residual, 0)
+    tube = ops.select(start.C > 0, start.iterate.tube, problem.tube)
+    start = start._replace(iterate=start.iterate._replace(tube=tube))
     window = xp.full_like(problem.C, FIRST_WINDOW)
     start = _moved(problem, start, scores, window, True)
     first = _Round(unsolved(problem), start, start, window, window, valid)

@@ -18,6 +18,7 @@ class Iterate(NamedTuple):
         multiplier: (lanes, n), the dual point from which the next ascent step starts.
         step_size: (lanes,), the length of that step.
         memory: Whatever else the solver keeps.
+        tube: (lanes,), the width of the tube if the problem has a ν, or else None.
     """
 
     params: Array
@@ -25,6 +26,7 @@ class Iterate(NamedTuple):
     multiplier: Array
     step_size: Array
     memory: Any
+    tube: Any = None
 
 
 class Request(NamedTuple):

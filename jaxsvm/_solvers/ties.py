@@ -20,16 +20,17 @@ MOST_LOSS = 2e-6
 
 
 def resolution(problem: LinearProblem, dual: Array) -> Array:
-    """(lanes,): a power of two below which scores do not differ, or 0 where few rows tie."""
+    """(lanes,): a power of two of margins below which scores do not differ, or 0 if few tie."""
     free, rows = (
         ops.row_sum(mask.astype(dual.dtype)) for mask in (problem.is_free(dual), problem.present)
     )
     tied = free > xp.maximum(TIED_SHARE * rows, TIED_PER_FEATURE * problem.penalty.factors.shape[1])
-    influence = problem.C * problem.penalty.dual_squared_norm(
+    influence = problem.hardness * problem.penalty.dual_squared_norm(
         xp.sqrt(problem.features.typical_square)
     )
     finest = xp.fmin(INFLUENCE_SHARE * influence, RESOLUTION)
-    return xp.where(tied, xp.ldexp(xp.ones_like(finest), xp.frexp(finest)[1] - 1), 0)
+    step = xp.ldexp(xp.ones_like(finest), xp.frexp(finest)[1] - 1)
+    return xp.where(tied, step * problem.loss.margin, 0)
 
 
 def without_traces(problem: LinearProblem, solution: Solution, step: Array, tol: Array) -> Solution:

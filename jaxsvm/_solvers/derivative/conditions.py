@@ -32,11 +32,12 @@ class Point(NamedTuple):
 
 
 class Polished(NamedTuple):
-    """The solution to within rounding, its residuals y - f, and the lanes that have not settled."""
+    """The solution to within rounding, its residuals y - f, the unsettled lanes, and any tube."""
 
     point: Point
     residual: Array
     running: Array
+    tube: Any = None
 
 
 class Conditions(Protocol):
@@ -81,7 +82,7 @@ def repeat_until_settled(
     iterate, dual, running, _ = lax.while_loop(
         lambda state: state[2].any() & (state[3] < most_steps), advance, (iterate, dual, lanes, 0)
     )
-    return Polished(Point(iterate.params, dual), iterate.residual, running)
+    return Polished(Point(iterate.params, dual), iterate.residual, running, iterate.tube)
 
 
 def per_weight(problem: Problem, values: Array) -> Array:

@@ -89,6 +89,7 @@ def _solve_raised(eps: float, K: KernelMatrix, free: Array, ridge: Array, right:
 def _meets_margins(eps: float, problem: KernelProblem, iterate: Iterate) -> Array:
     """Whether no row that could move is off its margin by more than its score's rounding."""
     dual, bias, residual = iterate.multiplier, iterate.params, iterate.residual
+    problem = problem.at(iterate.tube)
     side = problem.side(dual, residual)
     slope = residual - side * problem.loss.tube - problem.ridge * dual
     lower, upper = problem.bounds(side)
@@ -113,6 +114,9 @@ def _polish(eps: float, problem: KernelProblem, iterate: Iterate, start: Polishe
         moved = ActiveSet(wary=False).advance(problem, now, request)
         # At a small C the damping keeps steps short, however far they are from the optimum.
         settled = is_still(problem, dual, moved.dual) & _meets_margins(eps, problem, moved.iterate)
+        if now.tube is not None:
+            surplus = problem.at(moved.iterate.tube).surplus(moved.dual)
+            settled &= abs(surplus) <= MARGIN_ROUNDINGS * eps * problem.mass
         return moved.iterate, moved.dual, settled
 
     return repeat_until_settled(step, iterate, dual, start.running, MOST_POLISHING_STEPS)
@@ -151,6 +155,6 @@ class KernelConditions(NamedTuple):
     def polish(self, iterate: Iterate, anchor: Anchor, lanes: Array) -> Polished:
         # A solver that ends with the active set keeps that method's memory inside its own.
         iterate = iterate._replace(memory=getattr(iterate.memory, "active_set", iterate.memory))
-        start = Polished(Point(iterate.params, anchor.dual), iterate.residual, lanes)
+        start = Polished(Point(iterate.params, anchor.dual), iterate.residual, lanes, iterate.tube)
         problem = replace(self.problem, features=self._matrix())
         return in_float64(partial(_polish, problem.eps), problem, iterate, start)

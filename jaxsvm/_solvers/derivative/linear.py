@@ -15,7 +15,8 @@ from jaxsvm._solvers.interface import Iterate
 from jaxsvm._solvers.linear import smoothing
 from jaxsvm._solvers.linear.conjugate import conjugate_direction
 from jaxsvm._solvers.linear.curvature import factor_curvature, unwhiten, whiten
-from jaxsvm._solvers.linear.newton import newton_direction
+from jaxsvm._solvers.linear.newton import Newton
+from jaxsvm._solvers.linear.tube import NuNewton
 
 MOST_REFINEMENTS = 30
 # The extra ridge, in roundings of the features that the free rows only just pin down. Less would
@@ -71,17 +72,18 @@ def _unfactored(problem: LinearProblem, share: Array, ridge: Array) -> _Inverse:
 def _newton_step(
     problem: LinearProblem, anchor: Anchor, iterate: Iterate, _: Array, running: Array
 ) -> tuple[Iterate, Array, Array]:
+    newton, problem = Newton() if iterate.tube is None else NuNewton(), problem.at(iterate.tube)
     dual = smoothing.slope(problem, iterate)
     at_anchor = problem.penalty.gradient(iterate.params) - anchor.pull
     terms = dual, at_anchor - problem.features.pull(dual - anchor.dual)
-    iterate, direction = newton_direction(problem, iterate, *terms, running, POLISHING_TRUST)
-    descent = smoothing.descend(problem, iterate, *terms, direction, running)
+    descent = newton.descend(problem, iterate, *terms, running, POLISHING_TRUST)
+    problem = problem.at(descent.iterate.tube)
     after = smoothing.slope(problem, descent.iterate)
-    stride = iterate.step_size[:, None] * problem.weight
+    stride = (iterate.step_size * problem.loss.margin)[:, None] * problem.weight
     unmet = jnp.abs(after - iterate.multiplier) > MARGIN_ROUNDINGS * problem.eps * stride
     settled = is_still(problem, iterate.multiplier, after) & ~unmet.any(axis=-1)
     settled &= (problem.is_free(dual) == problem.is_free(after)).all(axis=-1)
-    return smoothing.update_multiplier(problem, descent, after, running)[0], after, settled
+    return newton.update_multiplier(problem, descent, after, running)[0], after, settled
 
 
 class LinearConditions(NamedTuple):

@@ -12,7 +12,7 @@ This is a primal-dual active set method (Hintermüller, Ito and Kunisch, 2002) w
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -24,6 +24,7 @@ from jaxsvm._problem.constraints import SUM_TO_ZERO, SumToZero
 from jaxsvm._problem.kernel import KernelProblem, Objectives
 from jaxsvm._solvers.interface import Iterate, Proposal, Request
 from jaxsvm._solvers.kernel.entrants import choose_rows
+from jaxsvm._solvers.kernel.tube import widen
 
 # Chosen on public data sets at several gammas, with C from 0.01 to 1,000.
 BLOCK_STEPS = 40
@@ -84,14 +85,15 @@ class _Block(NamedTuple):
     settled: Array
     ready: Array
     steps: Array
+    tube: Any
 
 
 def reach_of(problem: KernelProblem, dual: Array) -> Array:
     """(lanes,), about how far a β of weight 1 may have to move."""
     largest = xp.where(problem.present, abs(dual) / problem.weight, 0).max(axis=-1)
-    reach = xp.maximum(largest, LEAST_REACH)
+    reach = xp.maximum(largest / problem.loss.margin, LEAST_REACH)
     # A squared loss has a ridge of its own, so a small C calls for no more damping.
-    return xp.minimum(problem.C, reach) if problem.loss.bounded else reach
+    return xp.minimum(problem.hardness, reach) if problem.loss.bounded else reach
 
 
 def spare_clearance(trust: Array, aim: Aim, found: Objectives, dual: Array) -> tuple[Array, Array]:
@@ -123,10 +125,10 @@ def with_imbalance(
 
 
 def _adapt(
-    block: _Block, gap: Array, gain: Array, undone: Array, failed: Array
+    block: _Block, value: Array, gap: Array, gain: Array, undone: Array, failed: Array
 ) -> tuple[Array, Memory]:
-    """The next σ, after a step that ended in `block`."""
-    memory, value = block.memory, block.found.dual
+    """The next σ, after a step that ended in `block` with this dual `value`."""
+    memory = block.memory
     marks = xp.stack([value, -gap], axis=-1)
     # A step that needed no clipping has gained, even if rounding hides it. It can be part of a
     # cycle too, so it does not make up for the others.
@@ -157,7 +159,7 @@ def _climb(problem: KernelProblem, block: _Block, rising: Array) -> _Block:
     # Up here a bound holds nothing that rounding would not swamp.
     C = xp.where(C * problem.eps > 1, problem.C, C)
     growth = xp.where(pressing & (C * problem.eps <= 1), C / block.memory.C, 1)
-    rung = replace(problem, C=C)
+    rung = replace(problem, C=C).at(block.tube)
     held = at_bound & (growth != 1)[:, None]
     dual = xp.where(held, xp.sign(block.dual) * rung.limit, block.dual * growth[:, None])
     risen = block._replace(
@@ -178,6 +180,7 @@ def _step(
     block = ops.unless_idle(rising, partial(_climb, target, block, rising), block)
     dual, bias, residual, found, step_size, memory, *_ = block
     problem = ops.unless_idle(memory.C != target.C, partial(replace, target, C=memory.C), target)
+    problem = problem.at(block.tube)
     K, side = problem.features, problem.side(dual, memory.lead)
     lower, upper = problem.bounds(side)
     allowed, spare = spare_clearance(request.trust, request.aim, found, dual)
@@ -192,13 +195,23 @@ def _step(
     weight = xp.where(problem.present, problem.weight, 1)
     wanted = side * offset + bend * dual
 
-    excess = problem.constraint.excess(dual)
+    balances = problem.constraint.balances(problem, dual, side)
     terms = {"leeway": (spare + blur) / 2, "allowed": allowed, "clock": memory.clock}
     chosen, crowded = choose_rows(
-        problem, dual, memory.lead - wanted, (lower, upper), excess=excess, **terms
+        problem, dual, memory.lead - wanted, (lower, upper), balances=balances, **terms
     )
     chosen = chosen & active[:, None]
-    solved = solve_on_rows(K, chosen, bend + 1 / (step_size[:, None] * weight), residual - wanted)
+    ridge, tube, excess = bend + 1 / (step_size[:, None] * weight), block.tube, 0
+    if tube is None:
+        solved = solve_on_rows(K, chosen, ridge, residual - wanted)
+        excess = sum(excess for _, excess in balances)
+    else:
+        excess = problem.constraint.excess(dual)
+        both = [solve_on_rows(K, chosen, ridge, right) for right in (residual - wanted, side)]
+        solved = xp.concatenate(both, axis=1)
+        tube, far = widen(problem, dual, residual, side, solved, excess)
+        plain = solved[:, 0] - (tube - block.tube)[:, None] * solved[:, 2]
+        solved = xp.stack([plain, solved[:, 1]], axis=1)
     totals = ops.row_sum(solved)
     shift = (totals[:, 0] + excess) / totals[:, 1]
     moved = xp.isfinite(shift)
@@ -211,14 +224,30 @@ def _step(
     after = lead - K.product(clipped - unclipped)
 
     gain = ops.row_sum(move * (residual - lead))
+    if tube is not None:
+        gain = gain + (tube - block.tube) * ops.row_sum(move * side)
     undone = ops.row_sum((clipped - unclipped) * (lead - after))
     # A step that clipping undoes entirely moves only b, which can then swing for ever across the
     # narrow range in which rows would leave in opposite directions.
-    back = xp.where((undone != 0) & (clipped == dual).all(axis=-1), shift / 2, 0)
+    futile = (undone != 0) & (clipped == dual).all(axis=-1)
+    back = xp.where(futile, shift / 2, 0)
+    if tube is not None:
+        tube = xp.where(futile, (tube + block.tube) / 2, tube)
+        problem = problem.at(tube)
     shift, lead, after = shift - back, lead + back[:, None], after + back[:, None]
 
     found = problem.objectives(clipped, bias + shift, problem.y - (bias + shift)[:, None] - after)
     found, gap = with_imbalance(found, clipped, bias + shift, problem.constraint)
+    value = found.dual
+    if tube is not None:
+        value, gap = (
+            problem.whole_objective(value),
+            gap + abs(problem.surplus(clipped)) / problem.mass,
+        )
+        # Until the mass is met, dual values at different tubes do not compare.
+        memory = memory._replace(
+            recent=xp.where(far & (tube != block.tube), -xp.inf, memory.recent)
+        )
     block = _Block(
         clipped,
         bias + shift,
@@ -229,8 +258,9 @@ def _step(
         settled=~crowded & (memory.rung_steps + 1 >= RUNG_STEPS),
         ready=(gap <= found.goal(request.aim, request.trust)) & (memory.C == target.C),
         steps=block.steps + 1,
+        tube=tube,
     )
-    step_size, memory = _adapt(block, gap, gain, undone, ~moved & (totals[:, 1] != 0))
+    step_size, memory = _adapt(block, value, gap, gain, undone, ~moved & (totals[:, 1] != 0))
     # Where w is nearly zero, a small C still needs long steps. Only unclipped ones earn them.
     reach = MOST_STEP_SIZE * reach_of(problem, clipped)
     earned = xp.minimum(xp.where(undone == 0, step_size, block.step_size), MOST_STEP_SIZE)
@@ -255,7 +285,8 @@ class ActiveSet:
         C = xp.minimum(problem.C, FIRST_C)
         step_size = FIRST_STEP_SIZE * reach_of(replace(problem, C=C), zeros)
         memory = Memory.fresh(C, problem.y - bias)
-        return Iterate(bias, problem.y - bias, zeros, step_size, memory), Anchor(zeros, zeros)
+        iterate = Iterate(bias, problem.y - bias, zeros, step_size, memory, problem.tube)
+        return iterate, Anchor(zeros, zeros)
 
     def resume(
         self, problem: KernelProblem, iterate: Iterate, anchor: Anchor, growth: Array
@@ -284,13 +315,16 @@ class ActiveSet:
             dual,
             bias,
             residual,
-            replace(problem, C=iterate.memory.C).objectives(dual, bias, pull),
+            replace(problem, C=iterate.memory.C).at(iterate.tube).objectives(dual, bias, pull),
             iterate.step_size,
             iterate.memory,
             settled=iterate.memory.rung_steps < 0,
             ready=xp.zeros_like(limit, bool),
             steps=xp.zeros_like(limit),
+            tube=iterate.tube,
         )
         end = ops.while_loop(lambda block: is_active(block).any(), step, start)
-        ended = Iterate(end.bias[:, None], end.residual, end.dual, end.step_size, end.memory)
+        ended = Iterate(
+            end.bias[:, None], end.residual, end.dual, end.step_size, end.memory, end.tube
+        )
         return Proposal(ended, end.dual, end.steps)

@@ -1,5 +1,7 @@
 """Which rows an active-set step may move."""
 
+from typing import Any
+
 import numpy as np
 from jax import Array
 
@@ -49,7 +51,7 @@ def choose_rows(
     slope: Array,
     box: tuple[Array, Array],
     *,
-    excess: Array,
+    balances: list[tuple[Any, Array]],
     leeway: Array,
     allowed: Array,
     clock: Array,
@@ -57,7 +59,7 @@ def choose_rows(
     """The rows to move, given the dual's `slope` in each, and whether violators were left out.
 
     A violation within `leeway` costs nothing. `allowed` is the distance from the optimum that the
-    lane aims for, and `excess` is Σβ.
+    lane aims for, and `balances` are those of the constraint.
     """
     (lower, upper), free = box, problem.is_free(dual)
     violation = xp.where(xp.where(slope > 0, dual < upper, dual > lower), abs(slope), 0)
@@ -65,14 +67,15 @@ def choose_rows(
     negligible = NEGLIGIBLE_SHARE * allowed / (problem.C * ops.row_sum(xp.sign(cost)))
     violation = xp.where(free | (cost > xp.nan_to_num(negligible)[:, None]), violation, 0)
     chosen, crowded = _fill_system(free, violation, clock)
-    if not problem.constraint.intercept:
-        return chosen, crowded
 
     # With no free row, the one nearest to leaving its bound has to take up Σβ, or to offset rows
     # that all want to move one way. Without it they would just push b back and forth.
-    rise, fall = ((chosen & (free | way)).any(axis=-1) for way in (slope > 0, slope < 0))
-    surplus = xp.where(rise | fall, rise.astype(dual.dtype) - fall, xp.sign(excess))[:, None]
-    able = (surplus != 0) & ~crowded[:, None] & xp.where(surplus > 0, dual > lower, dual < upper)
-    nearness = xp.where(able, -surplus * slope, -xp.inf)
-    nearest = xp.arange(dual.shape[-1]) == nearness.argmax(axis=-1)[:, None]
-    return chosen | (nearest & able), crowded
+    for rows, excess in balances:
+        own = chosen if rows is True else chosen & rows
+        rise, fall = ((own & (free | way)).any(axis=-1) for way in (slope > 0, slope < 0))
+        surplus = xp.where(rise | fall, rise.astype(dual.dtype) - fall, xp.sign(excess))[:, None]
+        able = xp.where(surplus > 0, dual > lower, dual < upper)
+        able = able & (rows & (surplus != 0) & ~crowded[:, None])
+        nearness = xp.where(able, -surplus * slope, -xp.inf)
+        chosen = chosen | (able & (xp.arange(dual.shape[-1]) == nearness.argmax(axis=-1)[:, None]))
+    return chosen, crowded

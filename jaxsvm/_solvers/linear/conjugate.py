@@ -37,13 +37,20 @@ def conjugate_direction(
     The less `trust` a lane has, the more accurate its direction. At zero it is skipped. Also
     returns the effort, in units of a factorisation.
     """
-    features, stiffness = problem.features, xp.where(free, scale[:, None] * problem.stiffness, 0)
+    stiffness = xp.where(free, scale[:, None] * problem.stiffness, 0)
+    multiply, diagonal = margin_hessian(problem, stiffness, scale)
+    return conjugate_gradients(multiply, lambda v: v / diagonal, gradient, trust)
+
+
+def margin_hessian(
+    problem: LinearProblem, stiffness: Array, scale: Array
+) -> tuple[Callable[[Array], Array], Array]:
+    """The product with penalty + Σ stiffness·xxᵀ, and a diagonal that preconditions it."""
+    features = problem.features
     total, bend = ops.row_sum(stiffness), features.gram_operator(stiffness)
     penalty = with_bias(problem.penalty.factors, xp.where(total > 0, 0, scale * EMPTY_MARGIN_ROWS))
     diagonal = penalty + DIAGONAL_SHARE * total[:, None] * features.mean_square
-    return conjugate_gradients(
-        lambda v: penalty * v + bend(v), lambda v: v / diagonal, gradient, trust
-    )
+    return lambda v: penalty * v + bend(v), diagonal
 
 
 def conjugate_gradients(

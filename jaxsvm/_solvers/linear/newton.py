@@ -1,7 +1,7 @@
 """Semismooth Newton steps on the smoothed primal (Qi and Sun, 1993; Yan and Li, 2020)."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -38,7 +38,9 @@ def _smoothing_gap(problem: LinearProblem, iterate: Iterate, dual: Array) -> tup
     cost = problem.price(loss)
     if problem.loss.stretches:
         # Stretching (w, b) removes a small slack at a price of Σα, which may be far below C.
-        cost = xp.minimum(cost, (norm + linear) * loss ** (1 / problem.loss.degree))
+        cost = xp.minimum(
+            cost, (norm + linear) * loss ** (1 / problem.loss.degree) / problem.loss.margin
+        )
     return abs(cost - linear), norm / 2 + cost
 
 
@@ -82,10 +84,24 @@ class Newton(LinearSolver):
 
     direction = staticmethod(newton_direction)
     gradient_gap = staticmethod(_gradient_gap)
+    update_multiplier = staticmethod(smoothing.update_multiplier)
 
     def init_memory(self, problem: LinearProblem) -> smoothing.Memory:
         """The memory for a cold start."""
         return smoothing.init_memory(problem)
+
+    def descend(
+        self,
+        problem: Any,
+        iterate: Iterate,
+        dual: Array,
+        gradient: Array,
+        active: Array,
+        trust: Any,
+    ) -> smoothing.Descent:
+        """A Newton step and its line search, in the `active` lanes."""
+        iterate, direction = self.direction(problem, iterate, dual, gradient, active, trust)
+        return smoothing.descend(problem, iterate, dual, gradient, direction, active)
 
     def advance(self, problem: LinearProblem, iterate: Iterate, request: Request) -> Proposal:
         """Step until every lane looks optimal, or the block ends."""
@@ -96,24 +112,24 @@ class Newton(LinearSolver):
 
         def step(block: _Block) -> _Block:
             active = is_active(block)
-            iterate, direction = self.direction(problem, *block[:3], active, request.trust)
-            descent = smoothing.descend(
-                problem, iterate, block.dual, block.gradient, direction, active
+            descent = self.descend(
+                problem.at(block.iterate.tube), *block[:3], active, request.trust
             )
-            dual = smoothing.slope(problem, descent.iterate)
-            gap, objective = _smoothing_gap(problem, descent.iterate, dual)
+            reached = problem.at(descent.iterate.tube)
+            dual = smoothing.slope(reached, descent.iterate)
+            gap, objective = _smoothing_gap(reached, descent.iterate, dual)
             allowed = request.trust * request.aim.at(objective) * objective
             too_smooth = gap > SMOOTHING_SHARE * allowed
             wanted = active & too_smooth & (block.steps + SETTLING_STEPS < limit)
-            iterate, updated = smoothing.update_multiplier(problem, descent, dual, wanted)
+            iterate, updated = self.update_multiplier(reached, descent, dual, wanted)
 
-            dual = smoothing.slope(problem, iterate)
+            dual = smoothing.slope(reached, iterate)
             gradient = request.gradient(problem, iterate.params, dual)
-            gap = gap + self.gradient_gap(problem, iterate, dual, gradient)
+            gap = gap + self.gradient_gap(reached, iterate, dual, gradient)
             ready = xp.where(active, ~updated & (gap <= allowed), block.ready)
             return _Block(iterate, dual, gradient, ready, block.steps + active)
 
-        dual = smoothing.slope(problem, iterate)
+        dual = smoothing.slope(problem.at(iterate.tube), iterate)
         gradient = request.gradient(problem, iterate.params, dual)
         start = _Block(iterate, dual, gradient, xp.zeros_like(limit, bool), xp.zeros_like(limit))
         end = ops.while_loop(lambda block: is_active(block).any(), step, start)

@@ -37,7 +37,9 @@ class LinearSolver:
         step_size = xp.minimum(problem.C / 2, xp.exp(-xp.nan_to_num(typical)))
         bias = problem.first_score
         params, residual = with_bias(zeros, bias), problem.y - bias[:, None]
-        iterate = Iterate(params, residual, rows, step_size, self.init_memory(problem))
+        iterate = Iterate(
+            params, residual, rows, step_size, self.init_memory(problem), problem.tube
+        )
         return iterate, Anchor(rows, zeros)
 
     def resume(

@@ -1,0 +1,199 @@
+"""Problems with a ν, in which the width τ of the loss's tube is found too, at a price.
+
+    primal:  minimise  ½‖w‖² + C Σ weight·slack + mass·τ,  where mass = ν C Σ weight
+    dual:    maximise  y·β - ½ βᵀKβ,  over |β| ≤ limit, Σβ = 0 and Σ|β| = mass
+
+τ is a regression's ε, or else minus the margin ρ of `FreeMargin` (Schölkopf, Smola, Williamson and
+Bartlett, 2000). At a given τ this is a plain problem, which solvers and certificates get from `at`.
+"""
+
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+from jax import Array
+
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._problem.aim import FULL_SAVING, Aim
+from jaxsvm._problem.bounds import Certificate, relative_gap
+from jaxsvm._problem.kernel import KernelProblem
+from jaxsvm._problem.linear import LinearProblem
+from jaxsvm._problem.mass import FixedMass, surplus_of
+from jaxsvm._problem.problem import Derived, Problem
+
+# Halvings that place a regression's first tube.
+TUBE_BISECTIONS = 14
+
+
+@dataclass(frozen=True)
+class NuProblem(Problem):
+    """Adds `nu` (lanes,) to a linear or a kernel problem.
+
+    Both objectives leave out the term -mass·ρ of a margin. It would cancel nearly all the rest, and
+    without it they are those of the plain problem that has the same solution.
+    """
+
+    nu: Array = field(kw_only=True)
+    constraint: FixedMass = field(kw_only=True, metadata={"static": True})
+
+    @Derived
+    def mass(self) -> Array:
+        """What Σ|β| has to be."""
+        return self.nu * self.C * ops.row_sum(self.weight)
+
+    @property
+    def tube(self) -> Array:
+        return self.loss.tube[:, 0]
+
+    @property
+    def labels(self) -> Array:
+        return self.y if self.loss.regression else self.side(self.y, self.y)
+
+    @property
+    def needs_margin(self) -> Any:
+        return not self.loss.regression
+
+    @property
+    def rent(self) -> Array:
+        """What a tube of positive width costs."""
+        return self.mass * xp.maximum(self.tube, 0)
+
+    def lanes(self, index: Array) -> Self:
+        return replace(super().lanes(index), nu=self.nu[index])
+
+    def at(self, tube: Any) -> Self:
+        # Unlike `replace`, a copy keeps the derived values, none of which depends on the tube.
+        moved = copy(self)
+        vars(moved)["loss"] = replace(self.loss, epsilon=tube[:, None])  # type: ignore[call-arg]
+        return moved
+
+    def with_first_tube(self) -> Self:
+        """A regression with the tube that suits a score of zero: a share ν lies outside it."""
+
+        def halve(_: Any, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+            # Widths from 0 to infinity are searched as t / (1 - t).
+            middle, reach = bracket
+            outside = ops.row_sum(self.weight * (abs(self.y) > (middle / (1 - middle))[:, None]))
+            return middle + xp.where(outside > wanted, reach, -reach), reach / 2
+
+        half, wanted = xp.full_like(self.C, 0.5), self.nu * ops.row_sum(self.weight)
+        middle, _ = ops.fori_loop(0, TUBE_BISECTIONS, halve, (half, half / 2))
+        return self.at(middle / (1 - middle))
+
+    def binding(self, surplus: Array) -> Array:
+        """A surplus of mass, or zero for a lack of it where the tube can narrow no further."""
+        if not self.loss.regression:
+            return surplus
+        return xp.where(self.tube > 0, surplus, xp.maximum(surplus, 0))
+
+    def surplus(self, dual: Array) -> Array:
+        """(lanes,), the mass that β has to lose."""
+        return self.binding(surplus_of(abs(dual), self.mass))
+
+    def widened(self, by: Array) -> Array:
+        """The tube after a change, which leaves a regression's no narrower than zero."""
+        return xp.maximum(self.tube + by, 0) if self.loss.regression else self.tube + by
+
+    def price(self, loss: Array) -> Array:
+        return super().price(loss) + self.rent
+
+    def dual_gain(self, dual: Array, slope: Array) -> Array:
+        return ops.row_sum(slope * dual - self.loss.tube * abs(dual)) + self.rent
+
+    def whole_objective(self, value: Array) -> Array:
+        """An objective with the margin's term, so that it compares with one at another margin."""
+        return value + self.mass * xp.minimum(self.tube, 0)
+
+    def with_clearance(self, last: Certificate, active: Array) -> Self:
+        """A solver finds the tube, so it cannot be given a narrower one."""
+        return self
+
+    def centred(self, residual: Array, dual: Array) -> tuple[Self, Array]:
+        corners = self.constraint.corners(self, residual, dual)
+        shift, widening = self.constraint.shifts([c.middle * (c.width >= 0) for c in corners])
+        return self.at(self.widened(widening)), shift
+
+    def middle(self, residual: Array, dual: Array, free: Array) -> tuple[Self, Array]:
+        signs, corners = self.constraint.signs, self.constraint.corners(self, residual, dual)
+        held = [(free & (sign * dual > 0)).any(axis=-1) for sign in signs]
+        moves = [xp.where(own, 0, c.middle) for own, c in zip(held, corners, strict=True)]
+        shift, widening = self.constraint.shifts(moves)
+        return self.at(self.widened(widening)), shift
+
+    def aim(self, tol: Array) -> Aim:
+        aim = super().aim(tol)
+        if self.loss.regression:
+            return aim._replace(constant_objective=aim.constant_objective + self.rent)
+        size = aim.size
+        if self.constraint.intercept:
+            # The objective is about mass·ρ, and that of a constant 2ρ times the lighter class's.
+            lighter = ops.row_sum(self.limit) - abs(ops.row_sum(self.limit * self.labels))
+            size = xp.minimum(size, xp.maximum(1 - self.mass / lighter, 0) / FULL_SAVING)
+        return aim._replace(size=size, constant_objective=size + xp.inf)
+
+    def ordinary_share(self, residual: Array, objective: Array) -> Any:
+        """Rows far from the origin all score about ρ, so only their spread counts in one class."""
+        share = super().ordinary_share(residual, objective)
+        if self.constraint.intercept:
+            return share
+        spread = self.nu * self.C * ops.row_sum(self.weight * abs(self.shortfall(residual)))
+        scatter = self.mass * xp.maximum(self.mass * self.row_size + self.tube, 0)
+        found = xp.fmin((spread + scatter) / objective, share)
+        return xp.where(xp.isfinite(objective), xp.maximum(found, self.eps), 1)
+
+    def best_constant(self, needed: Array) -> tuple[Array, Array]:
+        if self.loss.regression:
+            return super().best_constant(needed)
+        heavier = xp.sign(ops.row_sum(self.weight * self.labels)) * self.constraint.intercept
+        score = heavier * self.loss.margin
+        return score, self.price(self.total_loss(self.y - score[:, None]))
+
+    def certify(
+        self, params: Array, dual: Array, best: Certificate, aim: Aim, active: Array, insist: Array
+    ) -> Certificate:
+        """Bounds hold for one tube, so they are kept as a pair, if its gap is the narrowest."""
+        infinity = xp.full_like(self.C, xp.inf)
+        blank = best._replace(
+            above=best.above._replace(value=infinity), below=best.below._replace(value=-infinity)
+        )
+        found = super().certify(params, dual, blank, aim, active, insist)
+        above, below, tube = found.above, found.below, found.above.tube
+        # The dual was evaluated at some tube, with the mass that β has, not the one it should have.
+        priced = self._dual_tube(tube)
+        unpaid = priced * surplus_of(abs(below.dual), self.mass)
+        unpaid = unpaid + self.mass * (xp.minimum(priced, 0) - xp.minimum(tube, 0))
+        below = below._replace(value=below.value + unpaid)
+
+        gap, last = (relative_gap(a.value, b.value) for a, b in ((above, below), best[:2]))
+        better, touching = gap <= last, xp.zeros_like(active)
+        if self.needs_margin:
+            touching = found.hulls_touch & ~(xp.minimum(gap, last) <= aim.tol)
+            lost = touching | (tube == 0) | ((tube > 0) & self.constraint.intercept)
+            above = above._replace(value=xp.where(lost, xp.inf, above.value))
+            better = touching | xp.where(lost, xp.isinf(best.above.value), better)
+        above, below = ops.select(active & better, (above, below), best[:2])
+        return found._replace(above=above, below=below, hulls_touch=touching)
+
+    def _dual_tube(self, centred: Array) -> Array:
+        """The tube at which `certify` evaluates the dual, given that of the model."""
+        return self.tube
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class NuLinearProblem(NuProblem, LinearProblem):
+    """A linear problem with a ν."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class NuKernelProblem(NuProblem, KernelProblem):
+    """A kernel problem with a ν."""
+
+    def _dual_tube(self, centred: Array) -> Array:
+        return centred
+
+    def proves_inseparable(self, dual: Array) -> Any:
+        """Hulls that touch to within K's rounding may still be apart."""
+        return False

@@ -1,0 +1,183 @@
+"""The one-class SVM, ν-classification and ν-regression, against Clarabel and LIBSVM."""
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn import svm
+from sklearn.metrics.pairwise import rbf_kernel
+
+import jaxsvm
+from jaxsvm import Status
+from jaxsvm.kernels import RBF
+from tests import family_reference
+from tests.kernel_reference import blobs, wavy
+from tests.thorough import thorough
+
+GAMMA, C = 0.3, 3.0
+MODELS = ["one_class", "classifier", "regressor"]
+
+
+def data(rows=90, features=4):
+    """Rows away from the origin, and targets that a plane predicts in part."""
+    X, target = wavy(rows, features)
+    return X + 1, target + 2 * X[:, 2]
+
+
+def fit(model, X, target, nu, kernel="linear", **options):
+    options |= {"nu": nu, "kernel": RBF(GAMMA) if kernel == "rbf" else kernel}
+    if model == "one_class":
+        return jaxsvm.fit_one_class(X, **options)
+    if model == "classifier":
+        return jaxsvm.fit(X, target > 0, **options)
+    return jaxsvm.fit(X, target, C, loss="epsilon_insensitive", **options)
+
+
+def exact(model, X, target, nu, kernel="linear", weight=1.0):
+    X = X.astype(float)
+    K = rbf_kernel(X, gamma=GAMMA) if kernel == "rbf" else X @ X.T
+    if model == "one_class":
+        return family_reference.one_class(K, nu, weight)
+    if model == "classifier":
+        return family_reference.nu_classifier(K, np.sign(target), nu, weight)
+    return family_reference.nu_regressor(K, target, nu, C, weight)
+
+
+def assert_scores(found, expected, share=0.01):
+    np.testing.assert_allclose(found, expected, atol=share * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("kind", ["linear", "sparse", "wide", "rbf"])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_grid_of_nu_with_weights_is_optimal(backend, model, kind):
+    X, target = data(*(30, 70) * (kind == "wide"))
+    weight, nus = np.random.default_rng(0).uniform(0.5, 3, len(X)), [0.7, 0.35, 0.5]
+    kernel, given = "rbf" if kind == "rbf" else "linear", sp.csr_array(X) if kind == "sparse" else X
+    models = fit(model, given, target, nus, kernel, sample_weight=weight)
+    assert models.info.converged.all()
+    for nu, found in zip(nus, models, strict=True):
+        expected = exact(model, X, target, nu, kernel, weight)
+        assert_scores(found.decision_function(X), expected.scores)
+        assert_scores(found.dual_coef, expected.dual, 0.05)
+        if model == "regressor":
+            np.testing.assert_allclose(found.epsilon, expected.epsilon, atol=3e-3)
+            np.testing.assert_allclose(found.info.objective, expected.value, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("model", MODELS)
+def test_it_is_libsvms_model_even_where_no_row_is_free(model, kernel):
+    X, target = data(80)
+    for nu in (0.4, 0.5, 0.6):
+        kind = {"one_class": svm.OneClassSVM, "classifier": svm.NuSVC}.get(model, svm.NuSVR)
+        peer = kind(nu=nu, kernel=kernel, gamma=GAMMA, tol=1e-8)
+        if model == "regressor":
+            scores = peer.set_params(C=C).fit(X, target).predict(X)
+        else:
+            scores = peer.fit(X, target > 0).decision_function(X)
+        assert_scores(fit(model, X, target, nu, kernel).decision_function(X), scores)
+
+
+def test_each_pair_of_classes_has_its_own_margin():
+    X, y = blobs()
+    model = jaxsvm.fit(X, y, nu=0.45, kernel=RBF(GAMMA))
+    peer = svm.NuSVC(nu=0.45, gamma=GAMMA, tol=1e-8, decision_function_shape="ovo").fit(X, y)
+    assert_scores(model.machine_scores(X), -peer.decision_function(X))
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_weight_repeats_or_removes_a_row(model, kernel):
+    X, target = data()
+    weight = np.arange(len(X)) % 3
+    weighted = fit(model, X, target, 0.47, kernel, sample_weight=weight)
+    repeated = fit(model, X.repeat(weight, axis=0), target.repeat(weight), 0.47, kernel)
+    assert_scores(weighted.decision_function(X), repeated.decision_function(X))
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_at_the_largest_nu_the_margin_ends_at_the_furthest_row(kernel):
+    X, target = data()
+    rare = target > 1
+    model = fit("classifier", X, rare, 2 * rare.mean(), kernel)
+    assert model.info.converged
+    np.testing.assert_allclose(model.dual_coef[rare], model.dual_coef.max(), rtol=1e-4)
+    np.testing.assert_allclose(model.decision_function(X[rare]).max(), 1, atol=1e-3)
+
+    model = fit("one_class", X, None, 1.0, kernel)
+    scores = model.decision_function(X)
+    np.testing.assert_allclose(model.dual_coef, 1, rtol=1e-5)
+    assert abs(scores.max()) <= -1e-3 * scores.min()
+
+
+@pytest.mark.parametrize(("kernel", "nu"), [("linear", 1.0), ("rbf", 1.0), ("rbf", 0.9)])
+def test_a_tube_closes_and_leaves_some_mass_unused(kernel, nu):
+    X, target = data()
+    model = fit("regressor", X, target, nu, kernel)
+    assert model.info.converged
+    assert 0 <= model.epsilon <= 1e-3
+    assert_scores(model.predict(X), exact("regressor", X, target, nu, kernel).scores)
+
+
+def test_a_nu_that_leaves_no_margin_is_reported_and_harms_no_other(backend):
+    X, target = wavy(90)
+    with pytest.warns(jaxsvm.ConvergenceWarning, match="not separable.*larger nu"):
+        models = fit("classifier", X, target, [0.05, 0.3, 0.85])
+    assert models.info.status.tolist() == [Status.NOT_SEPARABLE] * 2 + [Status.CONVERGED]
+    assert abs(exact("classifier", X, target, 0.3).value) < 1e-8
+    assert not np.any(models.coef[:2])
+    assert_scores(models[2].decision_function(X), exact("classifier", X, target, 0.85).scores)
+
+
+def test_one_class_around_the_origin_has_no_plane():
+    model = fit("one_class", wavy(90)[0], None, 0.3, warn=False)
+    assert model.info.status == Status.NOT_SEPARABLE
+    assert not np.any(model.coef)
+    assert model.intercept == 0
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+@pytest.mark.parametrize("model", ["one_class", "classifier"])
+def test_the_unit_of_x_changes_only_the_scale(model, unit):
+    X, target = data()
+    found = fit(model, X * unit, target, 0.47).decision_function(X * unit)
+    found = found / unit**2 if model == "one_class" else found
+    assert_scores(found, exact(model, X, target, 0.47).scores)
+
+
+def test_one_class_with_a_kernel_that_is_nearly_constant():
+    X = data()[0] / 30
+    found = fit("one_class", X, None, 0.33, "rbf").decision_function(X)
+    assert_scores(found, exact("one_class", X, None, 0.33, "rbf").scores)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_far_targets_pull_no_harder_than_near_ones(kernel):
+    X, target = data()
+    near, far = (np.where(np.arange(len(X)) < 3, value, target) for value in (50, 1e9))
+    expected = exact("regressor", X, near, 0.4, kernel).scores
+    assert_scores(fit("regressor", X, far, 0.4, kernel).predict(X), expected)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("model", MODELS)
+def test_float64_reaches_a_tight_tol(x64, model, kernel):
+    X, target = data()
+    found = fit(model, X.astype(float), target, 0.47, kernel, tol=1e-8)
+    assert found.info.converged
+    assert_scores(found.decision_function(X), exact(model, X, target, 0.47, kernel).scores, 3e-4)
+
+
+@thorough
+def test_under_vmap_an_infeasible_nu_has_a_status():
+    X, target = data()
+    nus = np.array([0.5, 0.999, -1, np.nan], np.float32)
+    models = jax.jit(jax.vmap(lambda nu: fit("classifier", X, target - 1, nu, "rbf")))(nus)
+    assert models.info.status.tolist() == [Status.CONVERGED] + [Status.INVALID_INPUT] * 3
+    expected = exact("classifier", X, target - 1, 0.5, "rbf").scores
+    assert_scores(models[0].decision_function(X), expected)
+
+
+def test_a_float64_fit_is_not_told_to_use_float64(x64):
+    with pytest.warns(jaxsvm.ConvergenceWarning, match="precision limit.*: use a larger tol"):
+        fit("classifier", data()[0].astype(float), data()[1], 0.5, tol=1e-17)
