@@ -31,13 +31,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Exit:
     """Read, cross-validate and report."""
-    if options.file is None and (options.label or options.drop or options.keep or options.text):
-        options.refuse("--label, --drop, --keep and --text need a FILE")
+    columns = options.label, options.drop, options.keep, options.text, options.group, options.time
+    if options.file is None and any(columns):
+        options.refuse("options that name a column need a FILE")
     check_model_options(options)
     check_picture(options)
     check_outputs([options.plot], [options.file])
     report = Report(options.json)
     study = read_study(options, report)
+    if study.table.y is None:
+        raise ValueError("cross-validating --one-class needs some outliers, which --label marks")
     search = search_grid(options, study, report)
     if options.plot:
         draw(options.plot, search_panels(study, search), report)

@@ -15,8 +15,8 @@ from jaxsvm.cli._outputs import check_outputs
 from jaxsvm.cli._pictures import check_picture, draw, prediction_panels
 from jaxsvm.cli._readers.columns import list_names
 from jaxsvm.cli._score_files import find_positive, read_score_file
-from jaxsvm.cli._scoring import Predictions, apply_model, load_model, read_for
-from jaxsvm.cli._summary import counted, describe_labels, report_table
+from jaxsvm.cli._scoring import Predictions, Saved, apply_model, load_model, read_for
+from jaxsvm.cli._summary import as_inliers, counted, describe_labels, report_table
 from jaxsvm.cli._terminal import Exit, Report, working
 
 SUMMARY = "give every metric with its interval, for a model and a file, or for a file of scores"
@@ -31,11 +31,13 @@ WITHOUT_MODEL = ("score", "predicted", "probabilities", "regress")
 def add_options(parser: argparse.ArgumentParser) -> None:
     """Declare the subcommand."""
     add = parser.add_argument
-    add("model", nargs="?", type=Path, metavar="MODEL", help="from jaxsvm train, or jaxsvm.save")
+    add("model", nargs="?", type=Path, metavar="MODEL", help=shared.MODEL_HELP)
     add("file", type=Path, metavar="FILE", help=shared.FILE_HELP)
     about = "the truth (default: as in training, or without a model the first column)"
     add("--label", metavar="COLUMN", help=about)
     add("--positive", metavar="CLASS", help="of two classes (default: the larger, or the later)")
+    about = "for a one-class model, the label of ordinary rows (default: as in training, or 1)"
+    add("--inlier", metavar="CLASS", help=about)
     about = "the score, or the probability if there is one, from which a row counts as positive"
     add("--threshold", type=float, metavar="X", help=about)
     add("--level", type=float, default=0.95, metavar="X", help=f"of the intervals {shared.SHOWN}")
@@ -61,17 +63,39 @@ def _positive(classes: Any, options: argparse.Namespace) -> Any:
     return classes[find_positive(classes, options.positive)]
 
 
+def _from_outputs(saved: Saved, options: argparse.Namespace, report: Report) -> Any:
+    """The truth and the predictions of a model of several labels."""
+    if options.positive is not None:
+        raise ValueError("--positive is for two classes")
+    table = read_for(saved, options, labels=True)
+    if table.y.ndim != 2:
+        raise ValueError("the model has several outputs, and the file one label for each row")
+    report_table(report, str(options.file), table, False)
+    found = apply_model(saved, table)
+    if options.threshold is not None:
+        own = found.scores if found.probabilities is None else found.probabilities
+        found = found._replace(predicted=(own >= options.threshold).astype(np.int32))
+    return table.y, found
+
+
 def _from_model(options: argparse.Namespace, report: Report) -> tuple[Any, Predictions]:
-    model, encoding = load_model(options.model)
+    model = (saved := load_model(options.model)).model
+    if model.outputs:
+        return _from_outputs(saved, options, report)
     classes = None if model.labels is None else np.asarray(model.classes)
-    positive, table = _positive(classes, options), read_for(model, encoding, options, labels=True)
+    positive, table = _positive(classes, options), read_for(saved, options, labels=True)
+    if model.one_class and classes is not None:
+        table = as_inliers(table, options.inlier or saved.inlier or str(classes[1]), "--inlier")
+        table = table._replace(y=classes[(table.y == 1).astype(int)])
+    elif options.inlier is not None:
+        raise ValueError("--inlier is for a one-class model")
     if classes is not None and not (known := np.isin(table.y, classes)).all():
         raise ValueError(
             f"{options.file}: data row {known.argmin() + 1:,} has a label new to the model: "
             f"{list_values(table.y[~known])}, where its classes are {list_values(classes)}"
         )
     report_table(report, str(options.file), table, classes is None, positive)
-    found = apply_model(model, table)
+    found = apply_model(saved, table)
     if options.threshold is not None:
         place = find_positive(found.classes, options.positive)
         own = found.scores if place else -found.scores
@@ -131,7 +155,7 @@ def run(options: argparse.Namespace) -> Exit:
     check_outputs([options.plot], [options.model, options.file])
     report, matrix = Report(options.json), None
     y, found = (_from_model if options.model else _from_file)(options, report)
-    if found.classes is not None:
+    if found.classes is not None and y.ndim == 1:
         if not find_positive(found.classes, options.positive):
             found = _with_first_positive(found)
         y, count = positions(found.classes, y)[0], found.classes.size
@@ -148,6 +172,8 @@ def run(options: argparse.Namespace) -> Exit:
             report.add("The rates and the areas are means over the classes")
         confusion = {"classes": found.classes, "matrix": matrix}
         report.add(*_matrix_lines(found.classes, matrix), confusion=confusion)
+    elif y.ndim == 2:
+        report.add("Accuracy needs all of a row's labels. The rates and areas pool the labels")
     elif found.classes is not None:
         report.add("The metrics of labels need --threshold, or --probabilities")
     if options.plot:

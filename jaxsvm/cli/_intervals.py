@@ -16,6 +16,7 @@ OF_VALUES = ("r2", "rmse", "mse", "mae", "rae", "pearson", "spearman")
 RATES = ("precision", "recall", "specificity", "false_positive_rate", "f_score")
 OF_LABELS = ("accuracy", "balanced_accuracy", *RATES, "mcc")
 OF_SCORES, OF_PROBABILITIES = ("roc_auc", "pr_auc"), ("log_loss", "brier_score")
+POOLED = ("precision", "recall", "f_score", "jaccard", *OF_SCORES)
 # The cells of all the confusion matrices that are drawn at once.
 BATCH_CELLS = 2**22
 
@@ -66,13 +67,20 @@ def _draw_labels(matrix: np.ndarray, plan: Resampling) -> dict[str, tuple[Any, A
 
 
 def _draw_rows(name: str, y: Any, given: Any, plan: Resampling, **more: Any) -> dict[str, Any]:
-    found = metrics.bootstrap(name, y, given, key=plan.seed, draws=plan.draws, **more)
+    function = f"multilabel_{name}" if y.ndim == 2 and name != "hamming_loss" else name
+    found = metrics.bootstrap(function, y, given, key=plan.seed, draws=plan.draws, **more)
     return {name: (np.asarray(found.estimate), np.asarray(found.values))}
 
 
 def _steps(y: Any, found: Predictions, matrix: Any, plan: Resampling) -> Iterator[Step]:
     if found.classes is None:
         yield from (partial(_draw_rows, name, y, found.predicted, plan) for name in OF_VALUES)
+        return
+    if y.ndim == 2:
+        for name in ("accuracy", "hamming_loss", *POOLED):
+            given = found.scores if name in OF_SCORES else found.predicted
+            more = {"average": "micro"} if name in POOLED else {}
+            yield partial(_draw_rows, name, y, given, plan, **more)
         return
     if matrix is not None:
         yield partial(_draw_labels, matrix, plan)
@@ -119,7 +127,9 @@ def estimate_metrics(
         for name, by_class in results.items():
             values, draws = zip(*by_class, strict=True)
             value, interval = np.mean(values), np.nanquantile(np.nanmean(draws, axis=0), tails)
-            if interval[0] == interval[1]:
+            if interval[0] == interval[1] and y.ndim == 2:
+                interval = np.full(2, np.nan)
+            elif interval[0] == interval[1]:
                 interval = _without_variation(name, round(value, 6), y, matrix, tails[0])
             estimates[name] = Estimate(float(value), *np.where(np.isnan(value), np.nan, interval))
     return estimates

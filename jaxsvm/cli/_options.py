@@ -2,10 +2,12 @@
 
 import argparse
 import codecs
+import re
 from pathlib import Path
 from typing import Any
 
 from jaxsvm import kernels
+from jaxsvm._fit.family import JOINT
 from jaxsvm._fit.options import DEFAULT_TOL
 from jaxsvm._models.multiclass import STRATEGIES
 from jaxsvm._problem.losses import LOSSES
@@ -18,6 +20,7 @@ KERNELS = [name for name in kernels.BY_NAME if name != "precomputed"]
 METRICS = [name for name in BY_NAME if name not in ("partial_auc", "one_vs_rest_auc")]
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 FILE_HELP = "LIBSVM format, or a table such as CSV, .xlsx, ARFF, Parquet or .npz. May be packed"
+MODEL_HELP = "from jaxsvm train, jaxsvm.save, or LIBSVM's svm-train"
 SHOWN = "(default: %(default)s)"
 COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "action": "append", "default": []}
 
@@ -27,6 +30,14 @@ def _numbers(text: str) -> list[float]:
         return [float(number) for number in text.split(",")]
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 0.1,1,10") from None
+
+
+def _class_weights(text: str) -> str | dict[str, float]:
+    # A label may hold commas and equals signs itself, as <=50K does.
+    pairs = re.findall(pair := r"(.+?)=(\d*\.?\d+(?:[eE][-+]?\d+)?)(?:,|$)", text)
+    if text != "balanced" and (not pairs or re.sub(pair, "", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not balanced, or a list such as yes=5,no=1")
+    return {label.strip(): float(weight) for label, weight in pairs} or text
 
 
 def _separator(text: str) -> str:
@@ -106,7 +117,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     listed: dict[str, Any] = {"type": _numbers, "metavar": "LIST"}
     about = "inf is a hard margin (default: ten values from 0.001 to 100)"
     add("-C", "--C", help=about, **listed)
-    add("--kernel", choices=KERNELS, default="linear", help=SHOWN)
+    about = "about the share of support vectors, in place of C, or of epsilon in regression"
+    add("--nu", help=about, **listed)
+    add("--kernel", choices=KERNELS, help="(default: linear, or rbf for --one-class)")
     about = "(default: 1 / (features x variance), and for rbf and laplacian 1/4 and 4 times that)"
     add("--gamma", help=about, **listed)
     add("--degree", help="for the poly kernel (default: 3)", **listed)
@@ -120,13 +133,26 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--epsilon", help="for regression (default: 0.1, in the targets' unit)", **listed)
     about = "learnt inside each fold (default: standard, or none for sparse data within -1 to 1)"
     add("--scale", choices=["standard", "minmax", "none"], help=about)
-    add("--multiclass", choices=STRATEGIES, default=STRATEGIES[0], help=SHOWN)
-    add("--class-weight", choices=["balanced"], help="give each class the same total weight")
+    about = f"l1 zeroes some weights of a linear model {SHOWN}"
+    add("--penalty", choices=["l2", "l1"], default="l2", help=about)
+    add("--no-intercept", action="store_true", help="hold b at zero")
+    add("--multiclass", choices=[*STRATEGIES, JOINT], default=STRATEGIES[0], help=SHOWN)
+    about = "such as yes=5,no=1, or balanced to give each class the same total weight"
+    add("--class-weight", type=_class_weights, metavar="WEIGHTS", help=about)
+    about = "learn where the rows lie, and predict -1 outside. Labels only score the search"
+    add("--one-class", action="store_true", help=about)
+    add("--inlier", metavar="CLASS", help="the label of ordinary rows (default: the commonest)")
     add("--probability", action="store_true", help="calibrate the model, which takes six fits")
 
-    add = parser.add_argument_group("search").add_argument
+    group = parser.add_argument_group("search")
+    add, splits = group.add_argument, group.add_mutually_exclusive_group().add_argument
     count: dict[str, Any] = {"type": whole_number(2, 2**31 - 1), "metavar": "N"}
     add("--folds", default=5, help=f"they keep the class shares {SHOWN}", **count)
+    splits("--group", metavar="COLUMN", help="keep rows that share its value in one fold")
+    splits("--time", metavar="COLUMN", help="test each fold on rows later than its training rows")
+    splits("--time-order", action="store_true", help="the same, by the order of the file's rows")
+    about = f"in time order, the rows to leave out before each test {SHOWN}"
+    add("--gap", type=whole_number(0, 2**31 - 1), default=0, metavar="N", help=about)
     about = "what chooses the best: %(choices)s (default: accuracy, or r2)"
     add("--metric", metavar="NAME", choices=METRICS, help=about)
     add("--solver", choices=SOLVERS, default="auto", help=SHOWN)

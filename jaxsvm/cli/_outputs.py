@@ -51,4 +51,5 @@ def to_csv(columns: Mapping[str, Column], rows: int) -> Iterator[str]:
     for start in range(0, rows, size):
         parts = (column[start : start + size] for column in cells)
         block = ((part if part.dtype == object else part.astype(str)).tolist() for part in parts)
-        yield "\n".join(map(",".join, zip(*block, strict=True))) + "\n"
+        # A reader would skip a blank line, such as that of a row with no labels.
+        yield "\n".join(",".join(row) or '""' for row in zip(*block, strict=True)) + "\n"

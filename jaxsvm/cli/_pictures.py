@@ -57,6 +57,10 @@ def _threshold(scores: np.ndarray, predicted: Any) -> float | None:
 
 def prediction_panels(y: np.ndarray, found: Predictions, folds: Any = None) -> list[Panel]:
     """For targets y, or for each row's place among the classes."""
+    if y.ndim == 2:
+        # Several labels are pooled into one yes-or-no problem.
+        pooled = Predictions(np.arange(2), found.predicted.ravel(), found.scores.ravel())
+        return prediction_panels(y.ravel(), pooled)
     plot, classes, panels = _plot(), found.classes, list[Panel]()
     if classes is None:
         return [partial(_scatter, y, found.predicted)]
@@ -84,19 +88,23 @@ def search_panels(study: Study, search: Search) -> list[Panel]:
         panels.append(partial(plot.heat_map, cv, metric, x=varied[0], y=varied[1]))
     elif varied:
         panels.append(partial(plot.validation_curve, cv, metric, x=varied[0]))
-    scores = np.asarray(cv.decision)[np.unravel_index(int(search.best_index), cv.params["C"].shape)]
+    # In time order the first rows are never held out.
+    tested = (folds := np.asarray(cv.folds)) >= 0
+    best = np.unravel_index(int(search.best_index), cv.mean(metric).shape)
+    scores = np.asarray(cv.decision)[best][tested]
     if LOSSES[study.arguments["loss"]].regression:
-        return panels + prediction_panels(y, Predictions(None, scores))
+        return panels + prediction_panels(y[tested], Predictions(None, scores))
     classes, index = np.unique(y, return_inverse=True)
     found = Predictions(classes, to_class_index(scores, classes.size > 2), scores)
-    return panels + prediction_panels(index, found, np.asarray(cv.folds))
+    return panels + prediction_panels(index.reshape(y.shape)[tested], found, folds[tested])
 
 
 def boundary_panels(study: Study, model: Model) -> list[Panel]:
     """The boundary of a classifier of two features, with their names."""
 
     def boundary(ax: Any) -> None:
-        _plot().boundary(model, study.X, study.table.y, ax=ax)
+        y = np.ones(study.X.shape[0], int) if study.table.y is None else study.table.y
+        _plot().boundary(model, study.X, y, ax=ax)
         if isinstance(study.encoding, Columns) and len(study.encoding.features) == 2:
             _plot()._canvas.name_axes(ax, *(feature.name for feature in study.encoding.features))
 

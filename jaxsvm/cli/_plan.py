@@ -1,6 +1,7 @@
 """From the model options to the library's arguments, with defaults that suit the data."""
 
 import argparse
+import re
 from functools import partial
 from typing import Any
 
@@ -8,22 +9,23 @@ import numpy as np
 
 from jaxsvm import default_gamma, kernels
 from jaxsvm._data.sparse_input import HIGH_DENSITY, is_sparse
-from jaxsvm._fit.options import DEFAULT_EPSILON
+from jaxsvm._fit.family import choose_form
+from jaxsvm._fit.options import DEFAULT_C, DEFAULT_EPSILON, DEFAULT_NU, FitOptions
 from jaxsvm._inputs.labels import FEW_CLASSES
 from jaxsvm._problem.losses import LOSSES
-from jaxsvm._selection.search import DEFAULT_C
+from jaxsvm.cli._summary import find_class
 from jaxsvm.metrics import mae
 from jaxsvm.metrics._registry import BY_NAME, Metric
 
 # Around the default gamma, which is seldom off by more.
 GAMMA_FACTORS = (0.25, 1.0, 4.0)
 KERNEL_OPTIONS = ("gamma", "degree", "coef0")
+GRID_OPTIONS = ("C", *KERNEL_OPTIONS, "epsilon", "nu")
+ONE_CLASS_NU = 0.5
 # The standard deviation of normal data, in units of its median absolute deviation.
 NORMAL_DEVIATIONS = 1.4826
 # Outliers rule a standard deviation that is this many times a robust one.
 INFLATED = 3
-# A target this many times as far from the median as the nearest tenth is taken for a code.
-CODE_DISTANCE = 1e4
 # An outlier lies this many times the width of the targets' middle 90% beyond it.
 FENCE, MIDDLE = 3, (0.05, 0.95)
 # A long tail may be no error, and fitting it takes a C up to this many times as large.
@@ -37,8 +39,25 @@ def is_regression(options: argparse.Namespace) -> bool:
     return LOSSES[options.loss].regression
 
 
+def _form_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """The library's keywords that say which SVM it is."""
+    same = "loss", "epsilon", "nu", "one_class", "penalty", "multiclass", "class_weight"
+    given = {name: getattr(options, name) for name in (*same, "probability")}
+    return given | {"fit_intercept": not options.no_intercept}
+
+
+def _in_option_names(message: str) -> str:
+    message = message.replace("fit_intercept=False", "--no-intercept")
+    return re.sub(
+        r"\b(\w+)='(\w+)'|\b(nu|epsilon|probability|class_weight)\b",
+        lambda found: f"--{found[3].replace('_', '-')}" if found[3] else f"--{found[1]} {found[2]}",
+        message,
+    )
+
+
 def check_model_options(options: argparse.Namespace) -> None:
-    """Refuse options that contradict each other, before any file is read."""
+    """Settle the kernel, and refuse options that contradict each other, before any file is read."""
+    options.kernel = options.kernel or ("rbf" if options.one_class else "linear")
     kernel, regression = kernels.BY_NAME[options.kernel], is_regression(options)
     for name in KERNEL_OPTIONS:
         if getattr(options, name) and (kernel is None or name not in kernel.parameters()):
@@ -49,6 +68,16 @@ def check_model_options(options: argparse.Namespace) -> None:
         options.refuse("--probability and --class-weight are not for regression")
     if options.metric and (BY_NAME[options.metric].takes == "values") != regression:
         options.refuse(f"--metric {options.metric} is {'not ' * regression}for regression")
+    if options.C and (options.nu or options.one_class) and not regression:
+        options.refuse("--nu takes the place of -C, except in regression")
+    if options.inlier is not None and not options.one_class:
+        options.refuse("--inlier is for --one-class")
+    if options.gap and not (options.time or options.time_order):
+        options.refuse("--gap is for --time or --time-order")
+    try:
+        choose_form(FitOptions(**_form_arguments(options)), linear=kernel is None)
+    except ValueError as error:
+        options.refuse(_in_option_names(str(error)))
 
 
 def _spreads(y: np.ndarray) -> tuple[float, float]:
@@ -56,18 +85,14 @@ def _spreads(y: np.ndarray) -> tuple[float, float]:
 
     Both are the plain one, unless outliers inflate it.
     """
-    distances, values, plain = np.abs(y - np.median(y)), np.unique(y), y.std()
+    centre, values, plain = np.median(y), np.unique(y), y.std()
     if values.size == 1:
         return 1.0, 1.0
-    # Most targets may be equal, as amounts that are often zero are.
-    distances = distances[distances > 0]
-    # Then a code for "unknown" can outnumber the others.
-    ordinary = distances <= CODE_DISTANCE * np.quantile(distances, 0.1, method="lower")
-    is_mostly_equal = 2 * distances.size < y.size
-    near = NORMAL_DEVIATIONS * np.median(distances[ordinary] if is_mostly_equal else distances)
+    # A code for "unknown", such as 99999, is one of the values however many rows have it.
+    distances = (np.abs(each[each != centre] - centre) for each in (y, values))
+    near = NORMAL_DEVIATIONS * min(np.quantile(each, 0.5, method="lower") for each in distances)
     low, high = np.quantile(y, MIDDLE, method="nearest")
     if values.size > FEW_CLASSES:
-        # A code for "unknown", such as 99999, is one value however many rows have it.
         low, high = np.quantile(values, MIDDLE, method="nearest").clip(low, high)
     bulk = y[(low - FENCE * (high - low) <= y) & (y <= high + FENCE * (high - low))].std() or near
     return near if INFLATED * near < plain else plain, min(TAIL_ROOM * bulk, plain)
@@ -108,20 +133,19 @@ def fit_arguments(options: argparse.Namespace, X: Any, y: Any, table: bool) -> d
             kernel = kernel.with_parameters({"gamma": gammas})
     # Targets in thousands need an epsilon, and with a linear loss a C, a thousand times as large.
     unit, wide_unit = 10 ** np.floor(np.log10(_spreads(y))) if regression else (1.0, 1.0)
-    C_unit = wide_unit ** (2 - LOSSES[options.loss].degree)
-    calibrated = options.metric is not None and BY_NAME[options.metric].takes == "probabilities"
-    return dict(  # noqa: C408
-        C=options.C or C_unit * np.array(DEFAULT_C if options.folds else [1.0]),
-        kernel=kernel or "linear",
-        loss=options.loss,
-        epsilon=options.epsilon or DEFAULT_EPSILON * unit if regression else None,
-        scale=scale,
-        multiclass=options.multiclass,
-        class_weight=options.class_weight,
-        probability=options.probability or calibrated,
-        solver=options.solver,
-        tol=options.tol,
-        max_steps=options.max_steps,
-        key=options.seed,
-        warn=False,
-    )
+    C_unit = wide_unit ** ((1 if options.penalty == "l1" else 2) - LOSSES[options.loss].degree)
+    found = _form_arguments(options) | {"kernel": kernel or "linear", "scale": scale}
+    if options.one_class:
+        found["nu"] = options.nu or (DEFAULT_NU if options.folds else ONE_CLASS_NU)
+    elif regression or not options.nu:
+        found["C"] = options.C or C_unit * np.array(DEFAULT_C if options.folds else [1.0])
+    if regression and not options.nu:
+        found["epsilon"] = options.epsilon or DEFAULT_EPSILON * unit
+    if isinstance(weights := options.class_weight, dict):
+        classes = np.unique(y)
+        labels = [classes[find_class(classes, name, "--class-weight")].item() for name in weights]
+        found["class_weight"] = dict(zip(labels, weights.values(), strict=True))
+    if options.metric and BY_NAME[options.metric].takes == "probabilities":
+        found["probability"] = True
+    stopping = {name: getattr(options, name) for name in ("solver", "tol", "max_steps")}
+    return found | stopping | {"key": options.seed, "warn": False}

@@ -4,6 +4,7 @@ import argparse
 import gzip
 import sys
 from collections.abc import Iterable
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ PREDICTION, SCORE, PROBABILITY = "prediction", "score", "probability"
 def add_options(parser: argparse.ArgumentParser) -> None:
     """Declare the subcommand."""
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="from jaxsvm train, or jaxsvm.save")
+    add("model", type=Path, metavar="MODEL", help=shared.MODEL_HELP)
     add("file", type=Path, metavar="FILE", help=f"{shared.FILE_HELP}. A table needs no labels")
     add("-o", "--output", type=Path, metavar="FILE", help="(default: standard output)")
     add("--scores", action="store_true", help="add the scores that the labels follow")
@@ -40,10 +41,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _columns(found: Predictions, options: argparse.Namespace) -> dict[str, Column]:
+    if found.classes is None and found.predicted.ndim == 2:
+        return {f"{PREDICTION}_{n}": values for n, values in enumerate(found.predicted.T, 1)}
     if found.classes is None:
         return {PREDICTION: found.predicted}
     names = [str(label) for label in found.classes]
-    columns: dict[str, Column] = {PREDICTION: Text(names, found.predicted)}
+    predicted = Text(names, found.predicted)
+    if found.predicted.ndim == 2:
+        sets, codes = np.unique(found.predicted, axis=0, return_inverse=True)
+        predicted = Text([",".join(compress(names, row)) for row in sets], codes.ravel())
+    columns: dict[str, Column] = {PREDICTION: predicted}
     if options.scores and found.scores.ndim == 1:
         columns[SCORE] = found.scores
     elif options.scores:
@@ -67,20 +74,24 @@ def _write(blocks: Iterable[str], path: Path | None) -> None:
 def run(options: argparse.Namespace) -> Exit:
     """Load, read, predict and write. What was read is said on stderr, apart from the result."""
     check_outputs([options.output], [options.model, options.file])
-    model, encoding = load_model(options.model)
+    model = (saved := load_model(options.model)).model
     if model.labels is None and (options.scores or options.probabilities):
         raise ValueError(f"{options.model} is a regressor, which has no scores or probabilities")
     if options.probabilities and model.sigmoids is None:
         raise ValueError(f"{options.model} is not calibrated: train it with --probability")
     report = Report(options.json, sys.stderr)
-    table = read_for(model, encoding, options, labels=False, keep=options.keep)
+    table = read_for(saved, options, labels=False, keep=options.keep)
     report_table(report, str(options.file), table, model.labels is None)
-    found, rows = apply_model(model, table), table.X.shape[0]
+    found, rows = apply_model(saved, table), table.X.shape[0]
     if options.json:
         classes, predicted = found.classes, found.predicted
+        if classes is not None:
+            predicted = (
+                [classes[r == 1] for r in predicted] if model.outputs else classes[predicted]
+            )
         report.add(
             classes=classes,
-            predictions=predicted if classes is None else classes[predicted],
+            predictions=predicted,
             scores=found.scores if options.scores else None,
             probabilities=found.probabilities if options.probabilities else None,
             kept={n: np.array(c.values, object)[c.codes] for n, c in table.kept.items()},

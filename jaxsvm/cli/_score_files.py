@@ -16,7 +16,6 @@ from jaxsvm.cli._readers.cells import (
     holds_numbers,
     interpret,
     place_of,
-    to_number,
     unit_of,
 )
 from jaxsvm.cli._readers.columns import Source, data_rows, list_names, read_columns
@@ -29,6 +28,7 @@ from jaxsvm.cli._readers.tabular import (
     to_labels,
 )
 from jaxsvm.cli._scoring import Predictions
+from jaxsvm.cli._summary import find_class
 
 
 class ScoreFile(NamedTuple):
@@ -47,13 +47,7 @@ def find_positive(classes: np.ndarray, wanted: str | None) -> int:
         return 1
     if classes.size != 2:
         raise ValueError(f"--positive is for two classes, and there are {classes.size}")
-    for place, label in enumerate(classes.tolist()):
-        numeric = not isinstance(label, str)
-        if wanted == str(label) or (numeric and to_number(wanted, None) == label):
-            return place
-    raise ValueError(
-        f"--positive {wanted} is neither class: they are {classes[0]} and {classes[1]}"
-    )
+    return find_class(classes, wanted, "--positive")
 
 
 def _choose_columns(

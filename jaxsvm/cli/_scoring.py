@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxsvm import load_libsvm
 from jaxsvm._models.model import Model, to_class_index, to_probabilities
 from jaxsvm._models.storage import load_with_input
 from jaxsvm._problem.status import Status, has_model
 from jaxsvm.cli._imputation import filled
 from jaxsvm.cli._options import dialect_of
 from jaxsvm.cli._readers import read_like
-from jaxsvm.cli._readers.encoding import Encoding, Table, from_json
+from jaxsvm.cli._readers.cells import whole_if_possible
+from jaxsvm.cli._readers.encoding import Encoding, Indexed, Table, from_json
 from jaxsvm.cli._readers.tabular import Wanted
 from jaxsvm.cli._terminal import working
 
@@ -26,7 +28,8 @@ class Predictions(NamedTuple):
 
     Attributes:
         classes: The labels in order, or None for a regressor.
-        predicted: (n,), each row's place in `classes`, or its value.
+        predicted: (n,), each row's place in `classes`, or its value. For a model of several
+            labels or targets it is (n, k), with 0 or 1 for each label.
         scores: (n,) for the second of two classes, or (n, classes).
         probabilities: (n, classes).
     """
@@ -37,36 +40,53 @@ class Predictions(NamedTuple):
     probabilities: Any = None
 
 
-def load_model(path: Path) -> tuple[Model, Encoding]:
-    """One usable model, and how its training file was read."""
+class Saved(NamedTuple):
+    """A model, how its training file was read, and the label there of a one-class SVM's inliers."""
+
+    model: Model
+    encoding: Encoding
+    inlier: str | None
+
+
+def _is_libsvm_model(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(8) == b"svm_type"
+
+
+def load_model(path: Path) -> Saved:
+    """One usable model, from a file of ours or of LIBSVM's."""
+    if path.is_file() and _is_libsvm_model(path):
+        model = load_libsvm(path)
+        return Saved(model, Indexed(1, model.origin.shape[-1]), None)
     model, saved = load_with_input(path)
     if model.shape:
         raise ValueError(f"{path} holds a grid of shape {model.shape}: save one of its models")
     if not has_model(model.info):
         raise ValueError(f"{path} holds a failed fit: {Status(int(model.info.status)).label}")
     try:
-        return model, from_json(saved, model.origin.shape[-1])
+        encoding = from_json(saved, model.origin.shape[-1])
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+    if isinstance(encoding, Indexed) and model.outputs and model.labels is not None:
+        encoding.labels = encoding.labels or list(map(float, range(model.outputs)))
+    return Saved(model, encoding, saved and saved.get("inlier"))
 
 
 def read_for(
-    model: Model,
-    encoding: Encoding,
-    options: argparse.Namespace,
-    *,
-    labels: bool,
-    keep: Sequence[str] = (),
+    saved: Saved, options: argparse.Namespace, *, labels: bool, keep: Sequence[str] = ()
 ) -> Table:
     """The file in the model's own features."""
-    classes = None if model.labels is None else np.asarray(model.classes)
+    classes = None if saved.model.labels is None else np.asarray(saved.model.classes)
+    # A file may mark its inliers and outliers in any words.
+    classes = np.array([], str) if saved.model.one_class else classes
     text = classes if classes is not None and classes.dtype.kind == "U" else None
     wanted = Wanted(labels, text, options.label, keep)
-    return read_like(options.file, encoding, wanted, dialect_of(options))
+    return read_like(options.file, saved.encoding, wanted, dialect_of(options))
 
 
-def apply_model(model: Model, table: Table) -> Predictions:
+def apply_model(saved: Saved, table: Table) -> Predictions:
     """Score every row once, and derive the rest as the model's own methods do."""
+    model = saved.model
     X, batches, shares = filled(table, table.encoding), [], []
     rows, dense_width = X.shape[0], 1 if model.kernel is None else X.shape[1]
     size = max(min(BATCH_ROWS, BATCH_CELLS // dense_width), 1)
@@ -79,9 +99,12 @@ def apply_model(model: Model, table: Table) -> Predictions:
     scores, by_class = np.concatenate(batches), bool(model.multiclass)
     if model.labels is None:
         return Predictions(None, scores)
-    classes = np.asarray(model.classes)
-    if model.sigmoids is None or model.weighs_classes:
-        probabilities = np.concatenate(shares) if shares else None
-        return Predictions(classes, to_class_index(scores, by_class), scores, probabilities)
-    probabilities = to_probabilities(scores, by_class)
-    return Predictions(classes, to_class_index(probabilities, True), scores, probabilities)
+    probabilities = np.concatenate(shares) if shares else None
+    predicted, classes = to_class_index(scores, by_class), np.asarray(model.classes)
+    if model.sigmoids is not None and not model.weighs_classes:
+        probabilities = to_probabilities(scores, by_class)
+        predicted = to_class_index(probabilities, True)
+        probabilities = probabilities[..., 1] if model.outputs else probabilities
+    if isinstance(saved.encoding, Indexed) and saved.encoding.labels:
+        classes = whole_if_possible(np.array(saved.encoding.labels))
+    return Predictions(classes, predicted, scores, probabilities)

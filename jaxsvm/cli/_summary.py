@@ -6,9 +6,9 @@ import numpy as np
 
 from jaxsvm._data.sparse_input import is_sparse
 from jaxsvm._inputs.labels import looks_like_targets
-from jaxsvm.cli._readers.cells import EXACT_WHOLE
+from jaxsvm.cli._readers.cells import EXACT_WHOLE, find_spellings, spelt, whole_if_possible
 from jaxsvm.cli._readers.columns import list_names
-from jaxsvm.cli._readers.encoding import Columns, Table
+from jaxsvm.cli._readers.encoding import Columns, Indexed, Table
 from jaxsvm.cli._terminal import Report
 
 LISTED_CLASSES = 10
@@ -18,6 +18,20 @@ COUNTER_NOTE = " (a column that numbers the rows is no feature, unless --keep na
 def counted(number: int, noun: str) -> str:
     """Such as "1 row" and "2,000 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def find_class(classes: np.ndarray, wanted: str, option: str) -> int:
+    """The place of the class that an option names."""
+    (place,) = find_spellings([wanted], names := list(map(spelt, classes.tolist())))
+    if place < 0:
+        raise ValueError(f"{option} {wanted} names no class: they are {list_names(names)}")
+    return place
+
+
+def as_inliers(table: Table, inlier: str, option: str) -> Table:
+    """A table whose labels are a one-class SVM's: 1 for the inliers' class, and -1 for others."""
+    classes, index = np.unique(table.y, return_inverse=True)
+    return table._replace(y=np.where(index == find_class(classes, inlier, option), 1, -1))
 
 
 def _where(label: str | None) -> str:
@@ -38,6 +52,10 @@ def _two_valued(table: Table) -> str | None:
 def check_labels(table: Table, name: str, folds: int, regression: bool) -> None:
     """Require targets, or classes that can fill the folds."""
     where, numeric = _where(table.label), table.y.dtype.kind != "U"
+    if table.y.ndim == 2:
+        if regression:
+            raise ValueError(f"{name}: its rows have several labels, which are no targets")
+        return
     if regression:
         if not numeric:
             raise ValueError(f"{name}: {where} holds text, and regression needs numbers")
@@ -110,7 +128,11 @@ def report_table(
         "imputed_cells": table.empty,
         "unseen_values": table.unseen,
     }
-    if table.y is not None:
+    if isinstance(table.encoding, Indexed) and (labels := table.encoding.labels):
+        counts = table.y.sum(axis=0)
+        lines += [f"{len(labels):,} labels, each on {counts.min():,} to {counts.max():,} rows"]
+        facts |= {"classes": whole_if_possible(np.array(labels)), "counts": counts}
+    elif table.y is not None:
         line, about = describe_labels(table.label, table.y, regression, positive)
         lines, facts = [*lines, line], facts | {"label": table.label} | about
     report.add(*lines, data=facts)

@@ -6,17 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from jaxsvm import fit
+from jaxsvm import fit, save_libsvm
 from jaxsvm._models import tables
 from jaxsvm._models.storage import save_with_input
 from jaxsvm._problem.status import Status, has_model
 from jaxsvm.cli import _options as shared
 from jaxsvm.cli._outputs import check_outputs
 from jaxsvm.cli._pictures import boundary_panels, check_picture, draw, search_panels
-from jaxsvm.cli._plan import KERNEL_OPTIONS, check_model_options, is_regression
-from jaxsvm.cli._readers.encoding import to_json
+from jaxsvm.cli._plan import GRID_OPTIONS, KERNEL_OPTIONS, check_model_options, is_regression
+from jaxsvm.cli._readers.encoding import Indexed, to_json
 from jaxsvm.cli._terminal import Exit, Report, working
-from jaxsvm.cli._tuning import exit_status, explain_failures, read_study, search_grid
+from jaxsvm.cli._tuning import (
+    Study,
+    exit_status,
+    explain_failures,
+    read_study,
+    require_one_point,
+    search_grid,
+)
 
 SUMMARY = "search a grid, refit the best point on all rows, and save the model"
 EXAMPLES = """\
@@ -31,6 +38,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help=shared.FILE_HELP)
     add("-o", "--output", type=Path, required=True, metavar="MODEL", help="the file to write")
+    add("--libsvm-model", type=Path, metavar="FILE", help="also write it as LIBSVM's model file")
     about = "fit once, with no cross-validation. C then defaults to 1"
     add("--no-search", action="store_true", help=about)
     shared.add_run_options(parser, "for drawing the folds", "the search, and a 2-D boundary")
@@ -42,20 +50,30 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def _check_options(options: argparse.Namespace) -> None:
     check_model_options(options)
     if options.no_search:
-        options.folds = None
-        for name in ("C", *KERNEL_OPTIONS, "epsilon"):
-            if len(getattr(options, name) or ()) > 1:
-                options.refuse(f"with --no-search, {name} takes one value")
+        require_one_point(options, "with --no-search")
     check_picture(options)
-    check_outputs([options.output, options.plot], [options.file])
+    check_outputs([options.output, options.libsvm_model, options.plot], [options.file])
+
+
+def _require_libsvm_terms(study: Study) -> None:
+    """Refuse before the search what most often keeps a model from LIBSVM's format."""
+    encoding, y = study.encoding, study.table.y
+    if isinstance(encoding, Indexed) and (encoding.first_index != 1 or encoding.offsets):
+        raise ValueError("--libsvm-model needs indices from 1, with none left out")
+    if study.arguments["kernel"] != "linear" and study.arguments["scale"]:
+        raise ValueError("--libsvm-model cannot hold a kernel's scaling: pass --scale none")
+    if y is not None and (y.ndim == 2 or y.dtype.kind == "U"):
+        raise ValueError("--libsvm-model needs one number as each row's label")
 
 
 def _only_point(arguments: dict[str, Any]) -> dict[str, Any]:
     """The parameters, where each has one value. A default gamma is None."""
-    kernel, epsilon = arguments["kernel"], arguments["epsilon"]
-    point = {"C": arguments["C"]} | ({} if kernel == "linear" else kernel.parameters())
-    point |= {} if epsilon is None else {"epsilon": epsilon}
-    return {name: np.ravel(values)[0] for name, values in point.items()}
+    kernel = arguments["kernel"]
+    given = arguments | ({} if kernel == "linear" else kernel.parameters())
+    names = [
+        n for n in GRID_OPTIONS if n in given and (n in KERNEL_OPTIONS or given[n] is not None)
+    ]
+    return {name: np.ravel(given[name])[0] for name in names}
 
 
 def _at(arguments: dict[str, Any], point: dict[str, Any]) -> dict[str, Any]:
@@ -63,7 +81,8 @@ def _at(arguments: dict[str, Any], point: dict[str, Any]) -> dict[str, Any]:
     kernel = arguments["kernel"]
     if kernel != "linear":
         kernel = kernel.with_parameters({name: point[name] for name in kernel.parameters()})
-    return arguments | {"C": point["C"], "epsilon": point.get("epsilon"), "kernel": kernel}
+    others = {name: value for name, value in point.items() if name not in KERNEL_OPTIONS}
+    return arguments | others | {"kernel": kernel}
 
 
 def run(options: argparse.Namespace) -> Exit:
@@ -71,10 +90,12 @@ def run(options: argparse.Namespace) -> Exit:
     _check_options(options)
     report = Report(options.json)
     study = read_study(options, report)
-    has_plane = not is_regression(options) and study.X.shape[1] == 2
-    if options.plot and options.no_search and not has_plane:
-        raise ValueError("with --no-search, --plot can only draw a classifier of two features")
-    search = None if options.no_search else search_grid(options, study, report)
+    if options.libsvm_model:
+        _require_libsvm_terms(study)
+    has_plane = not is_regression(options) and study.X.shape[1] == 2 and np.ndim(study.table.y) < 2
+    if options.plot and not options.folds and not has_plane:
+        raise ValueError("with no search, --plot can only draw a classifier of two features")
+    search = search_grid(options, study, report) if options.folds else None
     best = _only_point(study.arguments) if search is None else search.best_params
     with working("fits") as show:
         model = fit(study.X, study.table.y, progress=show, **_at(study.arguments, best))
@@ -87,10 +108,16 @@ def run(options: argparse.Namespace) -> Exit:
     if not has_model(model.info):
         raise ValueError(f"the fit at {tables.format_params(best)} gave no model: {status}")
 
-    save_with_input(model, options.output, to_json(study.encoding))
+    save_with_input(model, options.output, to_json(study.encoding) | {"inlier": study.inlier})
     facts = {"file": str(options.output), "params": best, "status": status}
     facts |= {"gap": np.asarray(model.info.gap), "objective": np.asarray(model.info.objective)}
     report.add(f"Saved {options.output}: {model}", model=facts)
+    if options.libsvm_model:
+        save_libsvm(model, options.libsvm_model)
+        report.add(f"Saved {options.libsvm_model}", libsvm_model=str(options.libsvm_model))
+    if options.penalty == "l1":
+        used = np.asarray(model.coef).reshape(-1, study.X.shape[1]).any(axis=0)
+        report.add(f"It uses {used.sum():,} of {used.size:,} features", used_features=used.sum())
     if options.plot:
         panels = [] if search is None else search_panels(study, search)
         draw(options.plot, panels + boundary_panels(study, model) * has_plane, report)

@@ -13,10 +13,13 @@ from jaxsvm._problem.status import FitInfo, Status, worst_status
 from jaxsvm._selection.search import NoBestCandidateError
 from jaxsvm.cli._imputation import filled, learn_fills
 from jaxsvm.cli._options import dialect_of
-from jaxsvm.cli._plan import choosing_metric, fit_arguments, is_regression
+from jaxsvm.cli._plan import GRID_OPTIONS, choosing_metric, fit_arguments, is_regression
 from jaxsvm.cli._readers import read_example, read_file
+from jaxsvm.cli._readers.cells import spelt
 from jaxsvm.cli._readers.encoding import Columns, Encoding, Table
-from jaxsvm.cli._summary import check_labels, report_table
+from jaxsvm.cli._readers.tabular import Roles
+from jaxsvm.cli._splits import describe_splits, folds_of, groups_of
+from jaxsvm.cli._summary import as_inliers, check_labels, report_table
 from jaxsvm.cli._terminal import Exit, Report, complain, working
 from jaxsvm.metrics._registry import resolve
 
@@ -33,36 +36,74 @@ REMEDIES = {
 
 
 class Study(NamedTuple):
-    """A file, its encoding with any values for empty cells, X with those filled, and how to fit."""
+    """A file, its encoding with any values for empty cells, X with those filled, and how to fit.
+
+    `inlier` is the label that the file gave a one-class SVM's ordinary rows.
+    """
 
     table: Table
     encoding: Encoding
     X: Any
     arguments: dict[str, Any]
+    inlier: str | None
+
+
+def _read(options: argparse.Namespace) -> tuple[str, Table]:
+    if options.file is None:
+        return "breast cancer", read_example()
+    roles = {name: getattr(options, name) for name in Roles._fields if name != "labelled"}
+    roles["labelled"] = options.label is not None or not options.one_class
+    return str(options.file), read_file(options.file, dialect=dialect_of(options), **roles)
+
+
+def _find_inliers(options: argparse.Namespace, table: Table) -> tuple[Table, str | None]:
+    """A one-class SVM's table, and its inliers' label. With no outliers nothing can be searched."""
+    if np.ndim(table.y) == 2 or (table.y is None and options.inlier is not None):
+        raise ValueError("--one-class takes one label for each row from --label, or none")
+    inlier = options.inlier
+    if table.y is not None:
+        classes, counts = np.unique(table.y, return_counts=True)
+        inlier = inlier or spelt(classes[counts == counts.max()][-1].item())
+        table = as_inliers(table, inlier, "--inlier")
+    if table.y is None or (table.y == 1).all():
+        table = table._replace(y=None)
+        require_one_point(options, "with no outliers to score (see --label)")
+    return table, inlier
+
+
+def require_one_point(options: argparse.Namespace, why: str) -> None:
+    """Turn the search off, and refuse a list of values."""
+    options.folds = None
+    for name in GRID_OPTIONS:
+        if len(getattr(options, name) or ()) > 1:
+            options.refuse(f"{why}, {name} takes one value")
 
 
 def read_study(options: argparse.Namespace, report: Report) -> Study:
     """Read and check the data, and say what it is and what will be fitted."""
-    if options.file is None:
-        name, table = "breast cancer", read_example()
-    else:
-        roles = {name: getattr(options, name) for name in ("text", "keep", "impute", "spellings")}
-        name, dialect = str(options.file), dialect_of(options)
-        table = read_file(options.file, options.label, options.drop, dialect=dialect, **roles)
-    check_labels(table, name, options.folds or 1, is_regression(options))
+    (name, table), inlier = _read(options), None
+    if options.one_class:
+        table, inlier = _find_inliers(options, table)
+    if table.y is not None:
+        check_labels(table, name, options.folds or 1, is_regression(options))
     report_table(report, name, table, is_regression(options))
     encoding = learn_fills(table, every=True)
     X = filled(table, encoding)
     arguments = fit_arguments(options, X, table.y, isinstance(encoding, Columns))
+    arguments["groups"] = groups_of(options, table)
     settings = {name: getattr(options, name) for name in ("kernel", "loss", "folds", "seed")}
-    settings |= {
-        "scale": arguments["scale"] or "none",
-        "probability": arguments["probability"],
+    settings |= {name: arguments[name] for name in ("probability", "penalty", "fit_intercept")}
+    settings |= {"scale": arguments["scale"] or "none", "inlier": inlier}
+    notes = {
+        "{kernel} kernel, {loss} loss, scale {scale}".format(**settings): True,
+        "one class" + f", with {inlier} as 1" * (inlier is not None): options.one_class,
+        "L1 penalty": options.penalty == "l1",
+        "no intercept": options.no_intercept,
+        "calibrated": settings["probability"],
+        describe_splits(options): options.folds,
     }
-    line = "{kernel} kernel, {loss} loss, scale {scale}".format(**settings)
-    line += ", calibrated" * settings["probability"]
-    report.add(line + f", {options.folds} folds" * bool(options.folds), settings=settings)
-    return Study(table, encoding, X, arguments)
+    report.add(", ".join(note for note, applies in notes.items() if applies), settings=settings)
+    return Study(table, encoding, X, arguments, inlier)
 
 
 def _candidates(cv: CrossValidation) -> list[dict[str, Any]]:
@@ -124,7 +165,7 @@ def search_grid(options: argparse.Namespace, study: Study, report: Report) -> Se
                 table.y,
                 metric=chooser,
                 metrics=None,
-                folds=options.folds,
+                folds=folds_of(options, table),
                 preprocess=(lambda _, rows: filled(table, learn_fills(table, rows)))
                 if table.empty
                 else None,

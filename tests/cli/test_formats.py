@@ -141,7 +141,11 @@ def test_a_bad_file_names_its_format(read, content, message):
         read(content)
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, zipped])
+def as_parquet(text):
+    return saved(pd.read_csv(io.BytesIO(text)).to_parquet)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zipped, as_parquet])
 def test_content_that_would_fill_memory_is_refused(read, monkeypatch, pack):
     monkeypatch.setattr(devices, "host_bytes", lambda: 10**6)
     with pytest.raises(MemoryError, match="its content needs"):

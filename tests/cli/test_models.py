@@ -216,7 +216,7 @@ def test_labels_and_names_stay_text(run):
         ("predict new.csv model -o old", "new.csv is not a jaxsvm model"),
         ("predict model model -o old", "it is a model, where data is expected"),
         ("evaluate model new.csv --label id", "label new to the model"),
-        ("evaluate model new.csv --positive maybe", "neither class"),
+        ("evaluate model new.csv --positive maybe", "names no class"),
         ("evaluate new.csv", "without a MODEL, --score or --predicted has to say"),
         ("evaluate new.csv --score a --probabilities", "no probability"),
     ],

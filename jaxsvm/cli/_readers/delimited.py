@@ -21,7 +21,7 @@ from jaxsvm.cli._readers.dates import is_date
 from jaxsvm.cli._readers.encoding import Columns, Encoding, Indexed
 
 # The first lines show a file's layout. There are enough once both of these are reached.
-HEAD_LINES, HEAD_CHARACTERS, MOST_HEAD_LINES = 20, 2**15, 100_000
+HEAD_LINES, HEAD_CHARACTERS, MOST_HEAD_LINES, MOST_LINE_BYTES = 20, 2**15, 100_000, 2**26
 # Arrow reads in blocks, which have to hold many rows of even the widest table.
 BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 2**22, 2**13
 # Of those that split the lines equally well the first wins, since a comma may be a decimal mark.
@@ -193,6 +193,8 @@ def first_lines(text: bytes) -> list[str]:
     """As many as show a file's layout."""
     lines, filled, size = list[str](), 0, 0
     for line in io.BytesIO(text):
+        if len(line) > MOST_LINE_BYTES:
+            raise ValueError(f"a line passes the limit of {MOST_LINE_BYTES:,} bytes")
         lines.append(line.decode())
         filled, size = filled + (not line.isspace()), size + len(line)
         if (size >= HEAD_CHARACTERS and filled >= HEAD_LINES) or len(lines) == MOST_HEAD_LINES:

@@ -178,7 +178,11 @@ def open_file(raw: BinaryIO, dialect: Dialect, learnt: Encoding | None) -> Sourc
     for pattern, (form, module, function) in ARROW_FORMATS.items():
         if re.match(pattern, start):
             with _reading(form):
-                table = getattr(import_extra(module, "cli"), function)(file)
+                reader = import_extra(module, "cli")
+                if form == "Parquet":
+                    shape = reader.read_metadata(file)
+                    _require_room(8 * shape.num_rows * shape.num_columns)
+                table = getattr(reader, function)(file)
             return _from_arrow(form, table.column_names, table.columns)
     text, encoding = _decode(file.read(), dialect.encoding)
     if dialect.separator is None and is_libsvm(text, learnt):

@@ -128,4 +128,6 @@ def read_libsvm(text: bytes, first_index: int | None, keep: Sequence[str]) -> Ta
 def read_libsvm_like(text: bytes, first_index: int | None, encoding: Indexed) -> Table:
     """A file in the columns of an earlier one, whichever of them it happens to use."""
     X, y = _parse(text, bool(encoding.labels))
+    if isinstance(y, list) and not encoding.labels:
+        raise ValueError("some of its rows have several labels, and the model gives one")
     return _to_table(X, y, _first_index(X, first_index, encoding.first_index), encoding)

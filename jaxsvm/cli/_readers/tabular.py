@@ -33,6 +33,7 @@ class Roles(NamedTuple):
     keep: Sequence[str] = ()
     group: str | None = None
     time: str | None = None
+    labelled: bool = True
 
 
 def format_of(source: Source, decimal: str | None) -> str:
@@ -86,22 +87,14 @@ def says_nothing(source: Source, name: str, column: Column) -> bool:
     return numbering and (column % 1 == 0).all() and bool(np.diff(np.sort(column)).all())
 
 
-def _join(parts: list[np.ndarray], features: list[Feature]) -> Any:
+def _join(parts: list[np.ndarray], encoding: Columns) -> Any:
     """X from each feature's numbers, or its places among its categories, where -1 is none."""
-    rows, width, named = (
-        len(parts[0]),
-        sum(f.width for f in features),
-        zip(features, parts, strict=True),
-    )
-    if rows * width <= max(DENSE_CELLS, CELLS_PER_ENTRY * rows * len(parts)):
-        return np.vstack(
-            [p == np.c_[: f.width] if f.categories else p for f, p in named], dtype=float
-        ).T
+    sizes = zip(parts, (len(one.categories or ()) for one in encoding.features), strict=True)
+    if encoding.width <= max(DENSE_CELLS / len(parts[0]), CELLS_PER_ENTRY * len(parts)):
+        return np.vstack([part == np.c_[:k] if k else part for part, k in sizes], dtype=float).T
     from scipy.sparse import csr_array, eye_array, hstack
 
-    blocks = [
-        eye_array(f.width + 1, f.width).tocsr()[p] if f.categories else p[:, None] for f, p in named
-    ]
+    blocks = [eye_array(k + 1, k).tocsr()[part] if k else part[:, None] for part, k in sizes]
     return hstack(list(map(csr_array, blocks)), "csr", float)
 
 
@@ -121,7 +114,7 @@ def _assemble(
             column = np.array(places)[column.codes]
             unseen += int((column < 0).sum())
         parts.append(column)
-    return whole if is_whole else _join(parts, encoding.features), empty, unseen
+    return whole if is_whole else _join(parts, encoding), empty, unseen
 
 
 def learn_labels(
@@ -154,7 +147,7 @@ def _require_categories(name: str, column: Text, asked: bool) -> None:
 
 def learn_table(source: Source, dialect: Dialect, roles: Roles) -> Table:
     """A table to learn from. The label is the last column, unless another is named."""
-    if len(source.names) < 2:
+    if len(source.names) <= roles.labelled:
         raise ValueError("it is neither in LIBSVM format, nor a table of two columns or more")
     dropped, as_text, kept = ({*map(source.find, n)} for n in (roles.drop, roles.text, roles.keep))
     label, group, time = (n and source.find(n) for n in (roles.label, roles.group, roles.time))
@@ -168,17 +161,18 @@ def learn_table(source: Source, dialect: Dialect, roles: Roles) -> Table:
     aside |= {"time": _learn_column(time, found[time], dialect)[1]} if time else {}
     used = [name for name in found if name not in dropped and name not in (group, time)]
     columns = {n: found[n] for n in used if n in wanted or not says_nothing(source, n, found[n])}
-    if len(columns) < 2:
+    if len(columns) <= roles.labelled:
         raise ValueError("no column is left for the features")
-    label = label or list(columns)[-1]
-    labels, features = columns.pop(label), {name: Feature(name) for name in columns}
+    label, y = label or list(columns)[-1] * roles.labelled, None
+    labels, features = columns.pop(label, None), {name: Feature(name) for name in columns}
     for name in [name for name in columns if name not in as_text]:
         features[name], columns[name] = _learn_column(name, columns[name], dialect)
-    if label not in as_text and not holds_dates(labels):
-        labels = cells.interpret(label, labels, decimal)
-    y = learn_labels(label, labels, decimal, roles.spellings, label in kept)
+    if labels is not None:
+        as_it_is = label in as_text or holds_dates(labels)
+        labels = labels if as_it_is else cells.interpret(label, labels, decimal)
+        y = learn_labels(label, labels, decimal, roles.spellings, label in kept)
     wanted |= {name for name, one in features.items() if one.date_order or one.unit}
-    changes = label_changes(y)
+    changes = None if y is None else label_changes(y)
     others = {n: c for n, c in columns.items() if n in wanted or not is_counter(c, changes)}
     # A sole feature that counts is the x of a curve.
     columns, counters = others or columns, 0 < len(others) < len(columns)
