@@ -21,7 +21,9 @@ def forward_splits(times: np.ndarray, folds: int, gap: int = 0) -> list[tuple[An
             f"{times.size:,} rows at {np.unique(times).size:,} different times cannot fill "
             f"{folds} folds in time order: pass fewer --folds" + ", or a smaller --gap" * bool(gap)
         )
-    return [(order[: start - gap], order[start:end]) for start, end in pairwise([*starts, None])]
+    return [
+        (order[: start - gap], order[start:end]) for start, end in pairwise([*starts, times.size])
+    ]
 
 
 def groups_of(options: argparse.Namespace, table: Table) -> np.ndarray | None:

@@ -97,6 +97,8 @@ def test_arff_s_categories_dates_gaps_and_sparse_rows(read):
     table = read(text + "7,?,1970-01-03,0\n% gap\n9,2.5,'1970-01-04',1\n", impute=True)
     np.testing.assert_array_equal(table.X, [[1, 0, np.nan, 2], [0, 1, 2.5, 3]])
     assert table.y.tolist() == [0, 1]
+    table = read(f"{head}@attribute y {{1,2,more}}\n@data\n7,0,1\n7,0,2\n7,0,more\n")
+    assert table.y.tolist() == ["1", "2", "more"]
     table = read(f"{head}@attribute y {{no,yes}}\n@data\n{{1 4}}\n{{0 8, 2 yes}}\n")
     assert (table.X.tolist(), table.y.tolist()) == ([[1, 0, 4], [0, 1, 0]], ["no", "yes"])
 

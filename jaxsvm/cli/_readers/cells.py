@@ -152,7 +152,8 @@ def as_numbers(
         return column
     column = column if isinstance(column, Text) else Text.of(column)
     cells = [without_unit(cell) if unit and unit in cell else cell for cell in column.values]
-    numbers = [to_number(cell, decimal) for cell in cells]
+    # No price has three decimals, so $4,297 is in no doubt.
+    numbers = [to_number(cell, decimal or ("." if unit in ("$", "£") else None)) for cell in cells]
     if any(wrong := [number is None for number in numbers]):
         cell = cells[column.codes[row := column.first_row(wrong)]]
         if any(to_number(cell, mark) is not None for mark in GROUPED):

@@ -125,6 +125,8 @@ def _open_workbook(file: BinaryIO, dialect: Dialect, learnt: Encoding | None) ->
     """A sheet may have titles, notes and blank rows, so it is read as its CSV would be."""
     with _reading("a workbook"):
         book = import_extra("python_calamine", "cli").load_workbook(file)
+        if dialect.sheet not in (None, *book.sheet_names):
+            raise ValueError(f"--sheet has to be one of {list_names(book.sheet_names)}")
         names = [dialect.sheet] if dialect.sheet else book.sheet_names
         sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
     sheet = next((one for one in sheets if one.width > 1), sheets[0])

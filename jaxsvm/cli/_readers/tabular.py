@@ -168,7 +168,8 @@ def learn_table(source: Source, dialect: Dialect, roles: Roles) -> Table:
     for name in [name for name in columns if name not in as_text]:
         features[name], columns[name] = _learn_column(name, columns[name], dialect)
     if labels is not None:
-        as_it_is = label in as_text or holds_dates(labels)
+        declared = labels.values if label in source.nominal and isinstance(labels, Text) else []
+        as_it_is = label in as_text or holds_dates(labels) or any(map(str.isalpha, declared))
         labels = labels if as_it_is else cells.interpret(label, labels, decimal)
         y = learn_labels(label, labels, decimal, roles.spellings, label in kept)
     wanted |= {name for name, one in features.items() if one.date_order or one.unit}
