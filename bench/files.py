@@ -1,4 +1,4 @@
-"""Reading files against the reader libraries alone, and `jaxsvm cv` as a whole process."""
+"""Reading files against a reader library alone, a full cache, and `jaxsvm cv` as a process."""
 
 import json
 import os
@@ -22,6 +22,19 @@ from jaxsvm.cli._readers import read_file
 ROWS, FEATURES, FOLDS = 1_000_000, 20, 5
 READ_REPEATS, PROCESS_REPEATS, MOST_READ_RATIO = 5, 3, 1.5
 READING, SECOND, FIRST = "reading 1M rows", "jaxsvm cv, second run", "jaxsvm cv, first run"
+CACHE, CACHE_ENTRIES, MOST_CACHE_RATIO = "caching a program", 10_000, 1.5
+
+CACHE_SCRIPT = """
+import time
+import jax
+from jaxsvm.cli._cache import keeping_programs
+
+with keeping_programs():
+    for size in range(1, 22):
+        start = time.perf_counter()
+        jax.jit(jax.numpy.cumsum).lower(jax.ShapeDtypeStruct((size,), "float32")).compile()
+        print(time.perf_counter() - start)
+"""
 
 # What a user of scikit-learn would write, on jaxsvm's folds, with the slowest fits first.
 SCRIPT = """
@@ -95,6 +108,22 @@ def time_reading(paths: list[Path]) -> Iterator[Row]:
         yield Row(READING, path.name, ours, peer, theirs, note=note)
 
 
+def time_cache(scratch: Path) -> Row:
+    """The median time to compile and store a small program, in a full cache and an empty one."""
+    dropped = ("JAX_COMPILATION_CACHE_DIR", "JAX_ENABLE_COMPILATION_CACHE")
+    environment = {name: value for name, value in os.environ.items() if name not in dropped}
+    medians = []
+    for entries in (CACHE_ENTRIES, 0):
+        (folder := scratch / str(entries) / "jaxsvm/programs").mkdir(parents=True)
+        for entry in range(entries):
+            (folder / f"{entry}-cache").write_bytes(bytes(100))
+        (folder.parent / "finished").touch()
+        environment["XDG_CACHE_HOME"] = str(folder.parents[1])
+        output = subprocess.check_output([sys.executable, "-c", CACHE_SCRIPT], env=environment)
+        medians.append(float(np.median([*map(float, output.split())])))
+    return Row(CACHE, f"{CACHE_ENTRIES:,} entries", medians[0], "an empty cache", medians[1])
+
+
 def _loosest_tolerance(
     X: Any, y: np.ndarray, folds: np.ndarray, scratch: Path
 ) -> tuple[float, float]:
@@ -157,7 +186,7 @@ def time_processes(file: Path, tol: float, peer_error: float, scratch: Path) -> 
 def run(
     names: list[str] | None, folder: Path | None, cap: float
 ) -> tuple[list[Row], list[Verdict]]:
-    """Measure reading on the set "generated", and whole processes on "a9a"."""
+    """Measure reading on the set "generated", the "cache", and whole processes on "a9a"."""
     rows: list[Row] = []
     verdicts: list[Verdict] = []
     with tempfile.TemporaryDirectory() as temporary:
@@ -169,6 +198,12 @@ def run(
             target = f"at most {MOST_READ_RATIO:g}x the library's time"
             measured = f"at most {1 / worst.ratio:.2f}x ({worst.data})"
             verdicts.append(Verdict(READING, target, measured, worst.ratio * MOST_READ_RATIO >= 1))
+        if not names or "cache" in names:
+            rows.append(row := time_cache(scratch))
+            target, measured = f"at most {MOST_CACHE_RATIO:g}x an empty one", 1 / row.ratio
+            verdicts.append(
+                Verdict(CACHE, target, f"{measured:.2f}x", measured <= MOST_CACHE_RATIO)
+            )
         if folder and (not names or "a9a" in names):
             X, y = read_file(folder / "a9a.gz")[:2]
             folds = np.asarray(jaxsvm.kfold(0, y, FOLDS))
