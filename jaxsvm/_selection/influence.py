@@ -57,18 +57,23 @@ def hinge_loss(y: Any, scores: Any, sample_weight: Any = None) -> Any:
     return xp.average(slack, weights=sample_weight)
 
 
-def _score_without_each(
-    job: Job, split: Splits, rows: np.ndarray, metrics: Mapping[str, Metric]
+def _score_without(
+    job: Job, splits: Splits, numbers: np.ndarray, rows: np.ndarray, metrics: Mapping[str, Metric]
 ) -> Any:
-    """One split's scores and proofs (..., rows), with each of some more rows left out."""
-    xp, axis = namespace(split.left_out), len(job.grid.shape)
-    tested, left_out = (xp.repeat(listed, rows.size, axis=0) for listed in split[:2])
-    lanes = Splits(tested, xp.hstack([left_out, rows[:, None]]), valid=split.valid)
+    """Scores and proofs (..., fits) of the splits with these `numbers`, less one more row each."""
+    xp, axis = namespace(splits.left_out), len(job.grid.shape)
+    left_out = xp.hstack([splits.left_out[numbers], rows[:, None]])
+    lanes = Splits(splits.rows[numbers], left_out, valid=splits.valid)
     solved = solve_splits(job, lanes, needs_plain_scores(metrics))
-    # They share their test rows, and so are scored as candidates on one split.
-    solved = jax.tree.map(lambda leaf: namespace(leaf).expand_dims(leaf, axis + 1), solved)
-    cv = summarise_splits(job, split, metrics, *solved)
-    return jax.tree.map(lambda leaf: leaf[..., 0], (*cv.scores.values(), cv.info))
+
+    def score(number: int) -> Any:
+        # Fits that share their test rows are scored as candidates on one split.
+        own = np.flatnonzero(numbers == number)[:, None]
+        found = jax.tree.map(lambda leaf: leaf.take(own, axis), solved)
+        cv = summarise_splits(job, splits.only(number), metrics, *found)
+        return jax.tree.map(lambda leaf: leaf[..., 0], (*cv.scores.values(), cv.info))
+
+    return join_trees([*map(score, np.unique(numbers))], -1)
 
 
 @takes_fit_options
@@ -110,25 +115,19 @@ def influence(
     refitted, training = rows_that_matter(job, splits.left_out), splits.training(job.sample_weight)
     refitted = refitted if is_traced(training) else refitted & training
 
-    results, proofs = [], []
-    with tracking(
-        given.progress, int((1 + refitted.sum(axis=1)).sum()) * experiment.fits_per_split
-    ):
-        for number, own in enumerate(refitted):
-            # The first fit leaves out no further row.
-            rows, split = (
-                np.append(NO_ROW, np.flatnonzero(own)).astype(np.int32),
-                splits.only(number),
-            )
-            batches = (rows[places] for places in in_batches(rows.size, own.size))
-            each = [_score_without_each(job, split, batch, suited) for batch in batches]
-            scores, info = join_trees(each, -1)
-            change = (scores - scores[..., :1])[..., own.cumsum() * own]
-            results.append((change[..., None], scores[..., :1], has_model(info)[..., :1]))
-            proofs.append(info)
-    change, scores, usable = join_trees(results, -1)
+    # Each split's first fit leaves out no further row.
+    fitted = np.column_stack([np.ones(len(refitted), bool), refitted])
+    numbers, columns = np.nonzero(fitted)
+    rows = np.where(columns > 0, columns - 1, NO_ROW).astype(np.int32)
+    with tracking(given.progress, rows.size * experiment.fits_per_split):
+        batches = in_batches(rows.size, len(job.y))
+        each = [_score_without(job, splits, numbers[own], rows[own], suited) for own in batches]
+    scores, info = join_trees(each, -1)
     if given.warn:
-        warn_unless_converged(join_trees(proofs, -1))
-    warn_if_undefined({name: scores}, usable, suited, splits, job.y, job.sample_weight)
-    change, score = (to_device(values.mean(axis=-1)) for values in (change, scores))
-    return Influence(change, score, grid_points(job), name)
+        warn_unless_converged(info)
+    places = fitted.cumsum().reshape(fitted.shape) - 1
+    whole, usable = scores[..., places[:, 0]], has_model(info)[..., places[:, 0]]
+    warn_if_undefined({name: whole}, usable, suited, splits, job.truth, job.sample_weight)
+    without = scores[..., np.where(fitted, places, places[:, :1])[:, 1:]]
+    change = (without - whole[..., None]).mean(axis=-2)
+    return Influence(to_device(change), to_device(whole.mean(axis=-1)), grid_points(job), name)

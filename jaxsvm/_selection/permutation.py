@@ -68,7 +68,8 @@ def _can_change_labels(y: Any, blocks: Any) -> Any:
 def shuffles(key: Key, blocks: Any, numbers: np.ndarray) -> Any:
     """Permutations (numbers, n) of the rows within their `blocks`. Number 0 moves nothing."""
     words, rows = at_run_time(key_words(key), blocks), blocks.size
-    noise = scramble(words, numbers.size * rows, FIRST_STREAM + int(numbers[0])).reshape(-1, rows)
+    streams: Any = FIRST_STREAM + numbers[:, None].astype(np.uint32)
+    noise = scramble(words, rows, streams)
     xp = namespace(noise, blocks)
     noise = xp.where(numbers[:, None] > 0, noise, xp.arange(rows, dtype=noise.dtype))
     order = xp.argsort(noise)
@@ -96,9 +97,11 @@ def _shuffled(job: Job, splits: Splits, sources: Any) -> tuple[Job, Splits]:
         valid=splits.valid,
         label_rows=xp.tile(splits.rows, (count, 1)),
     )
-    padding = job.data.weight.size - len(job.y)
-    y = pick(job.data.y, xp.pad(sources, ((0, 0), (0, padding))))
-    return job._replace(split_y=y.repeat(len(splits.rows), axis=0)), shuffled
+    data, sources = job.data, xp.pad(sources, ((0, 0), (0, job.data.weight.size - len(job.y))))
+    if job.outputs:
+        data = data._replace(table=pick(data.table.T, sources[0]).T)
+    y = pick(data.y, sources).repeat(len(splits.rows), axis=0)
+    return job._replace(data=data, split_y=y), shuffled
 
 
 def _p_value(means: Any, lower_is_better: bool) -> Any:
@@ -127,7 +130,7 @@ def permutation_test(
 
     Args:
         X: (n, d).
-        y: (n,), labels or targets.
+        y: (n,), labels or targets, or (n, k), whose rows are shuffled whole.
         C: A number, or an array whose every point is tested on the same shuffles.
         permutations: The number of shuffles. The least p-value is 1 / (permutations + 1).
         metric: By default accuracy, or R² for regression.
@@ -147,7 +150,7 @@ def permutation_test(
     name, suited = search_metrics(job, metric, ())
     blocks, axis = _blocks(job, given.groups is not None), len(job.grid.shape)
     require(
-        _can_change_labels(job.y, blocks),
+        _can_change_labels(job.truth, blocks),
         "Labels are shuffled within each group, and no group has two different ones",
     )
 
@@ -160,11 +163,14 @@ def permutation_test(
 
     with tracking(given.progress, total * len(splits.rows) * experiment.fits_per_split):
         batches = in_batches(total, len(splits.rows) * len(job.y))
+        if job.outputs:
+            # The splits of a batch share a two-dimensional y, so each shuffle is a batch.
+            batches = [*np.arange(total)[:, None]]
         scores, info = join_trees([*map(score, batches)], axis)
     if given.warn:
         warn_unless_converged(info)
     true = {name: scores[..., 0, :]}, has_model(info)[..., 0, :]
-    warn_if_undefined(*true, suited, splits, job.y, job.sample_weight)
+    warn_if_undefined(*true, suited, splits, job.truth, job.sample_weight)
     means = scores.mean(axis=-1)
     results = means[..., 0], means[..., 1:], _p_value(means, suited[name].lower_is_better), info
     return PermutationTest(*jax.tree.map(to_device, results), grid_points(job), name)  # type: ignore[call-arg]

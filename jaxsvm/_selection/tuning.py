@@ -168,6 +168,8 @@ def tune(
     whole_number("steps", steps, 1)
     experiment = prepare_experiment(X, y, C, folds, fold_count, FitOptions(**options))
     job, splits = experiment.only_job("tune"), experiment.splits
+    if job.outputs:
+        raise ValueError("tune takes one column of y: tune each, or use grid_search for them all")
     metric = "roc_auc" if metric is None and job.labels is not None else metric
     name, suited = search_metrics(job, metric, metrics)
     space = Space.of(job.grid, over)

@@ -44,7 +44,7 @@ each_model = pytest.mark.parametrize(("labels", "options", "peer"), MODELS.value
 
 
 @each_model
-def test_each_shuffle_scores_as_in_scikit_learn(labels, options, peer, backend):
+def test_each_shuffle_scores_as_in_scikit_learn(labels, options, peer):
     splits = list(ShuffleSplit(3, train_size=0.6, test_size=0.3, random_state=0).split(X))
     test = jaxsvm.permutation_test(X, labels, permutations=4, folds=splits, **options)
     expected = [
@@ -100,9 +100,10 @@ def test_folds_that_are_stratified_stay_so_for_every_shuffle():
 
 
 def test_a_grid_is_tested_on_the_same_shuffles_in_any_number_of_batches(monkeypatch):
-    monkeypatch.setattr(held_out, "MOST_LISTED_ROWS", 1000)
     options = {"permutations": 9, "metric": "roc_auc", "kernel": "rbf"}
-    grid, alone = (jaxsvm.permutation_test(X, y, C, **options) for C in ([0.1, 1], 1))
+    alone = jaxsvm.permutation_test(X, y, **options)
+    monkeypatch.setattr(held_out, "MOST_LISTED_ROWS", 1000)
+    grid = jaxsvm.permutation_test(X, y, [0.1, 1], **options)
     np.testing.assert_allclose(grid.null[1], alone.null, atol=0.01)
     assert np.unique(alone.null).size == 9
     plain = jaxsvm.cross_validate(X, y, kernel="rbf").mean("roc_auc")
@@ -110,7 +111,7 @@ def test_a_grid_is_tested_on_the_same_shuffles_in_any_number_of_batches(monkeypa
 
 
 @each_model
-def test_a_learning_curve_is_scikit_learns(labels, options, peer, backend):
+def test_a_learning_curve_is_scikit_learns(labels, options, peer):
     splitter, sizes = TimeSeriesSplit(2, gap=3, test_size=8), [0.5, 1.0]
     curve = jaxsvm.learning_curve(X, labels, sizes=sizes, folds=splitter, shuffle=False, **options)
     expected = model_selection.learning_curve(peer, X, labels, train_sizes=sizes, cv=splitter)
@@ -145,7 +146,8 @@ def _held_out_loss(peer, labels, train, test):
 
 
 @each_model
-def test_influence_is_that_of_refitting_without_each_row(labels, options, peer, backend):
+def test_influence_is_that_of_refitting_without_each_row(labels, options, peer, monkeypatch):
+    monkeypatch.setattr(held_out, "MOST_LISTED_ROWS", 1000)
     splits = [(np.arange(36), np.arange(40, 60)), (np.arange(20, 56), np.arange(16))]
     found = jaxsvm.influence(X, labels, folds=splits, **options)
     losses = [
@@ -187,6 +189,24 @@ def test_influence_refits_only_the_support_vectors(solved_splits):
     assert max(solved_splits) == support.size + 1
 
 
+@pytest.mark.parametrize("options", [{}, REGRESS], ids=["labels", "targets"])
+def test_a_two_dimensional_y_gives_the_mean_of_its_columns(options):
+    table = np.column_stack([TARGET, 9 * X[:, 3]] if options else [y, THREE > 0])
+    options = options | {"folds": np.arange(60) % 2, "kernel": "rbf"}
+    metric = "mae" if "loss" in options else "roc_auc"
+
+    def results(y):
+        curve = jaxsvm.learning_curve(X, y, sizes=[20], shuffle=False, metrics=metric, **options)
+        test = jaxsvm.permutation_test(X, y, permutations=2, metric=metric, **options)
+        change = jaxsvm.influence(X, y, **options).change
+        return np.concatenate([curve.train_scores[metric][0], test.null, change])
+
+    expected = np.mean([results(column) for column in table.T], axis=0)
+    np.testing.assert_allclose(results(table), expected, atol=0.005)
+    with pytest.raises(ValueError, match="tune takes one column"):
+        jaxsvm.tune(X, table, **options)
+
+
 @pytest.mark.parametrize("name", ["permutation_test", "learning_curve", "influence"])
 def test_progress_ends_at_its_total(name):
     seen, few = [], {"permutations": 3} if name == "permutation_test" else {}
@@ -204,5 +224,8 @@ def test_progress_ends_at_its_total(name):
     ],
     ids=["permutation_test", "learning_curve", "influence"],
 )
-def test_jit_agrees(run):
-    np.testing.assert_allclose(jax.jit(run)(X, y, key=1), run(X, y, key=1), atol=0.005)
+def test_jit_and_an_accelerator_agree(run, monkeypatch):
+    expected = run(X, y, key=1)
+    np.testing.assert_allclose(jax.jit(run)(X, y, key=1), expected, atol=0.005)
+    monkeypatch.setenv("JAXSVM_BACKEND", "accelerator")
+    np.testing.assert_allclose(run(jax.numpy.asarray(X), y, key=1), expected, atol=0.005)
