@@ -261,6 +261,12 @@ def check_class_scores(
     (labels,), weights = check_labels(sample_weight, y=y)
     if scores.ndim < 2 or scores.shape[-1] < 2:
         raise ValueError(f"{name} must have shape (rows, classes), not {scores.shape}")
+    if classes is None and labels.shape[-2:] == scores.shape[-2:]:
+        raise ValueError(
+            f"y has the shape of {name}, {labels.shape}, but this metric takes a label for each "
+            "row and a column for each class. A model of two classes has no such columns, and rows "
+            "with several labels need the multilabel_ metrics. For a batch, pass classes"
+        )
     check_shapes(y=labels.shape, **{f"{name}, less its class axis,": scores.shape[:-1]})
     columns = scores.shape[-1]
     found = resolve_classes(classes, [labels], weights)

@@ -152,6 +152,12 @@ def test_a_search_takes_them_by_name():
     assert_close([cv.scores[name][0] for name in names], expected, 1e-5)
 
 
+@pytest.mark.parametrize("name", ["top_k_accuracy", "one_vs_rest_auc", "one_vs_rest_pr_auc"])
+def test_five_folds_of_five_rows_are_not_taken_for_five_classes(name):
+    with pytest.raises(ValueError, match="A model of two classes has no such columns"):
+        jaxsvm.cross_validate(SCORES[:25], Y[:25] > 1, metrics=name)
+
+
 @thorough
 @pytest.mark.parametrize("name", ["top_k_accuracy", "cohen_kappa", "calibration_error"])
 def test_slopes_match_differences(name, x64):

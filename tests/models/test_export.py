@@ -33,6 +33,7 @@ def slow(*case):
         slow("machine_scores", MANY, {"kernel": "poly", "scale": "standard"}),
         slow("decision_function", TWO, {"kernel": kernels.RBF([0.1, 1]), "C": [0.1, 1, 2]}),
         slow("decision_function", TWO, {"kernel": CUSTOM}),
+        slow("predict_proba", X > 5, {"kernel": "rbf", "probability": True}),
         slow("predict", TARGETS, {"kernel": "rbf", "loss": "epsilon_insensitive"}),
     ],
 )

@@ -1,5 +1,6 @@
 """LIBSVM's model file, in both directions against LIBSVM itself."""
 
+import jax
 import numpy as np
 import pytest
 from libsvm import svmutil
@@ -123,6 +124,9 @@ def test_we_serve_what_libsvm_writes_and_write_it_back(task, kind, options, path
         (X, TARGETS > 0, {"kernel": kernels.RBF(1e-5), "C": 1e5}),
         (X, MANY, {"fit_intercept": False}),
         (X, MANY, {"kernel": "rbf", "fit_intercept": False}),
+        (X, MANY, {"kernel": "rbf", "nu": 0.3}),
+        (X, TARGETS, {"kernel": "rbf", "nu": 0.3, "loss": "epsilon_insensitive"}),
+        (X, TARGETS > 0, {"penalty": "l1"}),
         (X * [1, 1, 0], np.float64(MANY), {"kernel": "rbf"}),
     ],
 )
@@ -133,10 +137,33 @@ def test_scores_keep_their_digits_on_awkward_data(rows, y, options, path):
     assert_agree(jaxsvm.load_libsvm(path), path, rows)
 
 
-def test_a_linear_model_with_a_score_for_each_class_keeps_its_predictions(path):
-    model = jaxsvm.fit(X, MANY, multiclass="one_vs_rest")
+@pytest.mark.parametrize("multiclass", ["one_vs_rest", "crammer_singer"])
+def test_a_linear_model_with_a_score_for_each_class_keeps_its_predictions(multiclass, path):
+    model = jaxsvm.fit(X, MANY, multiclass=multiclass)
     jaxsvm.save_libsvm(model, path)
     np.testing.assert_array_equal(served(path, X)[0], model.predict(X))
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
+def test_a_one_class_model(kernel, path):
+    model = jaxsvm.fit_one_class(1 + X / 4, nu=0.3, kernel=kernel)
+    jaxsvm.save_libsvm(model, path)
+    assert_agree(model, path, 1 + X / 3 + 0.01, 1e-5 * abs(float(model.bias)) + 1e-4)
+    assert jaxsvm.load_libsvm(path).one_class
+
+
+@pytest.mark.parametrize("kernel", [kernels.RBF(0.2), kernels.Polynomial(0.2, 1.0)])
+def test_sparse_support_vectors_stay_sparse(kernel, path):
+    random = np.random.default_rng(1)
+    rows = np.float32(random.normal(size=(40, 900)) * (random.random((40, 900)) < 0.005))
+    rows[:, 7] += 2
+    model = jaxsvm.fit(csr_matrix(rows), MANY[:40], kernel=kernel)
+    jaxsvm.save_libsvm(model, path)
+    loaded = jaxsvm.load_libsvm(path)
+    assert sum(leaf.size for leaf in jax.tree.leaves(loaded.expansion)) < rows.size / 2
+    assert_agree(loaded, path, rows)
+    jaxsvm.save_libsvm(loaded, path)
+    assert_agree(model, path, rows)
 
 
 def test_a_loaded_model_takes_sparse_rows_and_can_be_saved(path, tmp_path):

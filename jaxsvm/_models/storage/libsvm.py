@@ -12,11 +12,14 @@ import numpy as np
 
 from jaxsvm import kernels
 from jaxsvm._backend.memory import require_room
+from jaxsvm._data.sparse import SparseRows
+from jaxsvm._data.sparse_input import as_sparse, centred_sparse
+from jaxsvm._data.sparse_pairs import to_csr
 from jaxsvm._inputs.checks import whole_number
 from jaxsvm._models.model import Model, for_keeping
 from jaxsvm._models.storage import PathLike
 from jaxsvm._models.storage.atomic import replacing
-from jaxsvm._models.storage.fields import KERNELS, STATUSES, from_fields, to_fields
+from jaxsvm._models.storage.fields import KERNELS, SPARSE_SUPPORT, STATUSES, from_fields, to_fields
 from jaxsvm._problem.status import Status
 
 KERNEL_TYPES = "polynomial", "rbf", "sigmoid", "precomputed"
@@ -24,7 +27,9 @@ CLASSIFIERS, REGRESSORS = ("c_svc", "nu_svc"), ("epsilon_svr", "nu_svr")
 # Coefficients that cancel to within this share of their sizes were fitted with an intercept.
 ZERO_SUM = 1e-9
 # The support vectors whose median becomes the origin.
-ORIGIN_ROWS = 31
+ORIGIN_ROWS = 15
+# Support vectors stay sparse if a dense array would have over this many cells for each entry.
+SPARSE_RATIO = 20
 
 
 class _Machines(NamedTuple):
@@ -124,18 +129,24 @@ def _linear_vectors(model: Model, origin: np.ndarray, bias: np.ndarray) -> tuple
 
 def _kernel_vectors(model: Model, origin: np.ndarray, bias: np.ndarray) -> tuple[Any, _Machines]:
     expansion: Any = model.expansion
-    dual = np.asarray(model.dual_coef, float).reshape(-1, len(expansion.rows))
+    dual = np.asarray(model.dual_coef, float).reshape(-1, model.dual_coef.shape[-1])
     owner = (dual[0] > 0).astype(int) if expansion.row_class is None else expansion.row_class
     machines = _Machines(dual, owner, bias, None)
     if model.fit_intercept and not model.one_class:
         # Our predictions take Σβ to be zero, where LIBSVM would multiply its rounding by k.
         excess = machines.sums(dual) / np.maximum(machines.sums(abs(dual)), np.finfo(float).tiny)
         machines = machines._replace(dual=dual - abs(dual) * excess[machines.pairs()])
+    if isinstance(expansion.rows, SparseRows):
+        return centred_sparse(
+            to_csr(expansion.rows, np.arange(owner.size)), -origin[None]
+        ), machines
     precomputed = isinstance(model.kernel, kernels.Precomputed)
     return expansion.rows if precomputed else expansion.rows + origin, machines
 
 
 def _lines(model: Model) -> Iterator[str]:
+    from scipy.sparse import csr_array
+
     origin, kernel = np.asarray(model.origin, float).sum(axis=0), _kernel_name(model)
     bias = np.asarray(model.bias if model.exact_bias is None else model.exact_bias, float)
     bias = bias.reshape(model.bias.size, -1).sum(axis=1)
@@ -152,7 +163,7 @@ def _lines(model: Model) -> Iterator[str]:
     header: dict[str, Any] = {"svm_type": kind, "kernel_type": kernel}
     for name, value in ({} if model.kernel is None else model.kernel.parameters()).items():
         header[name] = int(value) if name == "degree" else float(value)
-    header |= {"nr_class": classes, "total_sv": len(rows), "rho": -bias}
+    header |= {"nr_class": classes, "total_sv": owner.size, "rho": -bias}
     if kind == "c_svc":
         header["label"] = np.asarray(model.classes).astype(int)[::-1]
         header |= {} if sigmoids is None else {"probA": -sigmoids[0], "probB": -sigmoids[1]}
@@ -160,16 +171,17 @@ def _lines(model: Model) -> Iterator[str]:
     for name, values in header.items():
         yield " ".join(map(str, [name, *np.atleast_1d(values).tolist()]))
     yield "SV"
+    rows = as_sparse(csr_array(rows))
     for count, index in enumerate(np.argsort(owner, kind="stable")):
+        own = slice(*rows.indptr[index : index + 2])
+        entries = dict(zip((rows.indices[own] + 1).tolist(), rows.data[own].tolist(), strict=True))
         if kernel == "precomputed":
-            entries = [f"0:{int(rows[index, 0]) + 1}"]
-        else:
-            listed = rows[index] != 0
+            entries = {0: int(entries.get(1, 0)) + 1}
+        elif count == 0:
             # Nothing else in the file tells how many features there are.
-            listed[-1] |= count == 0
-            columns, values = np.flatnonzero(listed) + 1, rows[index][listed]
-            entries = [*map("{}:{}".format, columns.tolist(), values.tolist())]
-        yield " ".join([*map(str, dual[:, index].tolist()), *entries])
+            entries.setdefault(origin.size, 0)
+        listed = (f"{column}:{value}" for column, value in entries.items())
+        yield " ".join([*map(str, dual[:, index].tolist()), *listed])
 
 
 def save_libsvm(model: Model, path: PathLike) -> None:
@@ -255,6 +267,35 @@ def _read_machines(header: _Header, lines: list[str], classifies: bool) -> tuple
     return machines.across_the_format(labels.argsort().argsort()), np.sort(labels), vectors
 
 
+def _as_rows(vectors: Any, kernel: str, features: int | None) -> tuple[Any, int]:
+    """The vectors with a column for each feature, or their numbers as rows, and X's width."""
+    if kernel == "precomputed":
+        vectors = vectors[:, :1].toarray().clip(min=1) - 1
+        width = int(vectors.max()) + 1
+    else:
+        vectors = vectors if 0 in vectors.indices else vectors[:, 1:]
+        width = vectors.shape[1]
+    if features is not None and features < width:
+        raise ValueError(f"it has {width} features, and features={features} was passed")
+    if features and kernel != "precomputed":
+        vectors.resize(vectors.shape[0], features)
+    return vectors, features or width
+
+
+def _support_fields(
+    header: _Header, kernel: str, vectors: Any, origin: np.ndarray
+) -> dict[str, Any]:
+    fields = {name: header.numbers(name, 1).reshape(()) for name in KERNELS[kernel][1]}
+    if fields.get("degree", 1) not in range(1, 2**kernels.DEGREE_BITS):
+        raise ValueError(f"its degree is not from 1 to {2**kernels.DEGREE_BITS - 1}")
+    if kernel == "precomputed":
+        return {"support_vectors": vectors}
+    rows = centred_sparse(vectors, origin[None])
+    if rows.shape[0] * rows.shape[1] <= SPARSE_RATIO * max(rows.nnz, rows.shape[0]):
+        return fields | {"support_vectors": rows.toarray()}
+    return fields | dict(zip(SPARSE_SUPPORT, (rows.data, rows.indices, rows.indptr), strict=True))
+
+
 def _read_model(text: str, features: int | None) -> Model:
     from scipy.sparse import csr_array
 
@@ -267,50 +308,39 @@ def _read_model(text: str, features: int | None) -> Model:
     kernel = header.word("kernel_type", ("linear", *KERNEL_TYPES))
     machines, labels, vectors = _read_machines(header, lines[start + 1 :], kind in CLASSIFIERS)
     dual, owner, bias, sigmoids = machines
-    zero_sum = bool((abs(machines.sums(dual)) <= ZERO_SUM * machines.sums(abs(dual))).all())
+    vectors, width = _as_rows(vectors, kernel, features)
+    dense_rows = ORIGIN_ROWS + bias.size * (kernel == "linear")
+    require_room(
+        f"A model of {width:,} features", 16.0 * dense_rows * width, "serve it with LIBSVM"
+    )
 
-    if kernel == "precomputed":
-        serial = vectors[:, :1].toarray().clip(min=1)
-        width = int(serial.max())
-    else:
-        vectors = vectors if 0 in vectors.indices else vectors[:, 1:]
-        width = vectors.shape[1]
-    if features is not None and features < width:
-        raise ValueError(f"it has {width} features, and features={features} was passed")
-    width = features or width
-    dense_rows = bias.size + ORIGIN_ROWS + (kernel not in ("linear", "precomputed")) * len(owner)
-    require_room("The model", 16.0 * dense_rows * width, "serve it with LIBSVM, which is sparse")
-    origin = np.zeros(width)
-    if kernel != "precomputed":
-        vectors.resize(len(owner), width)
-    # Scores keep their digits in float32 if they are taken from amid the data.
-    idle = np.flatnonzero(~dual.any(axis=0))
-    if kernel == "rbf" or (kernel == "linear" and (zero_sum or idle.size or kind == "one_class")):
-        amid = idle if idle.size else np.arange(len(owner))
+    zero_sum = (abs(machines.sums(dual)) <= ZERO_SUM * machines.sums(abs(dual))).all()
+    has_intercept = bool(zero_sum) or kind == "one_class"
+    # Scores keep their digits in float32 if they are taken from amid the data. A linear model's
+    # vectors are rows of the data if they come from a dual solution, or add nothing.
+    origin, amid = np.zeros(width), np.flatnonzero(has_intercept | ~dual.any(axis=0))
+    amid = np.arange(owner.size) if kernel == "rbf" else amid
+    if kernel in ("rbf", "linear") and amid.size:
         origin = np.median(vectors[amid[:: -(-amid.size // ORIGIN_ROWS)]].toarray(), axis=0)
 
-    many = labels.size > 2
     by_machine = {"bias": bias, "objective": bias * np.nan, "gap": np.full(bias.size, np.inf)}
     by_machine["steps"] = np.zeros(bias.size, int)
     by_machine["status"] = np.full(bias.size, STATUSES.index(Status.STEP_LIMIT))
     if sigmoids is not None:
         by_machine |= {"sigmoid_slope": sigmoids[0], "sigmoid_offset": sigmoids[1]}
-    arrays = {"origin": origin, "epsilon": np.array(np.nan)}
+    arrays = {"origin": origin, "epsilon": np.array(np.nan), "support_classes": owner}
     if kernel == "linear":
-        places = machines.pairs().ravel(), np.tile(np.arange(len(owner)), len(dual))
-        w = (csr_array((dual.ravel(), places), (bias.size, len(owner))) @ vectors).toarray()
+        places = machines.pairs().ravel(), np.tile(np.arange(owner.size), len(dual))
+        w = (csr_array((dual.ravel(), places), (bias.size, owner.size)) @ vectors).toarray()
         by_machine |= {"weights": w, "bias": bias + w @ origin}
     else:
         by_machine |= {"support_weights": dual, "weight_norm": bias * np.nan}
-        rows = serial - 1 if kernel == "precomputed" else vectors.toarray() - origin
-        arrays |= {"support_vectors": rows, "support_classes": owner}
-        arrays |= {name: header.numbers(name, 1).reshape(()) for name in KERNELS[kernel][1]}
-        if arrays.get("degree", 1) not in range(1, 2**kernels.DEGREE_BITS):
-            raise ValueError(f"its degree is not from 1 to {2**kernels.DEGREE_BITS - 1}")
+        arrays |= _support_fields(header, kernel, vectors, origin)
+    many = labels.size > 2
     arrays |= {name: values if many else values[0, ...] for name, values in by_machine.items()}
     task = "regression" if kind in REGRESSORS else "one_vs_one" if many else "binary"
     manifest = {"task": task, "grid": [], "kernel": kernel, "one_class": kind == "one_class"}
-    manifest["no_intercept"] = not (zero_sum or kernel == "linear" or kind == "one_class")
+    manifest["no_intercept"] = not (has_intercept or kernel == "linear")
     return from_fields(manifest | {"classes": labels.tolist(), "class_type": "int32"}, arrays)
 
 
