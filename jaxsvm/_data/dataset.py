@@ -27,7 +27,7 @@ from jaxsvm._backend.float_pairs import to_pair
 from jaxsvm._backend.host import NUMPY
 from jaxsvm._backend.memory import require_room
 from jaxsvm._backend.shards import WHOLE, RowShards, Whole, row_axes
-from jaxsvm._backend.xla import padded_rows
+from jaxsvm._backend.xla import batch_max, padded_rows
 from jaxsvm._data.dense import SAMPLED_CELLS
 from jaxsvm._data.scaling import to_unit_range
 from jaxsvm._data.sparse import SparseRows
@@ -139,21 +139,6 @@ def require_finite(X: Any, dtype: np.dtype, where: str = "") -> None:
         raise fault(f"{where}X[{row}, {column}] is {value}, which is {cause}")
 
 
-@jax.custom_batching.custom_vmap
-def _shared_presence(X: Any, present: Array) -> Array:
-    """`present`, or its union under a vmap that shares X, so that X is centred only once."""
-    return present
-
-
-@_shared_presence.def_vmap
-def _shared_presence_rule(
-    size: int, batched: list[bool], X: Array, present: Array
-) -> tuple[Array, bool]:
-    if batched[0] or not batched[1]:
-        return present, batched[1]
-    return _shared_presence(X, present.any(axis=0)), False
-
-
 def sample_rows(X: Any, weight: Any, places: Any = 0.5) -> Any:
     """The indices of the rows at these `places` in equal stretches of those that have weight."""
     spacing = (np.arange(SAMPLE_ROWS) + places) / SAMPLE_ROWS
@@ -161,9 +146,8 @@ def sample_rows(X: Any, weight: Any, places: Any = 0.5) -> Any:
         return (spacing * X.shape[0]).astype(np.int32)
     present = weight > 0
     if is_traced(present):
-        present = _shared_presence(
-            as_constant(jax.tree.leaves(X)[0]) if is_traced(X) else 0, present
-        )
+        # A vmap that shares X takes the union of its rows, so that X is centred only once.
+        present = batch_max(present, as_constant(jax.tree.leaves(X)[0]) if is_traced(X) else 0)
     xp = namespace(present)
     count = xp.cumsum(present)
     rows = xp.searchsorted(count, (spacing * count[-1]).astype(np.int32), side="right")
