@@ -189,7 +189,15 @@ def stack_trees(trees: list[T]) -> T:
 def pick(tree: T, index: Any) -> T:
     """Index the first axis of every leaf, with a number that may be traced."""
     traced = is_traced(index)
-    return jax.tree.map(lambda leaf: (jnp.asarray(leaf) if traced else leaf)[index], tree)
+    listed = type(index) is np.ndarray and index.ndim == 1 and index.dtype.kind == "i"
+
+    def pick_leaf(leaf: Any) -> Any:
+        if listed and type(leaf) is np.ndarray and leaf.flags.fnc:
+            # Indexing would give up a layout that was chosen for speed.
+            return leaf.T.take(index, -1).T
+        return (jnp.asarray(leaf) if traced else leaf)[index]
+
+    return jax.tree.map(pick_leaf, tree)
 
 
 def put_lanes(tree: T, lanes: Any, part: T) -> T:

@@ -137,7 +137,7 @@ class NumPyBackend(Backend):
         return super().select(lanes, chosen, other) if count else other
 
     def set(self, array: Any, index: Any, value: Any) -> Any:
-        array = array.copy()
+        array = array.copy("K")
         array[index] = value
         return array
 
@@ -161,7 +161,7 @@ class NumPyBackend(Backend):
     rough_einsum = einsum
 
     def inner(self, a: Any, b: Any) -> Any:
-        return np.vecdot(a, b)
+        return np.einsum("...n,...n->...", a, b) if a.flags.fnc else np.vecdot(a, b)
 
     def row_sum(self, values: Any) -> Any:
         return np.add.reduce(values, -1)

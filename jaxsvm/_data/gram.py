@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxsvm._backend.arrays import pick
 from jaxsvm._backend.choice import ops
 from jaxsvm._data.kernel_matrix import HEADROOM, KernelMatrix
 from jaxsvm._data.spectrum import Spectrum, top_spectrum
@@ -31,21 +32,18 @@ class Gram:
     noise: Any
     overflows: Any
     spectrum: Spectrum | None = None
+    # `noise` allows for copies of a row.
+    sketch = None
     semidefinite = np.ones(1, bool)
     # The attributes that lead with the lanes, unless they share them.
     _by_lane: tuple[str, ...] = ("rows", "diagonal", "noise")
-
-    @property
-    def sketch(self) -> Any:
-        """Nothing: `noise` allows for copies of a row."""
-        return np.zeros((1, 0, self.rows.shape[1]), self.unit.dtype)
 
     def lanes(self, index: Any) -> Self:
         if len(self.rows) == 1 or np.array_equal(index, np.arange(len(self.rows))):
             return self
         narrowed = copy.copy(self)
         vars(narrowed).pop("_layout", None)
-        vars(narrowed).update({name: getattr(self, name)[index] for name in self._by_lane})
+        vars(narrowed).update(pick({name: getattr(self, name) for name in self._by_lane}, index))
         return narrowed
 
     def multiply(self, vectors: Any) -> Any:
@@ -84,24 +82,35 @@ class Gram:
 
 
 class Blocks(Gram):
-    """Each lane's whole matrix, cut out of the K of all their rows. It suits a few rows each."""
+    """Each lane's whole matrix, cut out of the K of all their rows. It suits a few rows each.
+
+    If `rows` is stored by columns, so is everything else.
+    """
 
     _by_lane = (*Gram._by_lane, "entries")
 
     def __init__(self, K: KernelMatrix, rows: Any) -> None:
         self.rows, self.unit, self.overflows, self.lowered = rows, K.unit, K.overflows, K.lowered
         whole = ops.whole(K.stored) / K.unit
-        self.entries = whole.take(rows[:, :, None] * len(whole) + rows[:, None])
-        self.diagonal = K.diagonal[0].take(rows)
+        turn = np.transpose if rows.flags.fnc else np.asarray
+
+        def own(values: Any) -> Any:
+            return turn(values.take(turn(rows)))
+
+        self.entries = turn(whole.take(turn(rows[:, :, None] * len(whole) + rows[:, None])))
+        self.diagonal = own(K.diagonal)
         # A lane's rows can be far more alike than all the rows are, and copies err alike.
         typical = ops.inner(self.entries, self.entries) / ops.row_sum(self.diagonal)[:, None]
-        _, kind, copies = np.unique(K.sketch[0].T, axis=0, return_inverse=True, return_counts=True)
-        noise = np.maximum(K.noise[0, 0].take(rows), np.sqrt(np.nan_to_num(typical)))
-        noise *= np.sqrt(copies[kind.ravel()], dtype=noise.dtype).take(rows)
-        self.noise = np.stack([noise, K.noise[0, 1].take(rows)], axis=1)
+        kind = (K.sketch[0].T > 0) @ (1 << np.arange(K.sketch.shape[1]))
+        copies = np.sqrt(np.bincount(kind)[kind], dtype=whole.dtype)
+        noise = np.fmax(own(K.noise[0, 0]), np.sqrt(typical)) * own(copies)
+        self.noise = turn(np.stack([turn(noise), turn(own(K.noise[0, 1]))], axis=1))
 
     def multiply(self, vectors: Any) -> Any:
-        products = (self.entries @ vectors[..., None])[..., 0]
+        if self.entries.flags.fnc:
+            products = np.einsum("ijl,il->jl", self.entries.T, np.ascontiguousarray(vectors.T)).T
+        else:
+            products = (self.entries @ vectors[..., None])[..., 0]
         return products + ops.exact_sum(vectors)[:, None] if self.lowered else products
 
     def blocks(self, lanes: Any, places: Any) -> Any:

@@ -287,9 +287,11 @@ def solve_on_rows(
 
 def product_rounding(K: KernelMatrix, dual: Array) -> Array:
     """The typical error of each entry of Kβ, in roundings of 1."""
-    merged = ops.row_sum((K.sketch @ dual[..., None])[..., 0] ** 2) * (COPY_MARKDOWN / COPY_SUMS)
-    size = xp.sqrt(xp.maximum(ops.row_sum(dual * dual * K.diagonal), merged))
-    return K.noise[:, 0] * size[:, None] + K.noise[:, 1] * abs(dual)
+    square = ops.row_sum(dual * dual * K.diagonal)
+    if K.sketch is not None:
+        merged = ops.row_sum((K.sketch @ dual[..., None])[..., 0] ** 2)
+        square = xp.maximum(square, merged * (COPY_MARKDOWN / COPY_SUMS))
+    return K.noise[:, 0] * xp.sqrt(square)[:, None] + K.noise[:, 1] * abs(dual)
 
 
 def _is_semidefinite(

@@ -28,6 +28,8 @@ from jaxsvm.kernels import Kernel
 # A tile's lanes have about this many rows in all, so that their vectors stay in cache. A single
 # pair with many folds is cut once it has twice as many.
 TILE_CELLS = 2**16
+# NumPy is slow on many short vectors, unless they are stored across the lanes.
+SHORT_ROWS = 48
 # The fields of `TrainingSets` that run over all the rows or classes, which no lane copies.
 LONG_FIELDS = "left_out", "folds", "class_factors", "class_totals", "y"
 
@@ -141,6 +143,8 @@ class Tiling:
     def _solve(self, kernel: Kernel | None, lanes: Lanes) -> Fits:
         sets, plan, rows = self.sets, self.plan, self.members.of_pairs(lanes.classes)
         rows = np.pad(rows, ((0, 0), (0, max(2 - rows.shape[1], 0))), constant_values=-1)
+        if rows.shape[1] <= SHORT_ROWS and not self.sparse:
+            rows = np.asfortranarray(rows)
         matrix = Matrix(kernel, None, pick(sets.scaling, lanes.training_set[0]))
         short = sets._replace(**dict.fromkeys(LONG_FIELDS), scaling=None, scored=sets.scored[:, :0])
         long = {name: getattr(sets, name) for name in LONG_FIELDS}
