@@ -138,6 +138,15 @@ def to_device(array: Any) -> Array:
         return jax.device_put(array)
 
 
+def resized(values: Any, size: int, filler: float = 0) -> Any:
+    """The last axis cut, or filled, to this size."""
+    if values is None or values.shape[-1] >= size:
+        return values if values is None else values[..., :size]
+    library = namespace(values)
+    filling = library.full((*values.shape[:-1], size - values.shape[-1]), filler, values.dtype)
+    return library.concatenate([values, filling], axis=-1)
+
+
 def even_groups(count: int, most: int) -> tuple[int, int]:
     """The fewest equal groups of at most `most` that cover `count`, and their size."""
     groups = -(-count // max(most, 1))

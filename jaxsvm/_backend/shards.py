@@ -11,13 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxsvm._backend.arrays import is_mapped
-
-
-def _resized(values: Array, size: int) -> Array:
-    """The last axis cut, or filled with zeros, to this size."""
-    missing = max(size - values.shape[-1], 0)
-    return jnp.pad(values[..., :size], [(0, 0)] * (values.ndim - 1) + [(0, missing)])
+from jaxsvm._backend.arrays import is_mapped, resized
 
 
 @dataclass(frozen=True)
@@ -89,15 +83,15 @@ class RowShards(Whole):
         return math.prod(self.mesh.shape[axis] for axis in self.axes)
 
     def own(self, values: Array, size: int) -> Array:
-        blocks = _resized(values, self.count * self.rows)
+        blocks = resized(values, self.count * self.rows)
         start = lax.axis_index(self.axes) * self.rows
-        return _resized(lax.dynamic_slice_in_dim(blocks, start, self.rows, axis=-1), size)
+        return resized(lax.dynamic_slice_in_dim(blocks, start, self.rows, axis=-1), size)
 
     def join(self, values: Array) -> Array:
         joined = lax.all_gather(
             values[..., : self.rows], self.axes, axis=values.ndim - 1, tiled=True
         )
-        return _resized(joined, self.total)
+        return resized(joined, self.total)
 
     def stack(self, values: Array) -> Array:
         return lax.all_gather(values, self.axes)

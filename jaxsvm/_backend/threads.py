@@ -66,22 +66,20 @@ def spread(
     traced: bool,
     watch: Callable[[T], T] = lambda result: result,
     fetch: Callable[[Any], Any] = as_array,
-    join: Callable[[list[T]], T] = stack_trees,
 ) -> T:
     """Stack `run(0)` to `run(count - 1)`.
 
     Each result passes through `watch`, in this thread, and each of its arrays through `fetch`.
-    Concrete results that differ in shape need a `join` of their own.
     """
     if traced and count > 1:
         # Outside `jit`, as under a plain `grad` or `vmap`, a loop would compile at every call.
         if is_staged():
             return lax.map(run, jnp.arange(count))
         return stack_trees([*map(run, range(count))])
-    if count == 1 and join is stack_trees:
+    if count == 1:
         return jax.tree.map(lambda leaf: fetch(leaf)[None], watch(run(0)))
     if workers == 1:
-        return join([jax.tree.map(fetch, watch(run(index))) for index in range(count)])
+        return stack_trees([jax.tree.map(fetch, watch(run(index))) for index in range(count)])
     # These settings belong to the calling thread.
     x64, device = jax.enable_x64.value, jax.default_device.value
 
@@ -93,7 +91,7 @@ def spread(
     uneven = count < 4 * workers and count % workers > 0
     pool = ThreadPoolExecutor(workers + uneven)
     try:
-        return join(list(map(watch, pool.map(finish, range(count)))))
+        return stack_trees(list(map(watch, pool.map(finish, range(count)))))
     finally:
         # After Ctrl-C the tasks that have started run out unwatched.
         pool.shutdown(wait=False, cancel_futures=True)

@@ -198,12 +198,15 @@ class SparseRuns(_OfFeatures):
         real = self.rows.ravel() >= 0
         own = self.X[self.rows.ravel()[real]]
         row = np.repeat(np.flatnonzero(real), np.diff(own.indptr))
-        column = row // self.rows.shape[1] * own.shape[1] + own.indices
-        _, column, uses = np.unique(column, return_inverse=True, return_counts=True)
-        shared = uses[column] > 1
+        # The lanes use few of X's columns between them.
+        used = np.bincount(own.indices) > 0
+        lane = row // self.rows.shape[1]
+        column = lane * used.sum() + (np.cumsum(used) - 1)[own.indices]
+        repeated = np.bincount(column) > 1
+        shared = repeated[column]
         alone = np.bincount(row, own.data.astype(float) ** 2 * ~shared, real.size)
         starts = np.append(0, np.bincount(row[shared], minlength=real.size).cumsum())
-        column = (np.cumsum(uses > 1) - 1)[column[shared]]
+        column = (np.cumsum(repeated, dtype=np.int32) - 1)[column[shared]]
         places = column.astype(np.int32), starts.astype(np.int32)
         joined = csr_array((own.data[shared], *places), (real.size, column.max(initial=0) + 1))
         return joined, joined.T, alone.astype(own.dtype)

@@ -1,12 +1,9 @@
-"""List a job's lanes, cut them into batches, run those, and put the results in order.
-
-A lane is one machine on one training set, at one kernel and one epsilon, for some values of C.
-"""
+"""Cut a job's lanes into batches, run those, and put the results in order."""
 
 import contextlib
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,8 +11,8 @@ import numpy as np
 from jaxsvm._backend.arrays import (
     invert,
     is_traced,
-    namespace,
     pick,
+    resized,
     stack_trees,
     to_device,
     to_host,
@@ -30,22 +27,14 @@ from jaxsvm._data.dataset import NO_ROW, Dataset
 from jaxsvm._data.sparse import SparseRows
 from jaxsvm._fit.batch import solve_batch, solve_on_mesh
 from jaxsvm._fit.grid import Grid
+from jaxsvm._fit.listing import Axes, Listing
 from jaxsvm._fit.plan import Route, choose_route, make_plan
 from jaxsvm._fit.terms import Fits, Lanes, Matrix, Settings, TrainingSets
-from jaxsvm._fit.tiles import Tiling, join_tiles
+from jaxsvm._fit.tiles import Tiling
 from jaxsvm._fit.workload import Cut, Workload
 from jaxsvm._models.calibration import CALIBRATION_FOLDS
 from jaxsvm._models.multiclass import REST, Machines
 from jaxsvm._solvers.driver import Stopping
-
-
-def _resized(values: Any, size: int, filler: float) -> Any:
-    """The last axis cut, or filled, to this size."""
-    if values is None or values.shape[-1] >= size:
-        return values if values is None else values[..., :size]
-    library = namespace(values)
-    filling = library.full((*values.shape[:-1], size - values.shape[-1]), filler, values.dtype)
-    return library.concatenate([values, filling], axis=-1)
 
 
 def _for_backend(
@@ -55,7 +44,7 @@ def _for_backend(
 
     def fitted(rows: Any, filler: int) -> Any:
         length = rows is not None and rows.shape[1]
-        return _resized(rows, backend.padded_rows(length), filler) if length else rows
+        return resized(rows, backend.padded_rows(length), filler) if length else rows
 
     sets = sets._replace(left_out=fitted(sets.left_out, NO_ROW), scored=fitted(sets.scored, NO_ROW))
     if backend.compiled:
@@ -64,23 +53,13 @@ def _for_backend(
     elif not isinstance(data.X, SparseRows):
         n = int(data.size)
         data = data._replace(X=to_host(data.X)[:n], y=data.y[:n], weight=data.weight[:n])
-        sets = sets._replace(folds=_resized(sets.folds, n, 0))
+        sets = sets._replace(folds=resized(sets.folds, n, 0))
     return data, sets, fitted(machines and machines.rows, -1)
-
-
-class _Axes(NamedTuple):
-    """The lanes are every combination of these. The leading ones tell their matrices apart."""
-
-    kernel: Any
-    machine: Any
-    epsilon: Any
-    stretch: Any
-    training_set: Any
 
 
 def _describe(
     data: Dataset, settings: Settings, grid: Grid, sets: TrainingSets, machines: Machines | None
-) -> tuple[_Axes, Workload]:
+) -> tuple[Axes, Workload]:
     """How many lanes there are if each walks all of C, and how large they are."""
     own_rows = None if machines is None else machines.rows
     rows = data.weight.size if own_rows is None else padded_rows(own_rows.shape[1])
@@ -89,7 +68,7 @@ def _describe(
     scaled = settings.scale is not None and (wide or not linear)
     epsilons = 1 if grid.epsilon is None else grid.epsilon.size
     kernels, count = grid.size // grid.C.size // epsilons, len(machines.classes) if machines else 1
-    axes = _Axes(kernels, count, epsilons, 1, len(sets.fold))
+    axes = Axes(kernels, count, epsilons, 1, len(sets.fold))
     matrices = math.prod(axes if scaled else axes[: 1 if own_rows is None else 2])
     pair_rows = 0 if own_rows is None else own_rows.shape[1]
     if isinstance(data.X, SparseRows) and machines and machines.classes[0, 1] != REST:
@@ -113,7 +92,7 @@ def _describe(
     )
 
 
-def _table(axes: _Axes, matrices: int, cut: Cut) -> np.ndarray:
+def _table(axes: Axes, matrices: int, cut: Cut) -> np.ndarray:
     """The lanes of each batch (batches, matrices, lanes) by their flat index, or -1 as filling."""
     lanes = np.arange(math.prod(axes)).reshape(matrices, -1)
     rows, columns = -(-matrices // cut.matrices), -(-lanes.shape[1] // cut.lanes)
@@ -123,11 +102,9 @@ def _table(axes: _Axes, matrices: int, cut: Cut) -> np.ndarray:
     return blocks.reshape(-1, cut.matrices, cut.lanes)
 
 
-def _in_order(fits: Fits, flat: np.ndarray, axes: _Axes, bundle: int, rank: Any) -> Fits:
-    """Results (batches, lanes, steps, ...) of the `flat` lanes, by the axes of `solve_machines`.
-
-    `rank` is each C's place among the stretches, laid end to end.
-    """
+def _in_order(fits: Fits, flat: np.ndarray, listing: Listing, bundle: int) -> Fits:
+    """Results (batches, lanes, steps, ...) of the `flat` lanes, by the axes of `solve_machines`."""
+    axes, rank = listing.axes, listing.rank
     steps, slot = fits.info.gap.shape[2], np.flatnonzero(flat >= 0)[invert(flat[flat >= 0])]
     source = (slot[::bundle] // bundle).reshape(*axes[:4], -1).transpose(3, 0, 2, 4, 1)
     source = pick(source, rank // steps) * steps + (rank % steps).reshape(-1, 1, 1, 1, 1)
@@ -137,18 +114,6 @@ def _in_order(fits: Fits, flat: np.ndarray, axes: _Axes, bundle: int, rank: Any)
 
     start = jax.tree.map(partial(gather, 2, slot), fits.start)
     return jax.tree.map(partial(gather, 3, source), fits._replace(start=None))._replace(start=start)
-
-
-def _stretches(C: Any, count: int, alternate: bool) -> tuple[Any, Any]:
-    """Ascending values of C as (count, steps), and each one's flat place there.
-
-    Stretches that `alternate` are at similar values at the same time, and so take similar steps.
-    """
-    order = namespace(C).argsort(C)
-    paths, rank = _resized(C[order], C.size + -C.size % count, np.nan), invert(order)
-    if not alternate:
-        return paths.reshape(count, -1), rank
-    return paths.reshape(-1, count).T, rank % count * (paths.size // count) + rank // count
 
 
 def solve_machines(
@@ -179,57 +144,40 @@ def solve_machines(
         return count_workers(arrays, bytes_each=bytes_each) if shards is WHOLE else 1
 
     cut = work.cut(backend, route.ascends, workers_for, 0 if mesh is None else mesh.size)
-    axes = axes._replace(stretch=1 if route.tiled else cut.stretches)
     plan = make_plan(route, work, settings, cut.width, keep)
-    (kernels, valid_kernels), (epsilons, valid_epsilons) = grid.kernels(), grid.epsilons()
-    paths, rank = _stretches(grid.narrowed("C").ravel(), axes.stretch, route.ascends)
-
-    def lanes_at(at: _Axes, lane: Any, training: TrainingSets) -> Lanes:
-        return Lanes(
-            pick(paths, at.stretch),
-            pick(epsilons, at.epsilon),
-            pick(machines and machines.classes, at.machine),
-            training,
-            (lane >= 0) & pick(valid_kernels, at.kernel) & pick(valid_epsilons, at.epsilon),
-            pick(start, lane.clip(min=0)),
-        )
-
-    join: Any
+    axes = axes._replace(stretch=1 if route.tiled else cut.stretches)
+    listing, fit_count = Listing(axes, grid, machines, start, route.ascends), work.fit_count
     if route.tiled:
         assert machines is not None
-        tiling = Tiling(data, stopping, sets, machines, plan)
-        batches: Any = tiling.list_tiles(np.arange(math.prod(axes)).reshape(axes), work.bundle)
-        flat, workers, join = np.concatenate(batches), workers_for(1), join_tiles
+        tiling = Tiling(data, stopping, sets, machines, plan, listing, work.bundle)
+        count, workers = len(tiling.tiles), workers_for(1)
+        with limit_blas(workers):
+            watch = watch_tasks(fit_count, count, traced)
+            spread(tiling.solve, count, min(workers, count), traced=traced, watch=watch)
+        return tiling.results
 
-        def solve(index: Any) -> Fits:
-            at = _Axes(*np.unravel_index(batches[index], axes))
-            lanes = lanes_at(at, batches[index], sets)._replace(training_set=at.training_set)
-            return tiling.solve(pick(kernels, at.kernel[0]), lanes)
-    else:
-        batches, workers, join = _table(axes, work.matrices, cut), cut.workers, stack_trees
-        flat, places = batches.ravel(), _Axes(*np.unravel_index(np.maximum(batches, 0), axes))
+    table = _table(axes, work.matrices, cut)
+    places, count, workers = listing.places(table), len(table), min(cut.workers, len(table))
 
-        def batch_at(index: Any) -> tuple[Matrix, Lanes]:
-            at, lane = pick((places, batches), index)
-            scaling = pick(sets.scaling, at.training_set[:, 0]) if work.scaled else None
-            rows, lanes = pick(own_rows, at.machine[:, 0]), pick(sets, at.training_set)
-            return Matrix(pick(kernels, at.kernel[:, 0]), rows, scaling), lanes_at(at, lane, lanes)
+    def batch_at(index: Any) -> tuple[Matrix, Lanes]:
+        at, numbers = pick((places, table), index)
+        first = pick(at, (slice(None), 0))
+        scaling = pick(sets.scaling, first.training_set) if work.scaled else None
+        matrices = Matrix(
+            pick(listing.kernels, first.kernel), pick(own_rows, first.machine), scaling
+        )
+        return matrices, listing.lanes(numbers, at, pick(sets, at.training_set))
 
-        def solve(index: Any) -> Fits:
-            return run(backend, solve_batch, data, stopping, *batch_at(index), plan=plan)
+    def solve(index: Any) -> Fits:
+        return run(backend, solve_batch, data, stopping, *batch_at(index), plan=plan)
 
-    count, fit_count = len(batches), work.matrices * work.lanes // work.bundle * work.steps
-    workers, watch = min(workers, count), watch_tasks(fit_count, 1 if mesh else count, traced)
-    crowded = not traced and (
-        workers > 1 or not (route.ascends or work.repays_blas_threads(backend))
-    )
-    with limit_blas(workers) if crowded else contextlib.nullcontext():
+    watch = watch_tasks(fit_count, 1 if mesh else count, traced)
+    threaded = workers == 1 and (route.ascends or work.repays_blas_threads(backend))
+    with contextlib.nullcontext() if traced or threaded else limit_blas(workers):
         if mesh is None:
-            fits = spread(
-                solve, count, workers, traced=traced, watch=watch, fetch=to_host, join=join
-            )
+            fits = spread(solve, count, workers, traced=traced, watch=watch, fetch=to_host)
         else:
             shares = range(count + -count % mesh.size)
-            stacked = stack_trees([batch_at(index % count) for index in shares])
-            fits = watch(run(backend, solve_on_mesh, data, stopping, stacked, plan=plan, mesh=mesh))
-    return _in_order(jax.tree.map(to_host, fits), flat, axes, work.bundle, rank)
+            batches = stack_trees([batch_at(index % count) for index in shares])
+            fits = watch(run(backend, solve_on_mesh, data, stopping, batches, plan=plan, mesh=mesh))
+    return _in_order(jax.tree.map(to_host, fits), table.ravel(), listing, work.bundle)

@@ -4,12 +4,14 @@ A tile is every pair between two groups of classes of similar size. Its lanes ne
 and between them they read few rows of X.
 """
 
+import math
+import threading
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxsvm._backend.arrays import pick, put_lanes
+from jaxsvm._backend.arrays import aligned_zeros, pick, put_lanes
 from jaxsvm._backend.choice import ops, using
 from jaxsvm._backend.host import NUMPY
 from jaxsvm._data.dataset import Dataset, sample_rows
@@ -18,8 +20,9 @@ from jaxsvm._data.kernel_matrix import KernelMatrix
 from jaxsvm._data.sparse import SparseRows
 from jaxsvm._fit.batch import conclude, is_finite, kept, left_by, only, solve_matrices, with_weights
 from jaxsvm._fit.lanes import solve_lanes
+from jaxsvm._fit.listing import Axes, Listing
 from jaxsvm._fit.operators import kernel_operator, plain_features
-from jaxsvm._fit.plan import LINEAR_BLOCK_ROWS, Plan
+from jaxsvm._fit.plan import KERNEL_BLOCK_ROWS, LINEAR_BLOCK_ROWS, Plan
 from jaxsvm._fit.terms import Fits, Lanes, Matrix, TrainingSets
 from jaxsvm._models.multiclass import ClassMembers, Machines
 from jaxsvm._solvers.driver import Stopping
@@ -28,15 +31,12 @@ from jaxsvm.kernels import Kernel
 # A tile's lanes have about this many rows in all, so that their vectors stay in cache. A single
 # pair with many folds is cut once it has twice as many.
 TILE_CELLS = 2**16
+# Long lanes spend their time in products with X, which are quicker the more lanes share them.
+LONG_TILE_CELLS = 2**18
 # NumPy is slow on many short vectors, unless they are stored across the lanes.
 SHORT_ROWS = 48
 # The fields of `TrainingSets` that run over all the rows or classes, which no lane copies.
 LONG_FIELDS = "left_out", "folds", "class_factors", "class_totals", "y"
-
-
-def join_tiles(tiles: list[Fits]) -> Fits:
-    """The results of every tile, as those of one batch."""
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[None], *tiles)
 
 
 def _spread_out(dual: Any, rows: Any, size: int) -> Any:
@@ -49,10 +49,22 @@ def _spread_out(dual: Any, rows: Any, size: int) -> Any:
 
 
 class Tiling:
-    """A job's pairs of classes, and all that their tiles share."""
+    """A job's pairs of classes, and all that their tiles share.
+
+    Attributes:
+        tiles: The numbers of each tile's lanes.
+        results: Those of `solve_machines`, which each tile fills in as it is solved.
+    """
 
     def __init__(
-        self, data: Dataset, stopping: Stopping, sets: TrainingSets, machines: Machines, plan: Plan
+        self,
+        data: Dataset,
+        stopping: Stopping,
+        sets: TrainingSets,
+        machines: Machines,
+        plan: Plan,
+        listing: Listing,
+        bundle: int,
     ) -> None:
         self.data, self.stopping, self.sets = jax.tree.map(np.asarray, (data, stopping, sets))
         self.machines, self.plan, self.sparse = machines, plan, isinstance(data.X, SparseRows)
@@ -61,16 +73,24 @@ class Tiling:
         with using(NUMPY), np.errstate(all="ignore"):
             self.finite = is_finite(self.data.X, plan.shards)
             self.X = plain_features(self.data, Matrix(None, None, None))
+        self.listing, self.bundle, self._allocating = listing, bundle, threading.Lock()
+        self.tiles = self._list_tiles()
+        self.results: Any = None
 
-    def list_tiles(self, lanes: np.ndarray, bundle: int) -> list[np.ndarray]:
-        """Cut up `lanes` (kernels, machines, ..., sets). Scaled sets each have their own tiles."""
+    def _list_tiles(self) -> list[np.ndarray]:
+        lanes, bundle = (
+            np.arange(math.prod(self.listing.axes)).reshape(self.listing.axes),
+            self.bundle,
+        )
         if self.sets.scaling is not None:
+            # Each scaling makes another matrix, as each kernel does.
             lanes = np.moveaxis(lanes, -1, 1).reshape(-1, *lanes.shape[1:-1])
         counts, each = self.members.counts, lanes[0, 0].size
+        cells = np.where(2 * counts > KERNEL_BLOCK_ROWS, LONG_TILE_CELLS, TILE_CELLS)
         group, number, members = np.zeros_like(counts), 0, 0
         for label in np.argsort(-counts).tolist():
             if not members:
-                number, members = number + 1, (TILE_CELLS / (2 * counts[label] + 1) / each) ** 0.5
+                number, members = number + 1, (cells[label] / (2 * counts[label] + 1) / each) ** 0.5
                 members = max(int(members), 1)
             group[label], members = number, members - 1
         sides = group[self.machines.classes]
@@ -78,7 +98,7 @@ class Tiling:
         order, tiles = np.argsort(tile, kind="stable"), []
         for pairs in np.split(order, np.flatnonzero(np.diff(tile[order])) + 1):
             size = counts[self.machines.classes[pairs]].sum(axis=1).max() + 1
-            most = max(2 * TILE_CELLS // size // bundle, 1) * bundle
+            most = max(2 * cells.max() // size // bundle, 1) * bundle
             for own in lanes[:, pairs].reshape(len(lanes), -1):
                 tiles += np.split(own, range(most, own.size, most))
         return tiles
@@ -158,12 +178,31 @@ class Tiling:
             fits = kept(self._as_linear(fits, matrix, X, places, scored), plan)
             if (left := left_by(fits, lanes, stopping, solver)).any():
                 fits = self._solve_on_X(fits, left, matrix, lanes, rows)
-        if not self.sparse:
-            filling = self.machines.rows.shape[1] - rows.shape[1]
-            fits = fits._replace(dual=np.pad(fits.dual, ((0, 0), (0, 0), (0, filling))))
         return conclude(fits, calibration, scored, self.data.y_unit, plan)
 
-    def solve(self, kernel: Kernel | None, lanes: Lanes) -> Fits:
-        """Solve a tile, whose lanes name their `training_set`."""
+    def _record(self, fits: Fits, at: Axes) -> None:
+        """Results can be as large as memory, so they are written once, into their final places."""
+        axes, rank = self.listing.axes, self.listing.rank
+        shape = rank.size, axes.kernel, axes.epsilon, axes.training_set // self.bundle, axes.machine
+        with self._allocating:
+            if self.results is None:
+                empty = jax.tree.map(
+                    lambda leaf: aligned_zeros(shape + leaf.shape[2:], leaf.dtype), fits
+                )
+                if fits.dual is not None and not self.sparse:
+                    dual = np.zeros((*shape, self.machines.rows.shape[1]), fits.dual.dtype)
+                    empty = empty._replace(dual=dual)
+                self.results = empty
+        at = pick(at, slice(0, None, self.bundle))
+        places = slice(None), at.kernel, at.epsilon, at.training_set // self.bundle, at.machine
+        for whole, own in zip(*map(jax.tree.leaves, (self.results, fits)), strict=True):
+            own = own if rank.size == 1 else own[:, rank]
+            whole[(*places, *map(slice, own.shape[2:]))] = own.swapaxes(0, 1)
+
+    def solve(self, tile: int) -> None:
+        """Solve one of the `tiles`."""
+        numbers, listing = self.tiles[tile], self.listing
+        at = listing.places(numbers)
+        lanes = listing.lanes(numbers, at, self.sets)._replace(training_set=at.training_set)
         with using(NUMPY), np.errstate(all="ignore"):
-            return self._solve(kernel, lanes)
+            self._record(self._solve(pick(listing.kernels, at.kernel[0]), lanes), at)

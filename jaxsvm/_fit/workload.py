@@ -105,6 +105,11 @@ class Workload(NamedTuple):
     machines: int
     pair_rows: int
 
+    @property
+    def fit_count(self) -> int:
+        """The fits that a user counts, which leave out those of the calibration."""
+        return self.matrices * self.lanes // self.bundle * self.steps
+
     def saving(self) -> float:
         """About how many seconds sooner a compiled program would finish than NumPy."""
         paths, costs = self.matrices * self.lanes, KERNEL_COSTS if self.kernel else LINEAR_COSTS
