@@ -8,15 +8,7 @@ import numpy as np
 
 from jaxsvm._backend.shards import WHOLE
 from jaxsvm._data.sparse import SparseRows
-
-
-def to_scipy(rows: SparseRows) -> Any:
-    """The stored entries, which leave out the ones, as a CSR array."""
-    from scipy.sparse import csr_array
-
-    filled, (n, width) = rows.value != 0, rows.shape
-    owner = np.broadcast_to(rows.owner[:, None], filled.shape)[filled]
-    return csr_array((rows.value[filled], (owner, rows.index[filled])), (n, width - 1))
+from jaxsvm._data.sparse_pairs import to_csr
 
 
 @dataclass(frozen=True)
@@ -37,7 +29,7 @@ class ScipyFeatures:
         from scipy.sparse import csr_array, hstack
 
         n, width = rows.shape
-        X = hstack([to_scipy(rows), csr_array(np.ones((n, 1)))], "csr", np.float64)
+        X = hstack([to_csr(rows, np.arange(n)), csr_array(np.ones((n, 1)))], "csr", np.float64)
         squares, reach = (present @ X**2)[None] / n, np.zeros((1, width))
         np.maximum.at(reach[0], X.indices, abs(X.data))
         sizes = (size.astype(rows.dtype) for size in (squares, squares, reach))

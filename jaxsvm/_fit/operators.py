@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
@@ -10,9 +11,11 @@ from jaxsvm._data.dense import DenseFeatures
 from jaxsvm._data.gram import SharedRows
 from jaxsvm._data.kernel_matrix import KernelMatrix
 from jaxsvm._data.row_space import RowSpace
-from jaxsvm._data.scipy_sparse import ScipyFeatures, to_scipy
+from jaxsvm._data.scipy_sparse import ScipyFeatures
 from jaxsvm._data.sparse import SparseFeatures, SparseRows
 from jaxsvm._data.sparse_input import is_sparse
+from jaxsvm._data.sparse_kernel import on_sparse_rows
+from jaxsvm._data.sparse_pairs import to_csr
 from jaxsvm._fit.plan import Plan
 from jaxsvm._fit.terms import Matrix
 from jaxsvm._solvers.kernel.ascent import Ascent
@@ -46,15 +49,16 @@ def kernel_operator(data: Dataset, matrix: Matrix, plan: Plan) -> KernelMatrix:
     if rows is None:
         # The padding repeats a real row, because a user's kernel may be undefined at zero.
         rows = xp.where(xp.arange(present.size) < data.size, xp.arange(present.size), 0)
-    X = data.X[rows, :-1]
-    if matrix.scaling is None:
-        basis = matrix.kernel.basis(whole := data.X[:, :-1])
+    X, kernel = data.X[rows, :-1], matrix.kernel
+    if data.sparse_rows is not None:
+        kernel, X = on_sparse_rows(kernel, data.sparse_rows, X, matrix.scaling)
+        basis = X
+    elif matrix.scaling is None:
+        basis = kernel.basis(whole := data.X[:, :-1])
         basis = X if basis is whole else xp.asarray(basis)[rows]
     else:
         X = basis = (X - matrix.scaling.centre[:-1]) / xp.sqrt(matrix.scaling.square[:-1])
-    return KernelMatrix.of(
-        matrix.kernel, X, basis, sample, present, plan.stores, plan.form.intercept
-    )
+    return KernelMatrix.of(kernel, X, basis, sample, present, plan.stores, plan.form.intercept)
 
 
 def operators_of(data: Dataset, matrix: Matrix, plan: Plan) -> Any:
@@ -68,7 +72,7 @@ def operators_of(data: Dataset, matrix: Matrix, plan: Plan) -> Any:
 def plain_features(data: Dataset, matrix: Matrix) -> Any:
     """The matrix's rows, scaled and without the ones. They are SciPy's if they are sparse."""
     if isinstance(data.X, SparseRows):
-        return to_scipy(data.X)
+        return to_csr(data.X, np.arange(data.X.shape[0]))
     X = data.X[:, :-1] if matrix.rows is None else data.X[_own_rows(data, matrix)[0], :-1]
     return X if matrix.scaling is None else X / xp.sqrt(matrix.scaling.square[:-1])
 

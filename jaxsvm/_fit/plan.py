@@ -76,7 +76,7 @@ class Route(NamedTuple):
 
 
 def _can_tile(work: Workload, scaled: bool) -> bool:
-    if work.sparse:
+    if work.sparse and work.kernel is None:
         return not scaled and work.bundle == 1
     if scaled and work.bundle > 1:
         return False

@@ -63,7 +63,8 @@ def _describe(
     """How many lanes there are if each walks all of C, and how large they are."""
     own_rows = None if machines is None else machines.rows
     rows = data.weight.size if own_rows is None else padded_rows(own_rows.shape[1])
-    linear, columns = grid.kernel is None, data.X.shape[1]
+    linear, X = grid.kernel is None, data.X if data.sparse_rows is None else data.sparse_rows
+    columns = X.shape[1]
     wide = linear and data.is_portable(settings.shards) and columns - 1 > rows
     scaled = settings.scale is not None and (wide or not linear)
     epsilons = 1 if grid.epsilon is None else grid.epsilon.size
@@ -77,10 +78,10 @@ def _describe(
     return axes, Workload(
         rows,
         columns,
-        data.X.size // settings.shards.count,
+        X.size // settings.shards.count,
         grid.dtype,
         grid.kernel,
-        isinstance(data.X, SparseRows),
+        isinstance(X, SparseRows),
         wide,
         scaled,
         matrices,

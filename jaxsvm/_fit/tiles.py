@@ -31,7 +31,7 @@ from jaxsvm.kernels import Kernel
 # A tile's lanes have about this many rows in all, so that their vectors stay in cache. A single
 # pair with many folds is cut once it has twice as many.
 TILE_CELLS = 2**16
-# Long lanes spend their time in products with X, which are quicker the more lanes share them.
+# Long dense lanes spend their time in products with X, which gain from every lane that shares them.
 LONG_TILE_CELLS = 2**18
 # NumPy is slow on many short vectors, unless they are stored across the lanes.
 SHORT_ROWS = 48
@@ -86,7 +86,9 @@ class Tiling:
             # Each scaling makes another matrix, as each kernel does.
             lanes = np.moveaxis(lanes, -1, 1).reshape(-1, *lanes.shape[1:-1])
         counts, each = self.members.counts, lanes[0, 0].size
-        cells = np.where(2 * counts > KERNEL_BLOCK_ROWS, LONG_TILE_CELLS, TILE_CELLS)
+        cells = np.where(
+            (2 * counts > KERNEL_BLOCK_ROWS) & (not self.sparse), LONG_TILE_CELLS, TILE_CELLS
+        )
         group, number, members = np.zeros_like(counts), 0, 0
         for label in np.argsort(-counts).tolist():
             if not members:

@@ -112,6 +112,9 @@ class Workload(NamedTuple):
 
     def saving(self) -> float:
         """About how many seconds sooner a compiled program would finish than NumPy."""
+        if self.sparse and self.kernel is not None:
+            # SciPy multiplies sparse rows with each other sooner than a compiled program does.
+            return 0.0
         paths, costs = self.matrices * self.lanes, KERNEL_COSTS if self.kernel else LINEAR_COSTS
         together = min(paths, max(NUMPY_CELLS // self.rows, 1))
         each_step = STEP_SECONDS / together + LANE_SECONDS + self.rows * costs.row_seconds
@@ -131,11 +134,11 @@ class Workload(NamedTuple):
 
     def lane_bytes(self, backend: Backend) -> int:
         """The working memory of one lane."""
-        if self.sparse:
-            numbers = FLOATS_PER_ROW * self.columns + self.held
-        elif self.kernel is not None:
+        if self.kernel is not None:
             runs = backend.kernel_rows[0] // CAREFUL_ROWS
             numbers = SQUARE_MATRICES * system_sides(self.rows)[-1] ** 2 + runs * self.rows
+        elif self.sparse:
+            numbers = FLOATS_PER_ROW * self.columns + self.held
         else:
             side = self.rows if self.wide else self.columns
             exact_sum = min(MOST_ROWS_PER_STEP * self.columns, MOST_CELLS_PER_STEP)
@@ -207,7 +210,8 @@ class Workload(NamedTuple):
         most = min(most, MOST_MATRICES) if backend.compiled else min(width, fair_share) // lanes
         if backend.wide and not devices:
             # An accelerator solves a batch's matrices side by side.
-            own = self.rows * (self.columns * copies + stored * self.rows) * self.dtype.itemsize
+            copied = min(self.rows * self.columns, self.held) * copies
+            own = (copied + stored * self.rows**2) * self.dtype.itemsize
             room = batch_bytes() // (
                 2 * int(own + min(lanes, self.width(backend, False)) * lane_bytes)
             )

@@ -97,7 +97,7 @@ def _take_steps(problem: KernelProblem, point: _Point, clearance: Array, count: 
 
     def step(_: Any, now: _Point) -> _Point:
         slope, stride = now.residual - offset - bend * now.dual, now.step_size[:, None] * reach
-        allowed = BALANCE * now.length + rounding + problem.eps**2
+        allowed = BALANCE * reach.shape[1] ** 0.5 * now.length + rounding + problem.eps**2
         (dual, _, shift), lag = project(box, now.dual, slope, stride, allowed, K.spectrum, now.lag)
         move = dual - now.dual
         pushed = K.multiply(move)

@@ -11,8 +11,8 @@ from jax import Array
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._data.spectrum import Spectrum
 
-# The search for b ends when Σβ is within this share of the last step's length.
-BALANCE = 0.02
+# The search for b ends when Σβ is within this share of the last step's length, times √rows.
+BALANCE = 0.006
 # It is usually exact after two trials. An accelerator always takes the same few, with no test.
 MOST_TRIALS, FIXED_TRIALS = 30, 5
 # Corrections of the eigenvalues' multipliers in a step. Each leaves about half of their error.
