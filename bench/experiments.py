@@ -15,7 +15,7 @@ from bench import datasets
 from bench.measure import cold_time, timed
 from bench.report import Row, Verdict, speed_verdict
 
-SETS, TARGET = ("spambase", "higgs", "magic"), 20
+SETS, TARGET = ("spambase", "higgs", "magic", "mnist_5k"), 20
 PERMUTATION, CURVE = "permutation test", "learning curve"
 PERMUTATION_ROWS, PERMUTATIONS, CURVE_ROWS = 1000, 199, 4000
 # scikit-learn's time is proportional to the shuffles, so it is given fewer, and scaled up.

@@ -300,7 +300,7 @@ class Custom(Kernel):
         """The same kernel, knowing which parameters are no part of a grid."""
         if not isinstance(self.params, Mapping):
             raise ValueError("params must be a dict that names the parameters, as in {'net': net}")
-        function, embedding = (f and Unpacking(f) for f in (self.function, self.embedding))
+        function, embedding = Unpacking(self.function), self.embedding and Unpacking(self.embedding)
         embedded = taken_by(self.embedding, self.params)
         kernel = replace(self, function=function, embedding=embedding, _layout=Layout(embedded))
 

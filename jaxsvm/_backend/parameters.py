@@ -113,7 +113,7 @@ class Layout(NamedTuple):
         for name, shapes in self.shapes:
             leaves, structure = jax.tree.flatten(params[name])
             pairs = zip(leaves, shapes, strict=True)
-            trees[name] = structure.unflatten(leaf.reshape(shape) for leaf, shape in pairs)
+            trees[name] = jax.tree.unflatten(structure, [leaf.reshape(s) for leaf, s in pairs])
         return trees
 
 

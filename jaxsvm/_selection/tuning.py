@@ -212,4 +212,4 @@ def tune(
     # A network's activation functions cannot leave a transformation unless they stay wrapped.
     best_params = search.best_params | (trees if is_traced(trees) else unpack(trees))
     smooth_scores = to_device(outcomes.smooth.mean(axis=-1))
-    return Tuning(**vars(search) | {"best_params": best_params}, smooth_scores=smooth_scores)
+    return Tuning(**vars(replace(search, best_params=best_params)), smooth_scores=smooth_scores)

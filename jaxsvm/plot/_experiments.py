@@ -1,6 +1,7 @@
 """Learning curves, and a permutation test's scores."""
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from jaxsvm._backend.arrays import to_host
@@ -79,7 +80,8 @@ def permutation_test(test: PermutationTest, *, ax: Axes | None = None) -> Axes:
     require(defined.size > 0, f"{test.metric} is undefined for every shuffle")
     # A count of rows takes few values, and more bins than those would leave gaps.
     edges = np.histogram_bin_edges(defined, min(np.unique(defined.round(6)).size, MOST_BINS))
-    ax, entries = axes_or_new(ax), []
+    ax = axes_or_new(ax)
+    entries: list[tuple[Artist, str]] = []
     for name, own, score, p_value in zip(
         names, null.reshape(len(names), -1), scores.flat, p_values.flat, strict=True
     ):
