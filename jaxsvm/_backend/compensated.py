@@ -68,12 +68,7 @@ def compensated_product(dual: Array, X: Array, needed: Array) -> tuple[Array, Ar
         product, size = _terms(dual, X, block, rows)
         return add_pairs(state[0], product), jnp.maximum(state[1], size)
 
-    def accumulate() -> tuple[Array, Array, Array]:
-        zeros = jnp.zeros((dual.shape[0], rows, X.shape[1]), X.dtype)
-        # Under vmap both branches of a cond run, so the trip count has to skip the work too.
-        blocks = jnp.where(needed, X.shape[0] // rows, 0)
-        total, reach = lax.fori_loop(0, blocks, add_block, ((zeros, zeros), zeros))
-        return *_sum_rows(total), reach.max(axis=1)
-
-    skipped = jnp.zeros((dual.shape[0], X.shape[1]), X.dtype)
-    return lax.cond(needed, accumulate, lambda: (skipped,) * 3)
+    zeros = jnp.zeros((dual.shape[0], rows, X.shape[1]), X.dtype)
+    blocks = jnp.where(needed, X.shape[0] // rows, 0)
+    total, reach = lax.fori_loop(0, blocks, add_block, ((zeros, zeros), zeros))
+    return *_sum_rows(total), reach.max(axis=1)

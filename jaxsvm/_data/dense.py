@@ -45,7 +45,10 @@ class DenseFeatures:
     @classmethod
     def of(cls, X: Array, sample: Array, shards: Whole = WHOLE) -> "DenseFeatures":
         """Estimate the columns' sizes from the rows listed in `sample`."""
-        sample = sample[:: min(1 + sample.size * X.shape[1] // SAMPLED_CELLS, MOST_THINNING)]
+        thinning = min(1 + sample.size * X.shape[1] // SAMPLED_CELLS, MOST_THINNING)
+        # For a few wide rows, a whole sample would cost more than the fit.
+        wide = ops.compiled and shards is WHOLE and X.shape[1] > 2 * len(X)
+        sample = sample[:: MOST_THINNING if wide else thinning]
         squares = xp.square(shards.take(ops.constant(X), sample))
         logarithms = xp.log(xp.where(squares > 0, squares, 1))
         total, nonzero, logarithm = (
@@ -90,12 +93,9 @@ class DenseFeatures:
     def exact_pull(self, dual: Array, needed: Array) -> tuple[Array, Array]:
         """`pull` in twice the precision, and each column's reach. See `exact_product`."""
         dual = self.shards.own(dual, len(self.X))
-        if ops.wide:
-            skipped = (xp.zeros((len(dual), self.X.shape[1]), dual.dtype),) * 3
-            product = partial(wide_compensated_product, dual, self.X)
-            *sums, reach = ops.cond(needed.any(), product, lambda: skipped)
-        else:
-            *sums, reach = ops.exact_product(dual, self.X, needed)
+        skipped = (xp.zeros((len(dual), self.X.shape[1]), dual.dtype),) * 3
+        exact = wide_compensated_product if ops.wide else partial(ops.exact_product, needed=needed)
+        *sums, reach = ops.cond(needed.any(), lambda: exact(dual, self.X), lambda: skipped)
         value, error = reduce(add_pairs, zip(*map(self.shards.stack, sums), strict=True))
         return value + error, self.shards.max(reach)
 
