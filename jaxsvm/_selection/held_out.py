@@ -146,14 +146,18 @@ def _number_folds(folds: Any, fold_count: int | None) -> tuple[Any, int, Validit
 
 def is_splitter(folds: Folds) -> bool:
     """Whether folds are one of scikit-learn's splitters, or act like one."""
-    return hasattr(folds, "split") and hasattr(folds, "get_n_splits")
+    if isinstance(folds, type):
+        raise ValueError(f"A splitter must be an instance, such as {folds.__name__}()")
+    return hasattr(folds, "split") and not (isinstance(folds, str) or hasattr(folds, "shape"))
 
 
 def is_listed(folds: Folds) -> bool:
     """Whether folds are (train, test) pairs of rows, and not repeats of fold numbers."""
     if not isinstance(folds, list | tuple):
         return isinstance(folds, Iterator)
-    return not folds or (isinstance(folds[0], list | tuple) and np.ndim(folds[0][0]) > 0)
+    if not folds or not isinstance(first := folds[0], list | tuple):
+        return not folds or np.ndim(first) == 2
+    return not first or np.ndim(first[0]) > 0
 
 
 def _padded(lists: list[np.ndarray]) -> np.ndarray:
@@ -167,6 +171,7 @@ def _padded(lists: list[np.ndarray]) -> np.ndarray:
 def _from_pairs(pairs: Iterable[tuple[Any, Any]], rows: int) -> Splits:
     every_row, tests, left_out = np.arange(rows, dtype=np.int32), [], []
     for pair in pairs:
+        require(len(pair) == 2, "Each split must be a pair: (training rows, test rows)")
         try:
             train, test = (
                 every_row[np.asarray(side)] if len(side) else every_row[:0] for side in pair

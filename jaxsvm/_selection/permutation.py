@@ -148,10 +148,11 @@ def permutation_test(
     experiment = prepare_experiment(X, y, C, folds, fold_count, given)
     job, splits = experiment.only_job("permutation_test"), experiment.splits
     name, suited = search_metrics(job, metric, ())
-    blocks, axis = _blocks(job, given.groups is not None), len(job.grid.shape)
+    grouped = given.groups is not None
+    blocks, axis = _blocks(job, grouped), len(job.grid.shape)
     require(
         _can_change_labels(job.truth, blocks),
-        "Labels are shuffled within each group, and no group has two different ones",
+        "No shuffle would change y, which is constant" + " within each group" * grouped,
     )
 
     def score(numbers: np.ndarray) -> Any:

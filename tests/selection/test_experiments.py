@@ -86,7 +86,7 @@ def test_a_groups_own_label_is_no_evidence():
     rows = X * 0.01 + (groups % 2)[:, None]
     assert jaxsvm.permutation_test(rows, labels, permutations=19).p_value == pytest.approx(0.05)
     assert jaxsvm.permutation_test(rows, labels, permutations=19, groups=groups).p_value == 1
-    with pytest.raises(ValueError, match="no group has two"):
+    with pytest.raises(ValueError, match="constant within each group"):
         jaxsvm.permutation_test(rows, groups % 2, groups=groups)
 
 

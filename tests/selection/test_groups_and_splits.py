@@ -39,6 +39,9 @@ def test_any_splitter_or_its_list_scores_as_in_scikit_learn(splitter):
         ([([0, 1], [1, 2])], "no row twice"),
         ([([0, 1], [])], "training and test"),
         ([([0], [200])], "no row of X"),
+        ([([0], [1], [2])], "must be a pair"),
+        ([np.array([[0, 1], [1, 2]])], "no row twice"),
+        (GroupKFold, "must be an instance"),
     ],
 )
 def test_a_bad_split_is_named(folds, cause):
