@@ -20,6 +20,7 @@ from jaxsvm._solvers.derivative.joint import JointOptimum, with_joint_derivative
 from jaxsvm._solvers.driver import Solution, Stopping, WarmStart, recertify
 from jaxsvm._solvers.interface import Solver
 from jaxsvm._solvers.linear.joint import JointNewton
+from jaxsvm._solvers.linear.joint_splitting import JointSplitting
 
 # The Hessian of all classes is factored up to this side. Past it, conjugate gradients are quicker.
 MOST_FACTORED_SIDE = 700
@@ -44,7 +45,8 @@ def walk_joint(operators: Any, path: Path, solver: Solver, stopping: Stopping) -
     original = problem_on(features, path.scaling)
     solved = original if reduced is None else problem_on(reduced, None)
     small = original.penalty.factors.shape[1] <= MOST_FACTORED_SIDE
-    newton = JointNewton(factored=small and reduced is None and features.has_gram)
+    method = JointSplitting if solved.features.shared.has_gram else JointNewton
+    newton = method(factored=small and reduced is None and features.has_gram)
 
     def finish(at_C: Any, solution: Solution, end: WarmStart) -> Fits:
         problem = replace(original, C=at_C.C)

@@ -142,6 +142,12 @@ class JointProblem(LinearProblem):
 
         return centred
 
+    def centred_over_classes(self, params: Array) -> Array:
+        """Adding the same to every class changes no slack, so only rounding would lead that way."""
+        each = self.features.split(params)
+        live = (self.features.split(self.y)[..., :1] < ABSENT_TARGET).astype(params.dtype)
+        return (live * (each - _over_classes(each) / _over_classes(live))).reshape(params.shape)
+
     def _class_weights(self) -> Array:
         return ops.row_sum(self.features.split(xp.where(self.y == 1, self.weight, 0)))
 

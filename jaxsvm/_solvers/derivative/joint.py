@@ -48,9 +48,8 @@ def _polish(solver: JointNewton, solved: JointProblem, ending: Ending) -> Point:
     def descend(iterate: Iterate, running: Array) -> tuple[smoothing.Descent, Array]:
         dual = smoothing.slope(solved, iterate)
         at_anchor = solved.penalty.gradient(iterate.params) - anchor.pull
-        terms = dual, at_anchor - solved.features.pull(dual - anchor.dual)
-        iterate, direction = solver.direction(solved, iterate, *terms, running, POLISHING_TRUST)
-        return smoothing.descend(solved, iterate, *terms, direction, running), dual
+        gradient = at_anchor - solved.features.pull(dual - anchor.dual)
+        return solver.descend(solved, iterate, dual, gradient, running, POLISHING_TRUST), dual
 
     assert iterate is not None
     return settle(solved, descend, iterate, anchor.dual, usable).point

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._problem.bounds import Anchor
-from jaxsvm._problem.joint import ABSENT_TARGET, JointProblem
+from jaxsvm._problem.joint import JointProblem
 from jaxsvm._solvers.interface import Iterate
 from jaxsvm._solvers.linear import smoothing
 from jaxsvm._solvers.linear.conjugate import DIAGONAL_SHARE, conjugate_gradients
@@ -55,14 +55,7 @@ def hessian_inverse(
     """Solve with penalty + scale·(the loss's Hessian), by a factor or by conjugate gradients."""
     features, factors = problem.features, problem.penalty.factors
     penalty = xp.where(factors > 0, factors, EMPTY_MARGIN_ROWS * scale[:, None])
-    live = (features.split(problem.y)[..., :1] < ABSENT_TARGET).astype(scale.dtype)
-
-    def centred(direction: Array) -> Array:
-        # Adding the same to every class changes no slack, so only rounding would lead that way.
-        each = features.split(direction)
-        mean = each.sum(axis=1, keepdims=True) / live.sum(axis=1, keepdims=True)
-        return (each - live * mean).reshape(direction.shape)
-
+    centred = problem.centred_over_classes
     if factored:
         gram = _tie_gram(problem, free & active[:, None])
         gram = (
