@@ -62,10 +62,13 @@ def walk_joint(operators: Any, path: Path, solver: Solver, stopping: Stopping) -
         info = info._replace(objective=found.objective)
         params, dual, scores = map(problem.features.split, found[:3])
         coef = params if path.scaling is None else params / path.scaling.unit[:, None]
-        floor = xp.where(absent, -ABSENT_TARGET, 0.0)
-        scores = scores + floor[..., None]
+        shift = xp.where(absent, -ABSENT_TARGET, 0.0)
+        if form.intercept:
+            terms = problem, y - found.scores, ops.constant(found.dual)
+            shift = shift + ClassBalance().middle_shifts(*terms)
+        scores = scores + shift[..., None]
         if path.scored is not None:
             scores = xp.take_along_axis(scores, xp.minimum(path.scored, rows - 1)[:, None], axis=2)
-        return Fits(info, coef[..., :-1], params[..., -1] + floor, dual, scores=scores)
+        return Fits(info, coef[..., :-1], params[..., -1] + shift, dual, scores=scores)
 
     return _walk(solved, path._replace(scored=None), newton, stopping, finish)

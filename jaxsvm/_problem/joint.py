@@ -21,6 +21,7 @@ from jaxsvm._problem.bounds import PrimalBound
 from jaxsvm._problem.constraints import SumToZero
 from jaxsvm._problem.linear import LinearProblem
 from jaxsvm._problem.penalties import L2
+from jaxsvm._problem.problem import Derived
 
 # The y of a class that has no weight, which keeps it from ever being a row's rival.
 ABSENT_TARGET = 1e9
@@ -28,6 +29,8 @@ ABSENT_TARGET = 1e9
 LAPLACIAN_ROUNDINGS = 100
 # A class's Σβ counts as zero within this many roundings of its terms.
 BALANCE_ROUNDINGS = 2
+# Centring b may raise the loss by this many roundings.
+SHIFT_ROUNDINGS = 4
 
 
 def _share(part: Array, whole: Array) -> Array:
@@ -51,7 +54,7 @@ class ClassBalance(SumToZero):
 
     def restore(self, problem: Any, dual: Array, excess: Any) -> Array:
         """Balance the classes, and leave each row's own sum and bounds intact."""
-        own, limit, beta = map(problem.features.split, (problem.y == 1, problem.limit, dual))
+        own, (limit, beta) = problem.own, map(problem.features.split, (problem.limit, dual))
         beta = self._among_free(xp.where(own, xp.minimum(limit - beta, beta), -beta), beta)
 
         # What is left goes from the classes that have too little to those that have too much, as in
@@ -71,11 +74,46 @@ class ClassBalance(SumToZero):
         laplacian = xp.where(identity, 1, -_share(links, degree[..., None]))
         level = ops.solve_symmetric(laplacian, _share(-ops.exact_sum(beta), degree))[..., None]
         rate = xp.where(room > 0, level - _over_classes(shares * level), 0)
-        return beta + room * (rate / xp.maximum(rate.max(axis=1, keepdims=True), 1))
+        # Classes that no tie links get levels so far apart that their mean has to be taken twice.
+        rate = xp.where(room > 0, rate - _over_classes(shares * rate), 0)
+        return beta + room * (rate / xp.maximum(abs(rate).max(axis=1, keepdims=True), 1))
 
     def centring_shift(self, problem: Any, residual: Array, dual: Array) -> Array:
-        """The intercepts stay where the solver put them."""
+        """A certificate leaves each b alone. `middle_shifts` centres those of the final model."""
         return xp.zeros_like(problem.C)
+
+    def middle_shifts(self, problem: Any, residual: Array, dual: Array) -> Array:
+        """(lanes, k), the shifts of b to the middle of its optimal region, at no cost.
+
+        Where ties do not link all classes, b can move until a class that has no share of a row's
+        maximum overtakes one that has. The shortest paths through those limits bound each
+        difference of two b, and the middle is the mean of the extremes.
+        """
+        split, (fixed, still) = problem.features.split, ops.constant((problem, residual))
+        holds = split((dual < fixed.limit) & fixed.present)
+        classes, live = xp.arange(holds.shape[1]), holds.any(axis=-1)
+
+        def room_over_others(holder: Array) -> Array:
+            lead = xp.where(holds, 0, xp.maximum(split(still) - split(still)[:, holder, None], 0))
+            lead = xp.where(holds[:, holder, None], lead, xp.inf)
+            rows, least = lead.argmin(axis=-1), lead.min(axis=-1)
+            rival = xp.take_along_axis(split(residual), rows[..., None], axis=-1)[..., 0]
+            room = rival - xp.take_along_axis(split(residual)[:, holder], rows, axis=-1)
+            return xp.where((least > 0) & (least < xp.inf), room, xp.minimum(least, ABSENT_TARGET))
+
+        def through(via: Any, room: Array) -> Array:
+            return xp.minimum(room, room[:, :, via, None] + room[:, None, via])
+
+        room = ops.fori_loop(
+            0, classes.size, through, ops.map(room_over_others, classes).swapaxes(0, 1)
+        )
+        middles = xp.where(live[:, None] & live[..., None], room - room.mT, 0).sum(axis=1) / 2
+        shifts = middles / xp.maximum(live.sum(axis=-1, keepdims=True), 1).astype(room.dtype)
+        moved = (split(still) - ops.constant(shifts)[..., None]).reshape(dual.shape)
+        free_of_cost = fixed.total_loss(moved) <= (
+            1 + SHIFT_ROUNDINGS * fixed.eps
+        ) * fixed.total_loss(still)
+        return xp.where(free_of_cost[:, None], shifts, 0)
 
 
 @jax.tree_util.register_dataclass
@@ -83,35 +121,46 @@ class ClassBalance(SumToZero):
 class JointProblem(LinearProblem):
     """The features are `ClassFeatures`, and `weight` is repeated for each class."""
 
-    def _beyond_own(self, values: Array) -> tuple[Array, Array]:
-        """Which class is each row's own, and its value less each class's. Both (lanes, k, n)."""
-        own, values = self.features.split(self.y == 1), self.features.split(values)
-        return own, _over_classes(xp.where(own, values, 0)) - values
+    @Derived
+    def own(self) -> Array:
+        """(lanes, k, n), which class is each row's own."""
+        return self.features.split(self.y == 1)
+
+    def _own_and_least(self, values: Array) -> tuple[Array, Array]:
+        """Each row's value under its own class, and the least of the others. Both (lanes, 1, n)."""
+        values = self.features.split(values)
+        least = xp.where(self.own, xp.inf, values).min(axis=1, keepdims=True)
+        return _over_classes(xp.where(self.own, values, 0)), least
 
     def shortfall(self, residual: Array) -> Array:
         """Each row's shortfall against its nearest rival, under its own class, and -1 elsewhere."""
-        own, behind = self._beyond_own(residual)
-        worst = xp.where(own, -ABSENT_TARGET, behind).max(axis=1, keepdims=True)
-        return xp.where(own, worst, -1).reshape(residual.shape)
+        own, least = self._own_and_least(residual)
+        return xp.where(self.own, xp.maximum(own - least, -ABSENT_TARGET), -1).reshape(
+            residual.shape
+        )
+
+    def levelled(self, residual: Array) -> Array:
+        """Residuals less the least in their row: the slacks stay, and ties keep their digits."""
+        each = self.features.split(residual)
+        return (each - each.min(axis=1, keepdims=True)).reshape(residual.shape)
 
     def loss_slope(self, residual: Array) -> Array:
-        """The β / (C·weight) of a row that has only one nearest rival."""
-        own, behind = self._beyond_own(residual)
-        rival = behind.argmax(axis=1)[:, None] == xp.arange(own.shape[1])[:, None]
-        return (own.astype(residual.dtype) - rival).reshape(residual.shape)
+        """The β / (C·weight) of a row in which no classes tie."""
+        nearest = self.features.split(residual).argmin(axis=1)[:, None]
+        rival = nearest == xp.arange(self.features.classes)[:, None]
+        return (self.own.astype(residual.dtype) - rival).reshape(residual.shape)
 
     def ascend(self, dual: Array, residual: Array, step_size: Array) -> Array:
         """Project each row's step onto its simplex, by the method of Michelot (1986).
 
         The rivals' -β are measured down from the largest, which keeps their digits in a long step.
         """
-        rows = dual.shape[1] // self.features.classes
-        own, urge = self._beyond_own(dual + step_size * self.stiffness * residual)
-        limit, urge = self.limit[:, None, :rows], xp.where(own, -xp.inf, urge)
-        top = urge.max(axis=1, keepdims=True)
+        moved = dual + step_size * self.stiffness * residual
+        (own, least), limit = self._own_and_least(moved), self.features.split(self.limit)[:, :1]
+        top = own - least
         # A rival that is further below the nearest than this has no β, however far it is.
         first = xp.clip(top / 2, 0, limit)
-        depth = xp.fmin(top - urge, first)
+        depth = xp.where(self.own, first, xp.fmin(self.features.split(moved) - least, first))
 
         def lower(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             rivals = (depth < state[0]).astype(dual.dtype)
@@ -124,7 +173,7 @@ class JointProblem(LinearProblem):
         level, bound, _ = ops.while_loop(lambda state: state[2], lower, start)
         beta = xp.minimum(depth - level, 0)
         total = xp.where(bound, limit, xp.minimum(-_over_classes(beta), limit))
-        return xp.where(own, total, beta).reshape(dual.shape)
+        return xp.where(self.own, total, beta).reshape(dual.shape)
 
     def is_free(self, dual: Array) -> Array:
         """Which classes tie for the maximum in their row's loss, with at least one other."""

@@ -88,6 +88,15 @@ def test_each_fold_has_its_own_scale(features):
         assert found.scores["accuracy"][1, fold] == pytest.approx(right.mean())
 
 
+@pytest.mark.parametrize("C", [1e-3, 1])
+def test_two_classes_give_the_hinge_at_twice_C_and_the_middle_of_its_intercepts(C):
+    X, y = blobs(classes=2)
+    rows = np.concatenate([np.flatnonzero(y == label)[:20] for label in (0, 1)])
+    X, y = np.exp(X[rows]), y[rows]
+    found, hinge = fit(X, y, C), jaxsvm.fit(X, y, 2 * C)
+    np.testing.assert_allclose(found.decision_function(X), hinge.decision_function(X), atol=2e-3)
+
+
 def test_a_step_limit_leaves_a_true_gap():
     X, y = blobs()
     with pytest.warns(jaxsvm.ConvergenceWarning, match="step limit"):

@@ -9,7 +9,7 @@ from jaxsvm._problem.losses import LOSSES
 from tests.primal_reference import joint_objective, l1_objective, solve_joint, solve_l1
 from tests.thorough import thorough
 
-CASES = 200
+CASES = 300
 KINDS = ("plain", "raw", "correlated", "binary", "repeated", "small")
 
 
@@ -51,6 +51,9 @@ def error_and_proof(seed, joint):
     form = {"multiclass": "crammer_singer"} if joint else {"penalty": "l1"}
     model = jaxsvm.fit(X, y, C, sample_weight=weight, warn=False, **form, **options)
     intercept, coef = options.pop("fit_intercept"), np.asarray(model.coef, float)
+    dual = np.asarray(model.dual_coef, float)
+    assert not intercept or abs(dual.sum(axis=-1)).max() <= 1e-6 * abs(dual).sum(), seed
+    assert not joint or abs(dual.sum(axis=0)).max() <= 2e-6 * abs(dual).max(), seed
     exact = (solve_joint if joint else solve_l1)(X, y, C, weight, intercept=intercept, **options)
     bias = np.asarray(model.bias, float) - coef @ np.asarray(model.origin, float).sum(axis=0)
     found = (joint_objective if joint else l1_objective)(X, y, coef, bias, C, weight, **options)

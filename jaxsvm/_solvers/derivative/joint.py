@@ -52,6 +52,7 @@ def _polish(solver: JointNewton, solved: JointProblem, ending: Ending) -> Point:
         return solver.descend(solved, iterate, dual, gradient, running, POLISHING_TRUST), dual
 
     assert iterate is not None
+    iterate = iterate._replace(residual=solved.levelled(iterate.residual))
     return settle(solved, descend, iterate, anchor.dual, usable).point
 
 

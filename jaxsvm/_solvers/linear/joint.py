@@ -12,7 +12,7 @@ from jax import Array
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._problem.bounds import Anchor
 from jaxsvm._problem.joint import JointProblem
-from jaxsvm._solvers.interface import Iterate
+from jaxsvm._solvers.interface import Iterate, Proposal, Request
 from jaxsvm._solvers.linear import smoothing
 from jaxsvm._solvers.linear.conjugate import DIAGONAL_SHARE, conjugate_gradients
 from jaxsvm._solvers.linear.curvature import EMPTY_MARGIN_ROWS, factor_curvature, unwhiten, whiten
@@ -93,6 +93,10 @@ class JointNewton(Newton):
         step_size = xp.minimum(problem.C, FIRST_STEP_SIZE / xp.where(row_size > 0, row_size, 1))
         iterate = Iterate(zeros, problem.y + rows, rows, step_size, self.init_memory(problem))
         return iterate, Anchor(rows, zeros)
+
+    def advance(self, problem: Any, iterate: Iterate, request: Request) -> Proposal:
+        levelled = iterate._replace(residual=problem.levelled(iterate.residual))
+        return super().advance(problem, levelled, request)
 
     def direction(  # type: ignore[override]
         self,
