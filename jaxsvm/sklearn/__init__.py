@@ -6,10 +6,11 @@ import_extra("sklearn", "sklearn")
 
 from jaxsvm.sklearn._classifier import SVC, NuSVC  # noqa: E402
 from jaxsvm.sklearn._linear import LinearSVC, LinearSVR  # noqa: E402
+from jaxsvm.sklearn._one_class import OneClassSVM  # noqa: E402
 from jaxsvm.sklearn._regressor import SVR, NuSVR  # noqa: E402
 from jaxsvm.sklearn._search import SVCCV  # noqa: E402
 
-__all__ = ["SVC", "SVCCV", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR"]
+__all__ = ["SVC", "SVCCV", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM"]
 
 # Pickles then name these classes where users find them.
 for _name in __all__:

@@ -12,6 +12,7 @@ from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import validate_data
 
 from jaxsvm._data.sparse_input import is_sparse
+from jaxsvm._inputs.checks import warn_caller
 from jaxsvm._models.model import Model
 from jaxsvm._models.storage import from_bytes, to_bytes
 from jaxsvm._problem import status
@@ -29,12 +30,21 @@ from jaxsvm.sklearn._targets import refuse_weightless
 FLOATS = (np.float64, np.float32)
 REMEDIES = status.REMEDIES | {
     Status.STEP_LIMIT: "raise max_iter, or scale X, as with StandardScaler",
-    Status.PRECISION_LIMIT: "scale X, as with StandardScaler, or use a smaller C",
+    Status.PRECISION_LIMIT: "scale X, as with StandardScaler, or use a smaller C or a larger nu",
     Status.INDEFINITE_KERNEL: (
         "the kernel's matrix is not shown to be positive semidefinite, so the model is a "
         "stationary point, as LIBSVM's would be, and has no proof"
     ),
 }
+NO_MARGIN = (
+    "nu leaves no margin, for at least one pair of classes or from the origin. The best w is then "
+    "zero, and its scores are constant: raise nu, or use another kernel."
+)
+# Programs filter scikit-learn's warning by its words, so this one begins with them.
+STOPPED_EARLY = (
+    "Solver terminated early (max_iter={}).  Consider pre-processing your data with StandardScaler "
+    "or MinMaxScaler. Or raise max_iter: the duality gap is still {:.2g}."
+)
 
 T = TypeVar("T")
 
@@ -139,6 +149,8 @@ class BaseSVM(BaseEstimator):
         """A function of the core on checked rows, in float32 unless `wide` or short of digits."""
         tol = parameters.number("tol", self.tol)
         options |= {"tol": tol, "max_steps": parameters.max_steps(self.max_iter)}
+        if is_sparse(X) and is_small(X):
+            X = X.toarray()
 
         def attempt(wide: bool) -> T:
             rows = X.astype(float, copy=False) if wide else X
@@ -155,16 +167,25 @@ class BaseSVM(BaseEstimator):
             refuse_weightless(options["sample_weight"], labels)
             raise
 
+    def _report(self, info: FitInfo, *, by_nu: bool) -> None:
+        """Raise for a fit that left no model, and warn of one that did not converge."""
+        ending = Status(int(info.status))
+        if by_nu and ending is Status.NOT_SEPARABLE:
+            # LIBSVM returns a model too, and the other pairs of classes may be sound.
+            warn_caller(ConvergenceWarning(NO_MARGIN))
+        elif not has_model(info):
+            raise ValueError(f"The fit found no model ({ending.label}): {REMEDIES[ending]}")
+        elif ending is Status.STEP_LIMIT and self.max_iter > 0:
+            warn_caller(ConvergenceWarning(STOPPED_EARLY.format(self.max_iter, float(info.gap))))
+        else:
+            warn_unless_converged(info, REMEDIES, ConvergenceWarning)
+
     def _fit_model(
         self, function: Callable[..., Model], X: Any, wide: bool = False, **options: Any
     ) -> Model:
         """One model of checked rows, with a warning unless it converged."""
-        if small := is_small(X):
-            X = X.toarray() if is_sparse(X) else X
-        model = self._call_core(function, lambda m: m.machine_info, X, wide or small, **options)
-        if not has_model(info := model.info):
-            ending = Status(int(info.status))
-            raise ValueError(f"The fit found no model ({ending.label}): {REMEDIES[ending]}")
-        warn_unless_converged(info, REMEDIES, ConvergenceWarning)
+        wide = wide or is_small(X)
+        model = self._call_core(function, lambda m: m.machine_info, X, wide, **options)
+        self._report(model.info, by_nu="nu" in options)
         names = getattr(self, "feature_names_in_", None)
         return replace(model, feature_names=names if names is None else tuple(names))

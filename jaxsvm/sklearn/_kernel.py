@@ -56,8 +56,8 @@ class KernelSVM(BaseSVM):
         return as_matrix(K.toarray() if is_sparse(K) else np.asarray(K))
 
     def _core_kernel(self, gamma: Any) -> Any:
-        coef0, degree = (parameters.number(n, getattr(self, n)) for n in ("coef0", "degree"))
-        return parameters.make_kernel(self.kernel, gamma=gamma, coef0=coef0, degree=degree)
+        others = parameters.numbers(self, "coef0", "degree")
+        return parameters.make_kernel(self.kernel, gamma=gamma, **others)
 
     def _fit(self, function: Callable[..., Model], X: Any, gamma: Any, **options: Any) -> Self:
         """Fit checked rows with a function of the core, and set the attributes."""

@@ -40,8 +40,7 @@ class LinearSVM(BaseSVM):
             flag("dual, if it is not 'auto',", self.dual)
         if not number("intercept_scaling", self.intercept_scaling) > 0:
             raise ValueError(f"intercept_scaling must be positive, not {self.intercept_scaling}")
-        if not flag("fit_intercept", self.fit_intercept):
-            options["fit_intercept"] = False
+        options["fit_intercept"] = flag("fit_intercept", self.fit_intercept)
         self.model_ = self._fit_model(fit, X, C=number("C", self.C), **options)
         self.n_iter_ = int(np.max(np.asarray(self.model_.machine_info.steps)))
         coef, intercept = plane_of(self.model_)
@@ -81,9 +80,9 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         choose("loss", self.loss, ("hinge", "squared_hinge"))
         choose("multi_class", self.multi_class, ("ovr", "crammer_singer"))
         if self.multi_class == "ovr":
-            options |= {"multiclass": "one_vs_rest", "loss": self.loss}
-            if self.penalty == "l1":
-                options["penalty"] = self.penalty
+            options |= {"multiclass": "one_vs_rest", "loss": self.loss, "penalty": self.penalty}
+            # LIBLINEAR applies a class's weight only in that class's own machine.
+            options["weigh_rest"] = False
         else:
             # As in scikit-learn, it has a loss and a penalty of its own.
             options["multiclass"] = "crammer_singer"

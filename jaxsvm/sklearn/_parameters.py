@@ -17,6 +17,11 @@ def number(name: str, value: Any) -> Any:
     return value
 
 
+def numbers(estimator: Any, *names: str) -> dict[str, Any]:
+    """Those of an estimator's parameters, each of which has to be one number."""
+    return {name: number(name, getattr(estimator, name)) for name in names}
+
+
 def flag(name: str, value: Any) -> bool:
     """A parameter that has to be True or False."""
     if not isinstance(value, bool | np.bool_):

@@ -19,7 +19,7 @@ from jaxsvm._problem.status import FitInfo, Status
 FINEST_FLOAT32_TOL = 1e-5
 # With a gamma beyond this or its inverse, squared distances near the ends of float32's range.
 LEAST_FLOAT32_GAMMA = 1e-30
-# Up to this size, a fit's time goes to calling NumPy and not to its arithmetic.
+# Up to this size, a fit's time goes to calling NumPy, and float64 adds under a fifth.
 SMALL_ROWS, SMALL_CELLS = 256, 2**13
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ def in_float64(wide: bool) -> Any:
 
 
 def is_small(X: Any) -> bool:
-    """Whether one fit of X would gain no time from float32, or from X being sparse."""
+    """Whether one fit of X would gain little from float32, or from X being sparse."""
     return X.shape[0] <= SMALL_ROWS and math.prod(X.shape) <= SMALL_CELLS
 
 

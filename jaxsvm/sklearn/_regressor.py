@@ -10,7 +10,7 @@ from jaxsvm._backend.arrays import ArrayLike
 from jaxsvm._models.model import Model
 from jaxsvm.sklearn._base import has_parameters
 from jaxsvm.sklearn._kernel import CacheParameters, KernelSVM
-from jaxsvm.sklearn._parameters import number
+from jaxsvm.sklearn._parameters import numbers
 from jaxsvm.sklearn._targets import check_targets
 
 
@@ -30,7 +30,7 @@ class BaseSVR(RegressorMixin, KernelSVM, CacheParameters):
             y=check_targets(self, y),
             loss="epsilon_insensitive",
             sample_weight=sample_weight,
-            **{name: number(name, getattr(self, name)) for name in ("C", self._tube_parameter)},
+            **numbers(self, "C", self._tube_parameter),
         )
 
     def predict(self, X: ArrayLike) -> np.ndarray:

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn import exceptions, svm
+from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, GroupKFold, PredefinedSplit, ShuffleSplit
@@ -16,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxsvm
-from jaxsvm.sklearn import SVC, SVCCV, SVR
+from jaxsvm.sklearn import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
 from tests.kernel_reference import blobs, wavy
 from tests.thorough import thorough
 
@@ -48,19 +49,22 @@ def assert_alike(own, X, y, unseen=None, atol=0.01, **arguments):
         if found is not None:
             np.testing.assert_allclose(dense(found), dense(expected), atol=atol, strict=True)
     assert (own.fit_status_, np.shape(own.n_iter_)) == (0, np.shape(exact.n_iter_))
-    score = "predict" if isinstance(own, SVR) else "decision_function"
+    score = "predict" if is_regressor(own) else "decision_function"
     found, expected = (getattr(estimator, score)(unseen) for estimator in (own, exact))
     assert type(found) is np.ndarray
     np.testing.assert_allclose(found, expected, atol=atol, strict=True)
-    if not isinstance(own, SVR):
+    if is_classifier(own):
         np.testing.assert_array_equal(own.predict(unseen), exact.predict(unseen), strict=True)
     return exact
 
 
-def test_parameters_and_defaults_are_scikit_learns():
-    assert SVC().get_params() == svm.SVC().get_params() | {"probability": False}
-    assert SVR().get_params() == svm.SVR().get_params()
-    assert not hasattr(SVC(**svm.SVC().get_params()), "predict_proba")
+@pytest.mark.parametrize("name", sorted({*jaxsvm.sklearn.__all__} - {"SVCCV"}))
+def test_parameters_and_defaults_are_scikit_learns(name):
+    kind, expected = getattr(jaxsvm.sklearn, name), getattr(svm, name)().get_params()
+    assert not hasattr(kind(**expected), "predict_proba")
+    if "probability" in expected:
+        expected["probability"] = False
+    assert kind().get_params() == expected
 
 
 @pytest.mark.parametrize(
@@ -141,6 +145,83 @@ def test_regression():
     np.testing.assert_allclose(own, exact, atol=5e-3)
     # The dual coefficients settle much later than the predictions.
     assert_alike(SVR(C=3, epsilon=0.2, tol=1e-6), X, target + 10, sample_weight=WEIGHT, atol=0.02)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_nu_classification(kernel):
+    own = NuSVC(kernel=kernel, nu=0.6, tol=1e-8, decision_function_shape="ovo")
+    assert_alike(own, many_X, many_y == 7, sample_weight=WEIGHT)
+    assert_alike(own.set_params(class_weight={0: 50}), *blobs(spread=0.8))
+
+
+def test_a_nu_that_leaves_no_margin_gives_a_constant_and_a_warning():
+    # Classes 0 and 1 are drawn alike, and class 2 lies apart.
+    rows, labels = np.vstack([X[:100], X[100:150] + 9]), np.arange(150) // 50
+    with pytest.warns(exceptions.ConvergenceWarning, match="no margin"):
+        own = NuSVC(kernel="linear").fit(rows, labels)
+    assert (own.fit_status_, abs(own.coef_[0]).max()) == (1, 0)
+    np.testing.assert_array_equal(own.predict(rows) == 2, labels == 2)
+    with pytest.warns(exceptions.ConvergenceWarning, match="no margin"):
+        own = OneClassSVM(kernel="linear").fit(X - X.mean(axis=0))
+    assert not pickle.loads(pickle.dumps(own)).decision_function(X).any()
+
+
+def test_an_infeasible_nu_is_told_the_largest():
+    with pytest.raises(ValueError, match=r"nu.*0\.2\b"):
+        NuSVC().fit(X, np.arange(200) < 20)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_nu_regression(kernel):
+    own = NuSVR(kernel=kernel, nu=0.3, C=0.5, tol=1e-8)
+    assert_alike(own, X, target + 10, sample_weight=WEIGHT)
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_one_class(kernel, container):
+    own = OneClassSVM(kernel=kernel, nu=0.21, tol=1e-9)
+    exact = assert_alike(own, container(X), None, sample_weight=WEIGHT, atol=0.02)
+    np.testing.assert_allclose(own.offset_, exact.offset_, atol=0.02, strict=True)
+    np.testing.assert_allclose(own.score_samples(X), exact.score_samples(X), atol=0.02)
+    clear = X[abs(exact.decision_function(X)) > 0.02]
+    np.testing.assert_array_equal(own.predict(clear), exact.predict(clear), strict=True)
+
+
+@pytest.mark.parametrize("kind", [NuSVC, NuSVR, OneClassSVM])
+def test_nu_at_the_defaults_in_float32(kind):
+    rows, targets = wavy(600)
+    targets = targets > 0.3 if kind is NuSVC else targets
+    score = "predict" if kind is NuSVR else "decision_function"
+    own, exact = kind().fit(rows, targets), getattr(svm, kind.__name__)(tol=1e-8).fit(rows, targets)
+    assert own.model_.bias.dtype == np.float32
+    found, expected = (getattr(estimator, score)(rows) for estimator in (own, exact))
+    np.testing.assert_allclose(found, expected, atol=0.02 * expected.std())
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_small_sparse_rows_give_the_dense_model(kernel):
+    rows = X * (abs(X) > 0.5)
+    found, expected = (
+        SVC(kernel=kernel).fit(given, y).decision_function(given)
+        for given in (scipy.sparse.csr_array(rows), rows)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "rows", "weight", "message"),
+    [
+        (SVR(), X, np.zeros(200), "all samples have zero or negative weights"),
+        (SVC(), X, target > 0.3, "all samples with positive weights belong to the same class"),
+        (SVC(), X, WEIGHT - 1.5, "not negative"),
+        (SVC(), 1e300 * X, None, "variance of X overflows"),
+        (SVC(kernel="precomputed"), scipy.sparse.eye(200), None, "Sparse precomputed"),
+    ],
+)
+def test_bad_data_is_named(estimator, rows, weight, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        estimator.fit(rows, target > 0.3, weight)
 
 
 def test_rows_of_no_weight_keep_the_others_numbers():

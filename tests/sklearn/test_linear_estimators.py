@@ -22,7 +22,8 @@ WEIGHT = 1.0 + np.arange(300) % 3
 
 def assert_alike(own, X, y, sample_weight=None, atol=0.01):
     # A large intercept_scaling takes the penalty off LIBLINEAR's intercept.
-    tight = {"tol": 1e-7, "max_iter": 10**6, "intercept_scaling": 30, "random_state": 0}
+    scaling, steps = (1000, 10**4) if getattr(own, "penalty", None) == "l1" else (30, 10**6)
+    tight = {"tol": 1e-7, "max_iter": steps, "intercept_scaling": scaling, "random_state": 0}
     exact = getattr(svm, type(own).__name__)(**own.get_params() | tight)
     own.fit(X, y, sample_weight), exact.fit(X, y, sample_weight)
     for name in ("coef_", "intercept_"):
@@ -43,9 +44,32 @@ def test_classification(options, labels, container):
     assert_alike(LinearSVC(**options), container(X), labels, WEIGHT)
 
 
-@pytest.mark.parametrize("class_weight", ["balanced", {"yes": 3}], ids=str)
-def test_class_weights(class_weight):
-    assert_alike(LinearSVC(class_weight=class_weight), X, y, WEIGHT * np.where(y == "no", 5, 1))
+@pytest.mark.parametrize("labels", [y, many_y], ids=["two", "many"])
+@pytest.mark.parametrize("balanced", [True, False])
+def test_class_weights(balanced, labels):
+    own = LinearSVC(class_weight="balanced" if balanced else {labels[0]: 3})
+    assert_alike(own, X, labels, WEIGHT * np.where(labels == labels[0], 5, 1))
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("labels", [y, many_y], ids=["two", "many"])
+def test_an_l1_penalty_leaves_the_same_zeros(labels, container):
+    exact = assert_alike(own := LinearSVC(penalty="l1", C=0.02), container(X), labels)
+    assert (own.coef_ == 0).any()
+    np.testing.assert_array_equal(own.coef_ == 0, exact.coef_ == 0)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("labels", [y, many_y], ids=["two", "many"])
+def test_crammer_singer(labels, fit_intercept):
+    own = LinearSVC(multi_class="crammer_singer", C=0.03, tol=1e-6, fit_intercept=fit_intercept)
+    assert_alike(own.set_params(class_weight={labels[0]: 2}), X, labels)
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_matrix])
+def test_no_intercept(container):
+    assert_alike(LinearSVC(fit_intercept=False), container(X), many_y)
+    assert_alike(LinearSVR(fit_intercept=False, C=0.1, tol=1e-6), container(X), target)
 
 
 @pytest.mark.parametrize(

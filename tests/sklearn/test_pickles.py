@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxsvm.sklearn import SVC, SVCCV, SVR
+from jaxsvm.sklearn import SVC, SVCCV, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
 from tests.kernel_reference import blobs
 
 # These files stand for estimators that users have pickled: they are never written again.
@@ -34,7 +34,18 @@ def test_the_first_releases_pickles_open_whole(name):
 
 @pytest.mark.parametrize(
     "estimator",
-    [SVC(probability=True, class_weight="balanced"), SVR(tol=1e-7), SVCCV(Cs=2, cv=2)],
+    [
+        SVC(probability=True, class_weight="balanced"),
+        SVR(tol=1e-7),
+        SVCCV(Cs=2, cv=2),
+        NuSVC(),
+        NuSVR(),
+        OneClassSVM(),
+        LinearSVC(),
+        LinearSVC(penalty="l1", fit_intercept=False),
+        LinearSVC(multi_class="crammer_singer"),
+        LinearSVR(),
+    ],
     ids=str,
 )
 def test_a_pickle_names_no_internal_class(estimator):
@@ -44,3 +55,4 @@ def test_a_pickle_names_no_internal_class(estimator):
     opened = pickle.loads(pickled)
     assert opened.model_.bias.dtype == estimator.model_.bias.dtype
     np.testing.assert_array_equal(opened.predict(X), estimator.predict(X))
+    np.testing.assert_array_equal(opened.model_.predict(X), estimator.model_.predict(X))
