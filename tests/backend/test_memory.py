@@ -26,7 +26,7 @@ LABELS = np.arange(10**6) % 2
     ("call", "remedy"),
     [
         (lambda: jaxsvm.fit(np.broadcast_to(1.0, (10**6, 10**4)), LABELS), "fit_batches"),
-        (lambda: jaxsvm.fit(sp.eye_array(10**6), LABELS, kernel="rbf"), "keep it sparse"),
+        (lambda: jaxsvm.fit(sp.eye_array(10**6), LABELS, solver="dual"), "keep it sparse"),
         (lambda: jaxsvm.fit(LABELS[:, None], LABELS, np.arange(1, 10**4)), "split the grid"),
         (lambda: jaxsvm.fourier_features(0, X, components=10**4)(X[LABELS]), "fewer components"),
     ],
