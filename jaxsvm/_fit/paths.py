@@ -83,7 +83,7 @@ def _terms(path: Path) -> dict[str, Any]:
     return terms
 
 
-def _walk(problem: Problem, path: Path, solver: Solver, stopping: Stopping, finish: Finish) -> Fits:
+def _walk(problem: Any, path: Path, solver: Solver, stopping: Stopping, finish: Finish) -> Fits:
     """Results as (lanes, steps, ...)."""
     # The steps have no derivative. `finish` gives their result one.
     constant, stopping = ops.constant((problem, stopping))
@@ -106,7 +106,7 @@ def _walk(problem: Problem, path: Path, solver: Solver, stopping: Stopping, fini
         near, left_out = drawn_in(replace(problem, **varied), start)
         fits = finish(near, solution, start)
         fits = fits._replace(info=fits.info._replace(objective=fits.info.objective + left_out))
-        fits = in_usual_terms(path.form, fits, C) if finds_margin else fits
+        fits = in_usual_terms(path.form, problem.features, fits, C) if finds_margin else fits
         if path.scored is not None:
             scored = xp.minimum(path.scored, fits.scores.shape[1] - 1)
             fits = fits._replace(scores=xp.take_along_axis(fits.scores, scored, axis=1))

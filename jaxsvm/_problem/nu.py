@@ -24,6 +24,8 @@ from jaxsvm._problem.problem import Derived, Problem
 
 # Halvings that place a regression's first tube.
 TUBE_BISECTIONS = 14
+# Rounding may be all that is left of a w that is within this many roundings of its terms.
+VANISHING = 100
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,8 @@ class NuProblem(Problem):
             return middle + xp.where(outside > wanted, reach, -reach), reach / 2
 
         half, wanted = xp.full_like(self.C, 0.5), self.nu * ops.row_sum(self.weight)
-        middle, _ = ops.fori_loop(0, TUBE_BISECTIONS, halve, (half, half / 2))
-        return self.at(middle / (1 - middle))
+        middle, reach = ops.fori_loop(0, TUBE_BISECTIONS, halve, (half, half / 2))
+        return self.at(xp.where(middle > 2 * reach, middle / (1 - middle), 0))
 
     def binding(self, surplus: Array) -> Array:
         """A surplus of mass, or zero for a lack of it where the tube can narrow no further."""
@@ -157,6 +159,7 @@ class NuProblem(Problem):
         blank = best._replace(
             above=best.above._replace(value=infinity), below=best.below._replace(value=-infinity)
         )
+        insist = insist | ((self.tube >= 0) & self.needs_margin)
         found = super().certify(params, dual, blank, aim, active, insist)
         above, below, tube = found.above, found.below, found.above.tube
         # The dual was evaluated at some tube, with the mass that β has, not the one it should have.
@@ -172,6 +175,10 @@ class NuProblem(Problem):
             lost = touching | (tube == 0) | ((tube > 0) & self.constraint.intercept)
             above = above._replace(value=xp.where(lost, xp.inf, above.value))
             better = touching | xp.where(lost, xp.isinf(best.above.value), better)
+            vanishing = (
+                above.squared_norm <= (VANISHING * self.eps * self.mass) ** 2 * self.row_size
+            )
+            found = found._replace(rounding_matters=found.rounding_matters | vanishing)
         above, below = ops.select(active & better, (above, below), best[:2])
         return found._replace(above=above, below=below, hulls_touch=touching)
 
@@ -190,6 +197,11 @@ class NuLinearProblem(NuProblem, LinearProblem):
 @dataclass(frozen=True)
 class NuKernelProblem(NuProblem, KernelProblem):
     """A kernel problem with a ν."""
+
+    @property
+    def hardness(self) -> Array:
+        """One class has a ρ that grows with its rows, while its scores differ by far less."""
+        return super().hardness if self.constraint.intercept else self.C
 
     def _dual_tube(self, centred: Array) -> Array:
         return centred

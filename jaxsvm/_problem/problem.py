@@ -152,7 +152,7 @@ class Problem:
         """The listed lanes."""
         names = "weight", "C", "loss", "capped"
         own = pick({name: getattr(self, name) for name in names}, index)
-        y = self.y if len(self.y) == 1 else self.y[index]
+        y = self.y if len(self.y) == 1 else pick(self.y, index)
         return replace(self, features=self.features.lanes(index), y=y, **own)
 
     def side(self, dual: Array, residual: Array) -> Array:

@@ -21,6 +21,7 @@ class Combination(NamedTuple):
         transformation: "plain", "jit" or "vmap".
         shape: The most rows, and the features.
         path: How many values of C each call fits.
+        form: "plain", "no_intercept", "nu" or "one_class".
     """
 
     kernel: str
@@ -35,6 +36,16 @@ class Combination(NamedTuple):
     transformation: str = "plain"
     shape: tuple[int, int] = (32, 6)
     path: int = 1
+    form: str = "plain"
+
+    @property
+    def finds_margin(self):
+        """Whether ν takes the place of C. A regression's takes that of epsilon."""
+        return self.form in ("nu", "one_class") and not self.regresses
+
+    @property
+    def has_intercept(self):
+        return self.form in ("plain", "nu")
 
     @property
     def regresses(self):
@@ -49,7 +60,7 @@ class Combination(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """The arrays of one call. `parameters` are the kernel's."""
+    """The arrays of one call. `parameters` are the kernel's, and `C` or `epsilon` may hold ν."""
 
     X: Any
     y: Any
@@ -86,6 +97,7 @@ def _in_raw_units(random, X, combination):
     features, scaled = X.shape[1], combination.scale is not None
     # A polynomial's values grow as a power of an offset, and only a scaling takes that out.
     shifted = combination.storage == "dense" and (scaled or combination.kernel != "poly")
+    shifted &= combination.has_intercept or combination.kernel != "linear"
     decades = 12 if scaled else 3
     unit = 10 ** random.uniform(-decades, decades, random.choice([1, features]))
     unit = unit if random.random() < 0.5 else 1
@@ -103,7 +115,9 @@ def _targets(random, X, count, combination):
     signal += random.choice([0, 0.05, 0.5, 5]) * random.normal(size=len(X))
     if combination.regresses:
         signal = [signal, signal, np.round(signal), signal**3][random.integers(4)]
-        return (signal + random.choice([0, 0, 1000])) * 10.0 ** random.integers(-2, 4)
+        return (
+            signal + random.choice([0, 0, 1000 if combination.has_intercept else 3])
+        ) * 10.0 ** random.integers(-2, 4)
     shares = random.dirichlet(np.full(combination.classes, random.choice([0.3, 10])))
     sizes = 1 + random.multinomial(count - combination.classes, shares)
     y = random.integers(combination.classes, size=len(X))
@@ -139,6 +153,19 @@ def _parameters(random, X, weight, combination):
     return {"gamma": 10 ** random.uniform(-1.5, 1.5) / (cdist(rows, rows, metric).mean() or 1)}
 
 
+def _nus(random, count):
+    """Shares of the largest feasible ν, from the smallest to that very one."""
+    kinds = [np.ones(count), np.full(count, 0.5), 10 ** random.uniform(-3, 0, count)]
+    return np.choose(random.integers(6, size=count), [*kinds, *random.uniform(0.05, 1, (3, count))])
+
+
+def _largest_nu(y, weight, combination):
+    totals = np.bincount(y, weight)
+    if combination.form == "one_class" or combination.class_weight:
+        return 1
+    return 2 * totals.min() / (totals.min() + totals.max())
+
+
 def draw(combination, seed):
     """One problem. Rows that the program's shape needs, and the problem does not, weigh nothing."""
     random = np.random.default_rng([seed, zlib.crc32(combination.name.encode())])
@@ -150,6 +177,8 @@ def draw(combination, seed):
     X = _features(random, combination.shape) * (sparse_pattern(combination.shape) if sparse else 1)
     y = _targets(random, X, count, combination)
     weight = _weights(random, rows) * (np.arange(rows) < count)
+    if combination.form == "one_class" and combination.kernel == "linear":
+        X = abs(X) if sparse else X + random.choice([0, 1, 3, 30])
     if combination.kernel != "precomputed":
         X = _in_raw_units(random, X, combination)
     else:
@@ -167,5 +196,9 @@ def draw(combination, seed):
     if combination.regresses:
         epsilon = given(random.choice([0, 0.1, 0.01 * y.std(), 0.5 * y.std()]))
     C = given(np.clip(10 ** random.uniform(-3.5, 3.5, combination.path), 1e-3, 1e3))
+    if combination.finds_margin:
+        C = given(_nus(random, combination.path) * _largest_nu(y, weight, combination))
+    elif combination.form == "nu":
+        epsilon = given(_nus(random, 1)[0])
     parameters = _parameters(random, X.astype(float), weight, combination)
     return Problem(X, y, C, weight, epsilon, {key: given(v) for key, v in parameters.items()})

@@ -81,6 +81,28 @@ OTHERS = [
 ]
 
 
+NU, ONE_CLASS, NO_INTERCEPT = ({"form": form} for form in ("nu", "one_class", "no_intercept"))
+# These run on NumPy alone, but for the first three.
+FAMILY = [
+    linear(TUBE, path=3, **NU),
+    Combination("rbf", HINGE, path=3, **NU),
+    linear(HINGE, path=3, **ONE_CLASS),
+    linear(HINGE, path=3, **NU),
+    linear(HINGE, scale="standard", classes=3, shape=TALL, **NU, **BALANCED),
+    linear(HINGE, shape=WIDE, dtype="float64", **NU),
+    sparse(HINGE, **NU),
+    sparse(TUBE, **NU),
+    sparse(HINGE, **ONE_CLASS),
+    Combination("laplacian", HINGE, scale="minmax", classes=3, shape=TALL, **NU),
+    Combination("rbf", TUBE, shape=TALL, **NU),
+    Combination("poly", TUBE, dtype="float64", path=3, **NU),
+    Combination("rbf", HINGE, shape=TALL, path=3, **ONE_CLASS),
+    linear(HINGE, path=3, **NO_INTERCEPT),
+    sparse(SQUARED_TUBE, **NO_INTERCEPT),
+    Combination("rbf", TUBE, path=3, **NO_INTERCEPT),
+]
+
+
 def runs_on_numpy(combination):
     plain = combination.transformation == "plain"
     return plain and combination.solver != "primal" and combination.kernel != "custom"
@@ -88,9 +110,9 @@ def runs_on_numpy(combination):
 
 # Every combination that can runs on NumPy. Each is compiled too, for a CPU and an accelerator in
 # turn, and the quick ones for both.
-CASES = [(one, "numpy") for one in QUICK + OTHERS * THOROUGH if runs_on_numpy(one)]
+CASES = [(one, "numpy") for one in QUICK + (OTHERS + FAMILY) * THOROUGH if runs_on_numpy(one)]
 CASES += [(one, backend) for one in QUICK * THOROUGH for backend in ("cpu", "accelerator")]
-CASES += zip(OTHERS * THOROUGH, cycle(["cpu", "accelerator"]), strict=False)
+CASES += zip((OTHERS + FAMILY[:3]) * THOROUGH, cycle(["cpu", "accelerator"]), strict=False)
 
 
 def cauchy(x, z, gamma):
@@ -109,15 +131,19 @@ KERNELS = {
 
 def fit_and_score(combination, problem):
     names = "loss", "solver", "scale", "class_weight", "multiclass"
+    options = {name: getattr(combination, name) for name in names}
+    kernel = KERNELS[combination.kernel](**problem.parameters)
+    shared = {"kernel": kernel, "sample_weight": problem.weight}
+    if combination.form == "one_class":
+        model = jaxsvm.fit_one_class(problem.X, nu=problem.C, **shared)
+        return model, model.machine_scores(problem.X)
+    options["nu" if combination.finds_margin else "C"] = problem.C
+    if combination.regresses:
+        options["nu" if combination.form == "nu" else "epsilon"] = problem.epsilon
+    else:
+        options["classes"] = combination.classes
     model = jaxsvm.fit(
-        problem.X,
-        problem.y,
-        problem.C,
-        kernel=KERNELS[combination.kernel](**problem.parameters),
-        epsilon=problem.epsilon,
-        sample_weight=problem.weight,
-        classes=None if combination.regresses else combination.classes,
-        **{name: getattr(combination, name) for name in names},
+        problem.X, problem.y, fit_intercept=combination.has_intercept, **shared, **options
     )
     return model, model.machine_scores(problem.X)
 

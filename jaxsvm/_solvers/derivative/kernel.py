@@ -6,7 +6,7 @@ their rounding. So the rows' states and the change in β are found in float64.
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -99,7 +99,7 @@ def _meets_margins(eps: float, problem: KernelProblem, iterate: Iterate) -> Arra
     return ~(able & (abs(slope) > MARGIN_ROUNDINGS * rounding)).any(axis=-1)
 
 
-def _polish(eps: float, problem: KernelProblem, iterate: Iterate, start: Polished) -> Polished:
+def _polish(eps: float, problem: Any, iterate: Iterate, start: Polished) -> Polished:
     dual, zero = start.point.dual, jnp.zeros_like(problem.C)
     # A β at its bound has to be so in this precision too.
     dual = jnp.where(

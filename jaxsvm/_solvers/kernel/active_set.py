@@ -24,7 +24,7 @@ from jaxsvm._problem.constraints import SUM_TO_ZERO, SumToZero
 from jaxsvm._problem.kernel import KernelProblem, Objectives
 from jaxsvm._solvers.interface import Iterate, Proposal, Request
 from jaxsvm._solvers.kernel.entrants import choose_rows
-from jaxsvm._solvers.kernel.tube import widen
+from jaxsvm._solvers.kernel.tube import first_guess, widen
 
 # Chosen on public data sets at several gammas, with C from 0.01 to 1,000.
 BLOCK_STEPS = 40
@@ -43,6 +43,8 @@ BLURS = 1.1
 FIRST_C, CLIMB, RUNG_STEPS = 1.0, 4.0, 3
 # With fewer bound rows than this for each free one, C hardly shapes β, and the climb ends.
 FEW_BOUND = 0.5
+# A mass of more rows than this is placed by a first guess, and not a few rows at a time.
+GUESSED_MASS = 100
 
 
 class Memory(NamedTuple):
@@ -179,7 +181,9 @@ def _step(
     rising = block.settled & ((block.memory.C < target.C) | (block.memory.rung_steps < 0))
     block = ops.unless_idle(rising, partial(_climb, target, block, rising), block)
     dual, bias, residual, found, step_size, memory, *_ = block
-    problem = ops.unless_idle(memory.C != target.C, partial(replace, target, C=memory.C), target)
+    problem: Any = ops.unless_idle(
+        memory.C != target.C, partial(replace, target, C=memory.C), target
+    )
     problem = problem.at(block.tube)
     K, side = problem.features, problem.side(dual, memory.lead)
     lower, upper = problem.bounds(side)
@@ -201,14 +205,13 @@ def _step(
         problem, dual, memory.lead - wanted, (lower, upper), balances=balances, **terms
     )
     chosen = chosen & active[:, None]
-    ridge, tube, excess = bend + 1 / (step_size[:, None] * weight), block.tube, 0
+    ridge, tube = bend + 1 / (step_size[:, None] * weight), block.tube
     if tube is None:
         solved = solve_on_rows(K, chosen, ridge, residual - wanted)
         excess = sum(excess for _, excess in balances)
     else:
         excess = problem.constraint.excess(dual)
-        both = [solve_on_rows(K, chosen, ridge, right) for right in (residual - wanted, side)]
-        solved = xp.concatenate(both, axis=1)
+        solved = solve_on_rows(K, chosen, ridge, residual - wanted, side=side)
         tube, far = widen(problem, dual, residual, side, solved, excess)
         plain = solved[:, 0] - (tube - block.tube)[:, None] * solved[:, 2]
         solved = xp.stack([plain, solved[:, 1]], axis=1)
@@ -268,6 +271,22 @@ def _step(
     return block._replace(step_size=step_size, memory=memory)
 
 
+def _from_first_guess(
+    problem: Any, iterate: Iterate, pull: Array, active: Array
+) -> tuple[Iterate, Array]:
+    """The state and Kβ, with a first guess in the lanes that have much mass to place."""
+    cold = active & (iterate.memory.clock == 0) & (problem.mass > GUESSED_MASS * problem.C)
+
+    def guess() -> tuple[Iterate, Array]:
+        dual, found, bias, tube = first_guess(problem, cold)
+        memory = iterate.memory._replace(lead=-found - bias[:, None])
+        step_size = FIRST_STEP_SIZE * reach_of(problem.at(xp.maximum(abs(tube), 1)), dual)
+        guessed = Iterate(bias[:, None], memory.lead, dual, step_size, memory, tube)
+        return ops.select(cold, (guessed, found), (iterate, pull))
+
+    return ops.cond(cold.any(), guess, lambda: (iterate, pull))
+
+
 @dataclass(frozen=True)
 class ActiveSet:
     """One factorisation and two products with a few rows of K a step. Its `params` are b alone.
@@ -301,6 +320,9 @@ class ActiveSet:
         dual, bias, anchor = iterate.multiplier, iterate.params[:, 0], request.anchor
         change = xp.where(limit[:, None] > 0, dual - anchor.dual, 0)
         pull = anchor.pull + problem.features.product(change)
+        if iterate.tube is not None and not problem.loss.regression:
+            iterate, pull = _from_first_guess(problem, iterate, pull, limit > 0)
+            dual, bias = iterate.multiplier, iterate.params[:, 0]
         residual = problem.y - iterate.params - pull
 
         def is_active(block: _Block) -> Array:

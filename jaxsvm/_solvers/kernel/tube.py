@@ -1,11 +1,11 @@
 """How an active-set step moves the tube of a problem with a ν."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
-from jaxsvm._problem.mass import surplus_of
+from jaxsvm._problem.mass import MASS_ROUNDINGS, surplus_of
 from jaxsvm._problem.nu import NuProblem
 from jaxsvm._solvers.kernel.entrants import FEWEST_ENTRANTS, SHARE_OF_ALL
 
@@ -13,6 +13,8 @@ from jaxsvm._solvers.kernel.entrants import FEWEST_ENTRANTS, SHARE_OF_ALL
 RAMP = 0.7
 # The tube changes by at most this share of its scale.
 TRUSTED_SHARE = 0.5
+# The first guess rests on this many rows of K, and places each corner by this many halvings.
+SAMPLED_ROWS, BISECTIONS = 128, 20
 
 
 class Widening(NamedTuple):
@@ -41,15 +43,49 @@ def widen(
     surplus = surplus_of(abs(dual), problem.mass)
     most = RAMP * (FEWEST_ENTRANTS + SHARE_OF_ALL * dual.shape[-1]) * problem.C
     far = abs(problem.binding(surplus)) > most
-    change = (ops.row_sum(side * plain) + xp.clip(surplus, -most, most)) / response
-    # If the rows all lie on one side, the tube does nothing that b does not.
-    change = xp.where((response > 16 * problem.eps * alone) & xp.isfinite(change), change, 0)
+    lack = xp.nan_to_num(ops.row_sum(side * plain)) + xp.clip(surplus, -most, most)
+    misfit = ops.row_sum(problem.weight * abs(problem.shortfall(residual)))
+    reach = TRUSTED_SHARE * (abs(problem.tube) + misfit / ops.row_sum(problem.weight))
+    # If the rows all lie on one side, the tube can only move on until the other side has some.
+    blind = xp.sign(lack) * reach * (abs(lack) > 4 * MASS_ROUNDINGS * problem.eps * problem.mass)
+    change = xp.where(response > 16 * problem.eps * alone, lack / response, blind)
     # Rows that approach the mass faster than that by themselves are not held back.
     change = xp.where(far & (change * surplus < 0), 0, change)
-
-    scale = abs(problem.tube)
-    if problem.loss.regression or not problem.constraint.intercept:
-        misfit = ops.row_sum(problem.weight * abs(problem.shortfall(residual)))
-        scale = scale + misfit / ops.row_sum(problem.weight)
-    reach = TRUSTED_SHARE * scale
     return Widening(problem.widened(xp.clip(change, -reach, reach)), far)
+
+
+def _outermost(problem: NuProblem, residual: Array) -> tuple[Array, Array, Array]:
+    """The β that puts each sign's mass on its worst rows, and the b and tube that part those off."""
+    signs, dual, corners = problem.constraint.signs, xp.zeros_like(residual), []
+    reach = xp.where(problem.present, abs(residual), 0).max(axis=-1)
+    for sign in signs:
+        limit, shortfall = problem.limit * (problem.labels == sign), sign * residual
+
+        def halve(
+            _: Array, bracket: Any, limit: Array = limit, shortfall: Array = shortfall
+        ) -> Any:
+            corner, step = bracket
+            held = ops.row_sum(limit * (shortfall > corner[:, None])) * len(signs)
+            return corner + xp.where(held > problem.mass, step, -step), step / 2
+
+        corner, step = ops.fori_loop(0, BISECTIONS, halve, (xp.zeros_like(reach), reach / 2))
+        dual = dual + sign * limit * (shortfall > (corner + 2 * step)[:, None])
+        corners.append(corner)
+    return dual, *problem.constraint.shifts(corners)
+
+
+def first_guess(problem: NuProblem, lanes: Array) -> tuple[Array, Array, Array, Array]:
+    """β, Kβ, b and the tube from which a margin is sought, which is zero outside the `lanes`.
+
+    Steps add few rows at a time. The scores of a mass that is spread evenly, as a sample estimates
+    them, tell most of the rows that end at their bound.
+    """
+    signs, sample = problem.constraint.signs, xp.zeros_like(problem.weight)
+    for sign in signs:
+        total = ops.prefix_sum(problem.weight * (problem.labels == sign))
+        drawn = xp.floor(ops.after_zero(total) / total[:, -1:] * (SAMPLED_ROWS // len(signs)) + 0.5)
+        sample = sample + sign * xp.diff(drawn) * (problem.mass / SAMPLED_ROWS)[:, None]
+    K, lanes = problem.features, lanes[:, None]
+    dual = xp.where(lanes, _outermost(problem, -K.product(xp.where(lanes, sample, 0)))[0], 0)
+    pull = K.product(dual)
+    return dual, pull, *_outermost(problem, -pull)[1:]

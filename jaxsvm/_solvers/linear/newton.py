@@ -1,7 +1,7 @@
 """Semismooth Newton steps on the smoothed primal (Qi and Sun, 1993; Yan and Li, 2020)."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
@@ -82,6 +82,9 @@ class Newton(LinearSolver):
 
     default_max_steps: int = 1000
 
+    # The share of the aim that the steps work towards.
+    aim_share: ClassVar[float] = 1
+
     direction = staticmethod(newton_direction)
     gradient_gap = staticmethod(_gradient_gap)
     update_multiplier = staticmethod(smoothing.update_multiplier)
@@ -118,7 +121,7 @@ class Newton(LinearSolver):
             reached = problem.at(descent.iterate.tube)
             dual = smoothing.slope(reached, descent.iterate)
             gap, objective = _smoothing_gap(reached, descent.iterate, dual)
-            allowed = request.trust * request.aim.at(objective) * objective
+            allowed = request.trust * request.aim.at(objective) * objective * self.aim_share
             too_smooth = gap > SMOOTHING_SHARE * allowed
             wanted = active & too_smooth & (block.steps + SETTLING_STEPS < limit)
             iterate, updated = self.update_multiplier(reached, descent, dual, wanted)

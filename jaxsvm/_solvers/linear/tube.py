@@ -1,7 +1,7 @@
 """Newton's method for a linear problem with a ν, whose tube is one more unknown beside (w, b)."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from jax import Array
 
@@ -104,6 +104,9 @@ def _descend(
 @dataclass(frozen=True)
 class NuNewton(Newton):
     """The Hessian gains a row and a column for the tube, which are eliminated from its systems."""
+
+    # The objective is flatter in the tube than in w, so the same gap leaves the scores looser.
+    aim_share: ClassVar[float] = 0.1
 
     def start(self, problem: Any) -> tuple[Iterate, Anchor]:
         """A margin starts at zero, with the mass spread evenly over each class."""
