@@ -8,6 +8,7 @@ import jax
 from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
+from jaxsvm._backend.small_batches import in_small_batches
 from jaxsvm._data.scaling import Scaling
 from jaxsvm._data.through_origin import ThroughOrigin
 from jaxsvm._fit.nu_paths import in_usual_terms, nu_terms
@@ -95,6 +96,9 @@ def _walk(problem: Any, path: Path, solver: Solver, stopping: Stopping, finish: 
     # A classifier's large ν is a small C, which is the easier end.
     order = slice(None, None, -1 if finds_margin and not path.form.one_class else 1)
 
+    def solve(problem: Problem, *terms: Any) -> tuple[Solution, WarmStart]:
+        return solve_near(problem, solver, *terms)
+
     def solve_next(start: WarmStart, step: tuple[Array, Any]) -> tuple[WarmStart, Fits]:
         C, nu = step
         valid = path.usable & (C > 0) & (True if nu is None else (nu > 0) & xp.isfinite(C))
@@ -102,7 +106,8 @@ def _walk(problem: Any, path: Path, solver: Solver, stopping: Stopping, finish: 
         varied = {"C": xp.ones_like(C) if finds_margin else C}
         varied |= {} if nu is None else {"nu": xp.where(valid, nu, 0.5)}
         at_step = replace(constant, **ops.constant(varied))
-        solution, start = solve_near(at_step, solver, stopping, valid, start)
+        terms = at_step, stopping, valid, start
+        solution, start = in_small_batches(solve, at_step.features, *terms)
         near, left_out = drawn_in(replace(problem, **varied), start)
         fits = finish(near, solution, start)
         fits = fits._replace(info=fits.info._replace(objective=fits.info.objective + left_out))

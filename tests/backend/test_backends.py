@@ -16,9 +16,10 @@ from threadpoolctl import threadpool_info
 
 import jaxsvm
 from jaxsvm import kernels
+from jaxsvm._backend import small_batches
 from jaxsvm._backend.host import NumPyBackend
 from tests.kernel_reference import blobs, wavy
-from tests.reference import noisy
+from tests.reference import noisy, solve_qp
 from tests.thorough import thorough
 
 ROOT = Path(__file__).parents[2]
@@ -190,3 +191,23 @@ class TestOnAnAccelerator:
         kernel, metrics = kernels.RBF(jnp.array([0.1, 1.0])), [roc_auc_score, "roc_auc"]
         cv = jaxsvm.cross_validate(X, y, [0.1, 1], kernel=kernel, metrics=metrics)
         np.testing.assert_allclose(cv.scores["roc_auc_score"], cv.scores["roc_auc"], atol=1e-6)
+
+
+@thorough
+def test_a_vmap_in_small_batches_keeps_each_problem_apart_and_has_derivatives(monkeypatch):
+    monkeypatch.setenv("JAXSVM_BACKEND", "cpu")
+    # Seven problems then make three groups, of which the last is not full.
+    monkeypatch.setattr(small_batches, "GROUP_CELLS", 3 * 32 * 4)
+    rows, labels = map(np.stack, zip(*(noisy(30, 3, seed) for seed in range(7)), strict=True))
+
+    def objectives(C):
+        found = jax.vmap(lambda X, y: jaxsvm.fit(X, y, C).info.objective)(rows, labels)
+        return found.sum(), found
+
+    slope, found = jax.jit(jax.grad(objectives, has_aux=True))(1.0)
+    exact = [
+        [solve_qp(*data, C).objective for data in zip(rows, labels, strict=True)]
+        for C in (0.99, 1, 1.01)
+    ]
+    np.testing.assert_allclose(found, exact[1], rtol=1e-3)
+    assert slope == pytest.approx((sum(exact[2]) - sum(exact[0])) / 0.02, rel=0.01)
