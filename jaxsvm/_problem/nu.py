@@ -16,7 +16,7 @@ from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._problem.aim import FULL_SAVING, Aim
-from jaxsvm._problem.bounds import Certificate, relative_gap
+from jaxsvm._problem.bounds import Certificate, DualBound, relative_gap
 from jaxsvm._problem.kernel import KernelProblem
 from jaxsvm._problem.linear import LinearProblem
 from jaxsvm._problem.mass import FixedMass, surplus_of
@@ -161,36 +161,39 @@ class NuProblem(Problem):
         )
         insist = insist | ((self.tube >= 0) & self.needs_margin)
         found = super().certify(params, dual, blank, aim, active, insist)
-        above, below, tube = found.above, found.below, found.above.tube
-        # The dual was evaluated at some tube, with the mass that β has, not the one it should have.
-        priced = self._dual_tube(tube)
-        unpaid = priced * surplus_of(abs(below.dual), self.mass)
-        unpaid = unpaid + self.mass * (xp.minimum(priced, 0) - xp.minimum(tube, 0))
-        below = below._replace(value=below.value + unpaid)
-
-        gap, last = (relative_gap(a.value, b.value) for a, b in ((above, below), best[:2]))
-        better, touching = gap <= last, xp.zeros_like(active)
+        above, below = found.above, self._at_tube(found.below, found.above.tube)
+        last, touching = relative_gap(best.above.value, best.below.value), xp.zeros_like(active)
         if self.needs_margin:
-            touching = found.hulls_touch & ~(xp.minimum(gap, last) <= aim.tol)
-            lost = touching | (tube == 0) | ((tube > 0) & self.constraint.intercept)
-            above = above._replace(value=xp.where(lost, xp.inf, above.value))
-            better = touching | xp.where(lost, xp.isinf(best.above.value), better)
-            vanishing = (
-                above.squared_norm <= (VANISHING * self.eps * self.mass) ** 2 * self.row_size
-            )
-            found = found._replace(rounding_matters=found.rounding_matters | vanishing)
-        above, below = ops.select(active & better, (above, below), best[:2])
+            # One class may have a negative ρ, under a kernel that is only positive where Σβ = 0.
+            lost = above.tube >= 0 if self.constraint.intercept else above.tube == 0
+            narrowest = xp.minimum(xp.where(lost, 1, relative_gap(above.value, below.value)), last)
+            touching = found.hulls_touch & ~(narrowest <= aim.tol)
+            above = above._replace(value=xp.where(lost | touching, xp.inf, above.value))
+            noise = (VANISHING * self.eps * self.mass) ** 2 * self.row_size
+            matters = found.rounding_matters | (above.squared_norm <= noise)
+            found = found._replace(rounding_matters=matters)
+        better = active & (touching | (relative_gap(above.value, below.value) <= last))
+        above, below = ops.select(better, (above, below), best[:2])
         return found._replace(above=above, below=below, hulls_touch=touching)
 
-    def _dual_tube(self, centred: Array) -> Array:
-        """The tube at which `certify` evaluates the dual, given that of the model."""
-        return self.tube
+    def _at_tube(self, below: DualBound, tube: Array) -> DualBound:
+        """A dual value of this tube's plain problem, as that of the ν problem beside a model's."""
+        unpaid = self.tube * surplus_of(abs(below.dual), self.mass)
+        left_out = self.mass * (xp.minimum(self.tube, 0) - xp.minimum(tube, 0))
+        return below._replace(value=below.value + unpaid + left_out)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class NuLinearProblem(NuProblem, LinearProblem):
     """A linear problem with a ν."""
+
+    def _at_tube(self, below: DualBound, tube: Array) -> DualBound:
+        if self.needs_margin:
+            # β is rounded once more as it is rescaled, which shows where Xᵀβ cancels.
+            noise = (self.eps / 2) ** 2 * ops.row_sum(below.dual**2) * self.row_size
+            below = below._replace(value=below.value - noise)
+        return super()._at_tube(below, tube)
 
 
 @jax.tree_util.register_dataclass
@@ -203,8 +206,9 @@ class NuKernelProblem(NuProblem, KernelProblem):
         """One class has a ρ that grows with its rows, while its scores differ by far less."""
         return super().hardness if self.constraint.intercept else self.C
 
-    def _dual_tube(self, centred: Array) -> Array:
-        return centred
+    def _at_tube(self, below: DualBound, tube: Array) -> DualBound:
+        """Its certificate evaluates the dual at the model's tube already."""
+        return NuProblem._at_tube(self.at(tube), below, tube)
 
     def proves_inseparable(self, dual: Array) -> Any:
         """Hulls that touch to within K's rounding may still be apart."""

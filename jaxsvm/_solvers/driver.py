@@ -3,11 +3,10 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.arrays import pick
+from jaxsvm._backend.arrays import pick, put_lanes
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._problem.aim import Aim
 from jaxsvm._problem.bounds import Anchor, Certificate, DualBound, PrimalBound, relative_gap
@@ -191,7 +190,7 @@ def _run_blocks(problem: Problem, solver: Solver, stopping: Stopping, aim: Aim, 
     last = xp.sort(xp.argsort(~run.running)[:narrow])
     limits = stopping._replace(max_steps=stopping.max_steps[last])
     ended = _run_blocks(problem.lanes(last), solver, limits, pick(aim, last), pick(run, last))
-    return jax.tree.map(lambda whole, part: ops.set(whole, last, part), run, ended)
+    return put_lanes(run, last, ended)
 
 
 def solve(

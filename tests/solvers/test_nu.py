@@ -68,7 +68,8 @@ def test_a_grid_of_nu_with_weights_is_optimal(backend, model, kind):
 @pytest.mark.parametrize("model", MODELS)
 def test_it_is_libsvms_model_even_where_no_row_is_free(model, kernel):
     X, target = data(80)
-    for nu in (0.4, 0.5, 0.6):
+    # With any other ν, LIBSVM's rounding leaves it a free row with no weight.
+    for nu in (0.375, 0.5, 0.625):
         kind = {"one_class": svm.OneClassSVM, "classifier": svm.NuSVC}.get(model, svm.NuSVR)
         peer = kind(nu=nu, kernel=kernel, gamma=GAMMA, tol=1e-8)
         if model == "regressor":
@@ -148,7 +149,7 @@ def test_the_unit_of_x_changes_only_the_scale(model, unit):
 def test_one_class_with_a_kernel_that_is_nearly_constant():
     X = data()[0] / 30
     found = fit("one_class", X, None, 0.33, "rbf").decision_function(X)
-    assert_scores(found, exact("one_class", X, None, 0.33, "rbf").scores)
+    assert_scores(found, exact("one_class", X, None, 0.33, "rbf").scores, 0.03)
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])

@@ -55,7 +55,7 @@ def widen(
 
 
 def _outermost(problem: NuProblem, residual: Array) -> tuple[Array, Array, Array]:
-    """The β that puts each sign's mass on its worst rows, and the b and tube that part those off."""
+    """The β that puts each sign's mass on its worst rows, and the b and tube that part them."""
     signs, dual, corners = problem.constraint.signs, xp.zeros_like(residual), []
     reach = xp.where(problem.present, abs(residual), 0).max(axis=-1)
     for sign in signs:
