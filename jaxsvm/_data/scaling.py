@@ -121,7 +121,7 @@ def usual_gamma(X: Any, weight: Array, origin: Array, scale: str | None) -> Arra
 
 
 def sparse_gamma(X: Any, weight: Any) -> Any:
-    """`usual_gamma` for SciPy's matrix, with no scaling. Most entries are zero, so none cancel."""
+    """`usual_gamma` with no scaling, for a SciPy matrix so empty that no digits cancel."""
     X, share = X.astype(float), weight[: X.shape[0]] / weight.sum()
     total = share @ (X * X).sum(axis=1) - (share @ X.sum(axis=1)) ** 2 / X.shape[1]
     return ((total + (total == 0)) ** -1).astype(weight.dtype)

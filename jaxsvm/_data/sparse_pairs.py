@@ -4,6 +4,7 @@ Each is a sum over the columns that two rows share, plus a term that each row ha
 `power` of 0 stands for x·z, 1 for Σ|x - z| and 2 for Σ(x - z)².
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -17,6 +18,8 @@ from jaxsvm._data.sparse import CHUNK_ENTRIES, SparseRows
 JOINED_ROWS, EXPANDED_ROWS = 16, 64
 # A dense product is the quicker for a column that this share of the rows have.
 COMMON_SHARE = 0.1
+# Up to this many rows, all their pairs take less time than several calls of SciPy.
+FEW_ROWS = 512
 
 
 def _shared_term(power: int, x: Any, z: Any) -> Any:
@@ -95,8 +98,14 @@ class ScipyPairs:
         found += self.own
         return np.maximum(found, 0, out=found) if self.power else found
 
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        return self.against(self.rows, self.own)
+
     def among(self, power: int, few: Any, many: Any) -> np.ndarray:
         """The same between two lists of the fixed rows."""
+        if self.own.size <= FEW_ROWS:
+            return self._whole[few[:, None], many]
         found = self.against(self.rows[few], self.own[few])
         return found if np.array_equal(many, np.arange(self.own.size)) else found.take(many, 1)
 

@@ -91,7 +91,7 @@ def with_default_gamma(
     """The kernel, with a number for a gamma that was left as None."""
     if kernel is None or kernel.parameters().get("gamma", 0) is not None:
         return kernel
-    if is_sparse(X) and scale is None:
+    if is_sparse(X) and scale is None and 2 * X.nnz < X.shape[0] * X.shape[1]:
         with np.errstate(all="ignore"):
             gamma = to_host(sparse_gamma(X, data.weight))
     else:
@@ -174,7 +174,7 @@ def prepare(X: ArrayLike, y: ArrayLike, C: ArrayLike, options: FitOptions) -> Jo
     linear, solver = kernel is None, options.solver if options.optimizer is None else "primal"
     one_C = sum(map(np.size, jax.tree.leaves(C))) == 1
     X, shards, mesh = choose_placement(
-        X, options.mesh, options.shard, linear=linear, solver=solver, one_C=one_C
+        X, options.mesh, options.shard, kernel=kernel, solver=solver, one_C=one_C
     )
     check_solver(options.solver, options.optimizer, X, linear=linear, whole=shards is WHOLE)
     centred = _is_centred(form, kernel, options.scale)

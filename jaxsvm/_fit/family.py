@@ -93,7 +93,7 @@ def grid_values(C: ArrayLike, options: FitOptions, form: Form) -> dict[str, Arra
     if not form.nu:
         return {"C": C}
     searching = isinstance(C, tuple) and C == DEFAULT_C
-    if not (searching or (isinstance(C, float | int) and C == 1)):
+    if not (searching or (isinstance(C, float | int | np.number) and C == 1)):
         raise ValueError("nu takes the place of C in a classifier or a one-class SVM: leave C out")
     default = DEFAULT_NU if searching else 0.5
     return {"nu": default if options.nu is None else options.nu}

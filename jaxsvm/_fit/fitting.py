@@ -7,8 +7,9 @@ import numpy as np
 from jaxsvm._backend.arrays import ArrayLike, float_dtype
 from jaxsvm._backend.choice import follows_arrays
 from jaxsvm._backend.progress import tracking
-from jaxsvm._data.dataset import as_dense_matrix, make_dataset
+from jaxsvm._data.dataset import as_dense_matrix, as_matrix, make_dataset
 from jaxsvm._data.scaling import SCALES
+from jaxsvm._data.sparse_input import is_better_dense, is_sparse
 from jaxsvm._fit.arguments import prepare, with_default_gamma
 from jaxsvm._fit.options import FitOptions, KernelLike, takes_fit_options
 from jaxsvm._inputs.checks import choose
@@ -106,7 +107,7 @@ def fit_one_class(
         >>> model.predict([[9.0]]).tolist()
         [-1]
     """
-    return fit(X, None, nu=nu, kernel=kernel, one_class=True, **options)
+    return fit(X, None, nu=nu, kernel=kernel, **options | {"one_class": True})
 
 
 @follows_arrays
@@ -114,7 +115,7 @@ def default_gamma(X: ArrayLike, *, scale: str | None = None) -> float:
     """The gamma that a kernel gets if it is left as None: 1 / (features × the variance of X).
 
     Args:
-        X: (n, d).
+        X: (n, d), dense or sparse.
         scale: As for `fit`. The variance is that of the scaled rows.
 
     Example:
@@ -122,6 +123,7 @@ def default_gamma(X: ArrayLike, *, scale: str | None = None) -> float:
         0.5
     """
     choose("scale", scale, SCALES)
-    X = as_dense_matrix(X)
-    data, origin = make_dataset(X, np.zeros(len(X)), 1, None, float_dtype(X), centred=True)
+    X = as_matrix(X)
+    X = X if is_sparse(X) and not is_better_dense(X, False) else as_dense_matrix(X)
+    data, origin = make_dataset(X, np.zeros(X.shape[0]), 1, None, float_dtype(X), centred=True)
     return float(with_default_gamma(RBF(), X, data, origin, scale).gamma)  # type: ignore[union-attr]

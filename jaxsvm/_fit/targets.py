@@ -105,7 +105,7 @@ def _classes(y: Any, weight: Any, options: FitOptions, dtype: np.dtype) -> Targe
 def _inliers(y: Any, rows: int, classes: ArrayLike, dtype: np.dtype) -> Targets:
     """Every row is fitted as an inlier, whatever y says."""
     ones = np.ones(rows, np.int32)
-    if y is None:
+    if y is None or (classes is None and not is_traced(y) and (y == 1).all()):
         return Targets(ones, ones, 0, dtype.type(1), True, Labels.of(INLIER_LABELS))
     labels, index, valid = find_classes(y, None, classes)
     require(labels.values.size == 2, "y must have two labels, of which the larger marks an inlier")

@@ -202,8 +202,9 @@ def _describe_model(model: Any) -> str:
     if model.kernel is not None and not model.shape:
         dual = to_host(model.dual_coef)
         facts.append(f"{dual.reshape(-1, dual.shape[-1]).any(axis=0).sum():,} support vectors")
-    facts.append(_failures(to_host(model.info.status)) or Status.CONVERGED.label)
-    facts.append(f"gap {to_host(model.info.gap).max():.0e}")
+    if model.bias.size:
+        facts.append(_failures(to_host(model.info.status)) or Status.CONVERGED.label)
+        facts.append(f"gap {to_host(model.info.gap).max():.0e}")
     return printable(f"{type(model).__name__}({', '.join(facts)})")
 
 

@@ -80,6 +80,10 @@ def test_labels_only_score_a_one_class_svm():
     exact = cross_val_predict(peer, X, cv=FOLDS, method="decision_function")
     np.testing.assert_allclose(cv.decision, exact, atol=0.02)
     assert cv.mean("accuracy") == pytest.approx(np.mean((cv.decision > 0) == (y == 0)))
+    inliers = jaxsvm.cross_validate(
+        X, np.ones(100), kernel=KERNEL, one_class=True, nu=0.2, folds=FOLDS, metrics="accuracy"
+    )
+    np.testing.assert_array_equal(inliers.decision, cv.decision)
     search = jaxsvm.grid_search(X, names, kernel=KERNEL, one_class=True)
     assert search.cv.params["nu"].shape == (10,)
     assert search.model.classes.tolist() == [-1, 1]
