@@ -5,12 +5,16 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from jaxsvm._backend.arrays import to_host
 from jaxsvm._backend.choice import ops, xp
+from jaxsvm._backend.compiling import run
+from jaxsvm._backend.host import NUMPY
 from jaxsvm._data.dataset import Dataset, sample_rows
 from jaxsvm._data.dense import DenseFeatures
 from jaxsvm._data.gram import SharedRows
 from jaxsvm._data.kernel_matrix import KernelMatrix
 from jaxsvm._data.row_space import RowSpace
+from jaxsvm._data.scaling import Scaling
 from jaxsvm._data.scipy_sparse import ScipyFeatures
 from jaxsvm._data.sparse import SparseFeatures, SparseRows
 from jaxsvm._data.sparse_input import is_sparse
@@ -19,6 +23,10 @@ from jaxsvm._data.sparse_pairs import to_csr
 from jaxsvm._fit.plan import Plan
 from jaxsvm._fit.terms import Matrix
 from jaxsvm._solvers.kernel.ascent import Ascent
+from jaxsvm.kernels import Kernel
+
+# The rows from which the conditioning of K is judged.
+PROBED_ROWS = 256
 
 
 def _own_rows(data: Dataset, matrix: Matrix) -> tuple[Any, Array, Array]:
@@ -42,8 +50,10 @@ def _linear_operators(data: Dataset, matrix: Matrix, plan: Plan) -> tuple[Any, A
     return DenseFeatures.of(X, sample, plan.shards), reduced
 
 
-def kernel_operator(data: Dataset, matrix: Matrix, plan: Plan) -> KernelMatrix:
-    """K."""
+def kernel_operator(
+    data: Dataset, matrix: Matrix, stores: bool, sums_to_zero: bool = True
+) -> KernelMatrix:
+    """K, which is kept in memory if it `stores`."""
     assert matrix.kernel is not None
     rows, present, sample = _own_rows(data, matrix)
     if rows is None:
@@ -58,14 +68,14 @@ def kernel_operator(data: Dataset, matrix: Matrix, plan: Plan) -> KernelMatrix:
         basis = X if basis is whole else xp.asarray(basis)[rows]
     else:
         X = basis = (X - matrix.scaling.centre[:-1]) / xp.sqrt(matrix.scaling.square[:-1])
-    return KernelMatrix.of(kernel, X, basis, sample, present, plan.stores, plan.form.intercept)
+    return KernelMatrix.of(kernel, X, basis, sample, present, stores, sums_to_zero)
 
 
 def operators_of(data: Dataset, matrix: Matrix, plan: Plan) -> Any:
     """What the plan's solver reads."""
     if matrix.kernel is None:
         return _linear_operators(data, matrix, plan)
-    K = kernel_operator(data, matrix, plan)
+    K = kernel_operator(data, matrix, plan.stores, plan.form.intercept)
     return K.for_ascent(_own_rows(data, matrix)[1]) if isinstance(plan.solver, Ascent) else K
 
 
@@ -93,3 +103,19 @@ def pull_of(X: Any, dual: Array) -> Array:
     else:
         pull = ops.careful_product(flat, X)
     return pull.reshape(*dual.shape[:2], -1)
+
+
+def evenness(data: Dataset, kernel: Kernel, scaling: Scaling | None) -> float:
+    """A row's squared distance to its nearest neighbour in feature space, over the mean distance.
+
+    Near 1, K is well conditioned and most support vectors are free. NumPy estimates it on a sample.
+    """
+    present = np.flatnonzero(to_host(data.weight))
+    rows = present[:: -(-present.size // PROBED_ROWS)]
+
+    def measure(data: Dataset, matrix: Matrix) -> Any:
+        K = ops.whole(kernel_operator(data, matrix, True).stored)
+        distances = K.diagonal() + K.diagonal()[:, None] - 2 * K
+        return np.median(np.partition(distances, 1)[:, 1]) / distances.mean()
+
+    return run(NUMPY, measure, data, Matrix(kernel, rows, scaling))

@@ -1,9 +1,11 @@
 """How a job's lanes are solved: on which backend, on X or on its Gram matrix, and by what."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxsvm._backend.arrays import is_traced
 from jaxsvm._backend.choice import ops
 from jaxsvm._backend.compiling import choose_backend, may_use_numpy
 from jaxsvm._backend.host import NUMPY
@@ -11,6 +13,7 @@ from jaxsvm._backend.shards import WHOLE, Whole
 from jaxsvm._backend.xla import Backend
 from jaxsvm._fit.terms import Settings
 from jaxsvm._fit.workload import Workload
+from jaxsvm._models.multiclass import SHORT_PAIR
 from jaxsvm._problem.form import Form
 from jaxsvm._solvers.choice import choose_solver
 from jaxsvm._solvers.interface import Solver
@@ -18,16 +21,19 @@ from jaxsvm._solvers.kernel.ascent import Ascent
 
 # From this many machines on they share their steps, which NumPy does with nothing to compile.
 MANY_MACHINES = 10
-# Pairs of up to this many rows have their whole matrices cut out, of a kernel and of a linear X.
-KERNEL_BLOCK_ROWS, LINEAR_BLOCK_ROWS = 256, 64
-# With fewer features, few support vectors are free and K is badly conditioned.
-LINEAR_ASCENT_FEATURES, KERNEL_ASCENT_FEATURES = 128, 16
-# A CPU repays storing all of K, and reading it at every step, from this many rows and fits.
-ASCENT_ROWS, ASCENT_FITS = 1024, 40
+# Pairs of up to this many rows have their whole matrices cut out if X is linear.
+LINEAR_BLOCK_ROWS = 64
+# With fewer features, few support vectors are free and XXᵀ is badly conditioned.
+LINEAR_ASCENT_FEATURES = 128
+# On a CPU the active set is the quicker on most real data. Ascent is tried where K is this even,
+# and enough fits of enough rows repay storing it. See `evenness`.
+EVEN_KERNEL, ASCENT_FITS, ASCENT_CELLS = 0.7, 10, 2**15
+# NumPy also gains by it on many short lanes, for each of which an active set calls LAPACK.
+MANY_LANES, SHORT_LANE = 100, 512
+# The most steps on XXᵀ. A lane that needs more is limited by its rounding.
+GRAM_STEPS = 500
 # The steps in which ascent has to halve its gap: usually, and when it has been asked for by name.
 PACE, PATIENT_PACE = 12.0, 60.0
-# On a CPU the active set is quicker until this share of the rows is free.
-FREE_SHARE = 0.08
 
 
 class Plan(NamedTuple):
@@ -82,11 +88,17 @@ def _can_tile(work: Workload, scaled: bool) -> bool:
         return False
     if work.kernel is None:
         return work.pair_rows <= LINEAR_BLOCK_ROWS or work.columns > LINEAR_ASCENT_FEATURES
-    return work.pair_rows <= KERNEL_BLOCK_ROWS and bool(np.all(work.kernel.is_semidefinite()))
+    return work.pair_rows <= SHORT_PAIR and bool(np.all(work.kernel.is_semidefinite()))
 
 
-def choose_route(arrays: Any, work: Workload, settings: Settings, restarts: bool) -> Route:
-    """The route for these arrays. A solve that `restarts` hands its solver's state on."""
+def choose_route(
+    arrays: Any, work: Workload, settings: Settings, restarts: bool, evenness: Iterable[float]
+) -> Route:
+    """The route for these arrays.
+
+    A solve that `restarts` hands its solver's state on. The `evenness` of each kernel is worked out
+    only if it is read.
+    """
     kernel, name, scaled = work.kernel, settings.solver, settings.scale is not None
     needs_jax = name == "primal" or settings.optimizer is not None or settings.mesh is not None
     portable = settings.shards is WHOLE and not (needs_jax or (kernel and kernel.needs_jax))
@@ -103,9 +115,16 @@ def choose_route(arrays: Any, work: Workload, settings: Settings, restarts: bool
     if kernel is None:
         on_gram = work.wide or (shares_X and work.sparse and not backend.compiled)
         return Route(backend, able and usual and on_gram and (work.sparse or work.can_store()))
-    pays = work.rows >= ASCENT_ROWS and work.lanes * work.steps >= ASCENT_FITS
-    pays = backend.wide or (pays and work.columns > KERNEL_ASCENT_FEATURES)
-    return Route(backend, able and work.can_store() and (name == "dual" or (usual and pays)))
+    if not (able and work.can_store() and (usual or name == "dual")):
+        return Route(backend, False)
+    if name == "dual" or backend.wide:
+        return Route(backend, True)
+    if not backend.compiled and work.lanes >= MANY_LANES and work.rows <= SHORT_LANE:
+        return Route(backend, True)
+    fits = work.lanes * work.steps
+    large = fits >= ASCENT_FITS and fits * work.rows >= ASCENT_CELLS and not work.pair_rows
+    readable = portable and not is_traced(arrays)
+    return Route(backend, large and readable and any(even >= EVEN_KERNEL for even in evenness))
 
 
 def make_plan(
@@ -119,13 +138,13 @@ def make_plan(
     solver = choose_solver(backend, *terms, linear=linear, sparse=work.sparse, rank=rank)
     if route.ascends and linear:
         # What a shared X leaves goes to Newton's method, which suits it better than an active set.
-        finishes = route.tiled or (work.wide and not backend.compiled)
-        on_gram = Ascent(PACE if finishes else 2 * PACE, 0, plain_width * finishes)
+        pace, finishing = (PACE, plain_width) if route.tiled else (2 * PACE, 0)
+        on_gram = Ascent(pace, finishing, default_max_steps=GRAM_STEPS)
     elif route.ascends:
         named = settings.solver == "dual"
-        fewest = 0 if named or backend.wide or route.tiled else int(FREE_SHARE * work.rows)
+        weighs_cost = not (named or backend.wide or route.tiled)
         finishing = min(plain_width, width)
-        solver = Ascent(PATIENT_PACE if named else PACE, fewest, finishing)
+        solver = Ascent(PATIENT_PACE if named else PACE, finishing, weighs_cost)
     stores = not linear and (route.ascends or work.stores(backend))
     widths = width, min(plain_width, width)
     return Plan(solver, settings.form, settings.shards, work.wide, stores, *widths, keep, on_gram)

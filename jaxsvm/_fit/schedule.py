@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,7 @@ from jaxsvm._data.sparse import SparseRows
 from jaxsvm._fit.batch import solve_batch, solve_on_mesh
 from jaxsvm._fit.grid import Grid
 from jaxsvm._fit.listing import Axes, Listing
+from jaxsvm._fit.operators import evenness
 from jaxsvm._fit.plan import Route, choose_route, make_plan
 from jaxsvm._fit.terms import Fits, Lanes, Matrix, Settings, TrainingSets
 from jaxsvm._fit.tiles import Tiling
@@ -93,6 +95,12 @@ def _describe(
     )
 
 
+def _evenness(data: Dataset, grid: Grid, sets: TrainingSets) -> Iterator[float]:
+    kernels, valid = grid.kernels()
+    for point in reversed(range(valid.size)):
+        yield evenness(data, pick(kernels, point), pick(sets.scaling, 0))  # type: ignore[arg-type]
+
+
 def _table(axes: Axes, matrices: int, cut: Cut) -> np.ndarray:
     """The lanes of each batch (batches, matrices, lanes) by their flat index, or -1 as filling."""
     lanes = np.arange(math.prod(axes)).reshape(matrices, -1)
@@ -136,7 +144,7 @@ def solve_machines(
     arrays, mesh, shards = (data, stopping, grid, sets, start), settings.mesh, settings.shards
     route = Route(NUMPY, False)
     if "slopes" not in keep:
-        route = choose_route(arrays, work, settings, start is not None)
+        route = choose_route(arrays, work, settings, start is not None, _evenness(data, grid, sets))
     backend, traced = route.backend, is_traced(arrays)
     data, sets, own_rows = _for_backend(backend, data, sets, machines)
     work = work._replace(rows=data.weight.size if own_rows is None else own_rows.shape[1])
@@ -173,7 +181,7 @@ def solve_machines(
         return run(backend, solve_batch, data, stopping, *batch_at(index), plan=plan)
 
     watch = watch_tasks(fit_count, 1 if mesh else count, traced)
-    threaded = workers == 1 and (route.ascends or work.repays_blas_threads(backend))
+    threaded = workers == 1 and work.repays_blas_threads(backend, route.ascends)
     with contextlib.nullcontext() if traced or threaded else limit_blas(workers):
         if mesh is None:
             fits = spread(solve, count, workers, traced=traced, watch=watch, fetch=to_host)

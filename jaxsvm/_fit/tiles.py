@@ -22,9 +22,9 @@ from jaxsvm._fit.batch import conclude, is_finite, kept, left_by, only, solve_ma
 from jaxsvm._fit.lanes import solve_lanes
 from jaxsvm._fit.listing import Axes, Listing
 from jaxsvm._fit.operators import kernel_operator, plain_features
-from jaxsvm._fit.plan import KERNEL_BLOCK_ROWS, LINEAR_BLOCK_ROWS, Plan
+from jaxsvm._fit.plan import LINEAR_BLOCK_ROWS, Plan
 from jaxsvm._fit.terms import Fits, Lanes, Matrix, TrainingSets
-from jaxsvm._models.multiclass import ClassMembers, Machines
+from jaxsvm._models.multiclass import SHORT_PAIR, ClassMembers, Machines
 from jaxsvm._solvers.driver import Stopping
 from jaxsvm.kernels import Kernel
 
@@ -86,9 +86,7 @@ class Tiling:
             # Each scaling makes another matrix, as each kernel does.
             lanes = np.moveaxis(lanes, -1, 1).reshape(-1, *lanes.shape[1:-1])
         counts, each = self.members.counts, lanes[0, 0].size
-        cells = np.where(
-            (2 * counts > KERNEL_BLOCK_ROWS) & (not self.sparse), LONG_TILE_CELLS, TILE_CELLS
-        )
+        cells = np.where((2 * counts > SHORT_PAIR) & (not self.sparse), LONG_TILE_CELLS, TILE_CELLS)
         group, number, members = np.zeros_like(counts), 0, 0
         for label in np.argsort(-counts).tolist():
             if not members:
@@ -116,7 +114,7 @@ class Tiling:
         rows = np.where(rows >= 0, np.cumsum(used, dtype=np.int32)[rows] - 1, -1)
         if matrix.kernel is not None:
             return (
-                Blocks(kernel_operator(self.data, matrix, self.plan), rows.clip(min=0)),
+                Blocks(kernel_operator(self.data, matrix, True), rows.clip(min=0)),
                 None,
                 rows,
             )

@@ -127,10 +127,11 @@ class Workload(NamedTuple):
         """About how many seconds the program takes to compile."""
         return (KERNEL_COSTS if self.kernel or self.sparse else LINEAR_COSTS).compiling
 
-    def repays_blas_threads(self, backend: Backend) -> bool:
+    def repays_blas_threads(self, backend: Backend, ascends: bool) -> bool:
         """Whether one batch has factorisations, or NumPy products, that several cores speed up."""
-        large = self.rows * self.columns >= THREADED_PRODUCT_CELLS
-        return self.kernel is None and (backend.compiled or large)
+        if self.kernel is not None:
+            return ascends and self.rows**2 >= THREADED_PRODUCT_CELLS
+        return backend.compiled or self.rows * self.columns >= THREADED_PRODUCT_CELLS
 
     def lane_bytes(self, backend: Backend) -> int:
         """The working memory of one lane."""

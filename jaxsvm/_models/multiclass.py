@@ -16,6 +16,8 @@ REST = -1
 # own, if the largest has enough rows for that to repay compiling it, or they would need too much
 # filling.
 SIZE_RATIO, SMALL_PAIR, MOST_FILLING = 4, 4096, 2**23
+# Pairs of up to this many rows can share their steps, so this many of them also get a group.
+SHORT_PAIR, MANY_PAIRS = 512, 40
 
 
 class Machines(NamedTuple):
@@ -106,6 +108,9 @@ def _pair_groups(sizes: np.ndarray) -> list[np.ndarray]:
         largest = sizes[left].max()
         small = sizes[left] * SIZE_RATIO <= largest
         small &= largest > SMALL_PAIR or small.sum() * largest > MOST_FILLING
+        short = sizes[left] <= SHORT_PAIR
+        if largest > SHORT_PAIR and short.sum() >= MANY_PAIRS and not small.any():
+            small = short
         groups.append(left[~small])
         left = left[small]
     return groups

@@ -6,7 +6,7 @@ method is quick where many support vectors are free, which is where an active se
 where K is badly conditioned. So it hands over the lanes on which it stops gaining.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,6 +27,9 @@ from jaxsvm._solvers.kernel.projection import BALANCE, Box, project
 STEPS_PER_CHECK, WIDE_STEPS_PER_CHECK = 5, 12
 # After its first steps a lane has to halve its gap at the solver's pace, on average.
 FIRST_STEPS = 25
+# The active set's steps from a nearby C. In operations of a matrix product: reading an entry of K
+# by itself, half of a step's other work on a row, and NumPy's calls for one lane's system.
+ACTIVE_STEPS, READING_FLOPS, ROW_FLOPS, CALL_FLOPS = 5, 40, 1500, 1e7
 # A lane that falls behind with a wider gap than this is handed over as it was before.
 USEFUL_GAP = 0.03
 # A lane that the certificate sends back gets this many blocks in all.
@@ -141,13 +144,25 @@ def _inspect(problem: KernelProblem, terms: _Terms, point: _Point) -> tuple[Arra
     return gap, gap <= found.goal(terms.aim, terms.trust), active_set.BLURS * found.blur + spare
 
 
-def _run_checks(problem: KernelProblem, terms: _Terms, halving_steps: float, run: _Run) -> _Run:
+def _active_set_cost(problem: KernelProblem, dual: Array) -> Array:
+    """About how many steps of ascent a CPU takes in the time that the active set would need."""
+    free, rows = ops.row_sum(problem.is_free(dual).astype(dual.dtype)), dual.shape[1]
+    factoring, reading = free**3 / 3, READING_FLOPS * free * (free + rows)
+    calls = 0 if ops.compiled else CALL_FLOPS
+    return ACTIVE_STEPS * (factoring + reading + calls) / (2.0 * rows * (rows + ROW_FLOPS))
+
+
+def _run_checks(problem: KernelProblem, terms: _Terms, solver: "Ascent", run: _Run) -> _Run:
     def advance(run: _Run) -> _Run:
         count = WIDE_STEPS_PER_CHECK if ops.wide else STEPS_PER_CHECK
         point = _take_steps(problem, run.point, run.clearance, count)
         gap, ready, clearance = _inspect(problem, terms, point)
         steps, narrowest = run.steps + count, xp.fmin(gap, run.narrowest)
-        on_pace = narrowest <= 0.5 ** ((steps.astype(gap.dtype) - FIRST_STEPS) / halving_steps)
+        on_pace = narrowest <= 0.5 ** (
+            (steps.astype(gap.dtype) - FIRST_STEPS) / solver.halving_steps
+        )
+        if solver.weighs_cost:
+            on_pace = on_pace & (steps < FIRST_STEPS + _active_set_cost(problem, point.dual))
         running = ~ready & on_pace & (steps + count <= terms.steps_left)
         return ops.select(
             run.running, _Run(point, clearance, narrowest, ready, running, steps), run
@@ -158,7 +173,7 @@ def _run_checks(problem: KernelProblem, terms: _Terms, halving_steps: float, run
     if ops.compiled or not run.running.any():
         return run
     (last,) = run.running.nonzero()
-    ended = _run_checks(problem.lanes(last), pick(terms, last), halving_steps, pick(run, last))
+    ended = _run_checks(problem.lanes(last), pick(terms, last), solver, pick(run, last))
     return put_lanes(run, last, ended)
 
 
@@ -202,14 +217,14 @@ class Ascent:
 
     Attributes:
         halving_steps: The pace that a lane has to keep.
-        fewest_free: With fewer free rows than this at the last C, the active set is quicker.
         finishing_width: The most lanes that the active set takes at once. At zero it takes none,
             and lanes that fall behind end at the step limit.
+        weighs_cost: Whether a lane is also handed over once the active set would have been done.
     """
 
     halving_steps: float
-    fewest_free: int
     finishing_width: int
+    weighs_cost: bool = False
     default_max_steps: int = 20_000
     patience: int = 4
 
@@ -224,9 +239,8 @@ class Ascent:
     ) -> tuple[Iterate, Anchor]:
         """A larger C is no easier, so a lane that fell behind stays with the active set."""
         memory, tries = iterate.memory
-        free = ops.row_sum(replace(problem, C=memory.C).is_free(anchor.dual).astype(growth.dtype))
         # A negative count marks such a lane.
-        tries = xp.where(tries < 0, tries, xp.int32(TRIES) * (free >= self.fewest_free))
+        tries = xp.where(tries < 0, tries, TRIES)
         iterate, anchor = ActiveSet().resume(
             problem, iterate._replace(memory=memory), anchor, growth
         )
@@ -237,13 +251,15 @@ class Ascent:
     ) -> Proposal:
         terms = _Terms(request.aim, request.trust, request.steps_left)
         point = _first_point(problem, iterate, request.anchor, lanes)
-        clearance, never = _inspect(problem, terms, point)[2], xp.zeros_like(lanes)
-        steps, one = xp.zeros_like(terms.steps_left), xp.ones_like(problem.C)
-        first = _Run(point, clearance, one, never, lanes, steps)
+        gap, ready, clearance = _inspect(problem, terms, point)
+        steps = xp.zeros_like(terms.steps_left)
+        # Once no bound is in force, a larger C has the same solution.
+        ready = ready & (iterate.memory.tries == TRIES)
+        first = _Run(point, clearance, xp.where(ready, gap, 1), ready, lanes & ~ready, steps)
         (dual, bias, residual, *_), _, gap, ready, _, steps = _run_checks(
-            problem, terms, self.halving_steps, first
+            problem, terms, self, first
         )
-        memory = active_set.Memory.fresh(problem.C, residual)._replace(rung_steps=steps)
+        memory = active_set.Memory.fresh(problem.C, residual)._replace(rung_steps=steps + 1)
         step_size = active_set.FIRST_STEP_SIZE * active_set.reach_of(problem, dual)
         reached = Iterate(bias[:, None], residual, dual, step_size, memory)
         useful = lanes & (gap <= USEFUL_GAP) & xp.isfinite(ops.row_sum(residual))
