@@ -25,7 +25,7 @@ from jaxsvm._solvers.derivative.multipliers import settle, solve_by_multipliers
 from jaxsvm._solvers.interface import Iterate
 from jaxsvm._solvers.linear.orthant import orthant_step
 from jaxsvm._solvers.linear.smoothing import Descent
-from jaxsvm._solvers.linear.support import column_squares, support_system
+from jaxsvm._solvers.linear.support import column_squares, support_system, whole_gram
 
 # The share of its diagonal that keeps the Hessian definite, in roundings. Refinement removes it.
 DAMPING_ROUNDINGS = 1
@@ -44,11 +44,8 @@ class L1Conditions(NamedTuple):
 
     def solve(self, free: Array, right: Point) -> Point:
         problem, moving = self.problem, with_bias(self.support, True)
-        features, (lanes, side) = problem.features, moving.shape
         scale = problem.C if problem.loss.bounded else 1 / problem.loss.ridge(problem.C)
-        share, gram = jnp.where(free, problem.stiffness, 0), None
-        if features.has_gram:
-            gram = features.add_gram(jnp.zeros((lanes, side, side), share.dtype), share)
+        share, gram = jnp.where(free, problem.stiffness, 0), whole_gram(problem, free)
         damping = jnp.full_like(scale, DAMPING_ROUNDINGS * problem.eps)
         system = support_system(problem, free, gram, scale, damping, column_squares(problem))
 
@@ -56,7 +53,7 @@ class L1Conditions(NamedTuple):
             return system.solve(moving, gradient, (running * CONJUGATE_TRUST).astype(scale.dtype))
 
         # In reverse mode each device holds a part of the right side.
-        right = Point(*map(features.shards.mean, right))
+        right = Point(*map(problem.features.shards.mean, right))
         stiffened = partial(jnp.multiply, scale[:, None] * share)
         return solve_by_multipliers(problem, 0, stiffened, direction, right)
 
@@ -69,7 +66,7 @@ class L1Conditions(NamedTuple):
         )
 
         def descend(iterate: Iterate, running: Array) -> tuple[Descent, Array]:
-            step = orthant_step(problem, iterate, anchor, running, trust)
+            step = orthant_step(problem, iterate, anchor, running * trust)
             return step.descent, step.proposed.base
 
         return settle(problem, descend, iterate, anchor.dual, lanes)

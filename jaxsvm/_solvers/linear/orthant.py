@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
+from jaxsvm._data.columns import on_columns
+from jaxsvm._data.stacked import Stacked
 from jaxsvm._problem.bounds import Anchor
-from jaxsvm._problem.l1 import CorrectedDual, L1Problem
+from jaxsvm._problem.l1 import L1, CorrectedDual, L1Problem
 from jaxsvm._problem.linear import with_bias
 from jaxsvm._problem.penalties import L2
 from jaxsvm._solvers.interface import Iterate, Proposal, Request
 from jaxsvm._solvers.linear import smoothing
+from jaxsvm._solvers.linear.curvature import MarginGram
 from jaxsvm._solvers.linear.newton import (
     BLOCK_STEPS,
     SETTLING_STEPS,
@@ -24,7 +27,14 @@ from jaxsvm._solvers.linear.newton import (
     _smoothing_gap,
 )
 from jaxsvm._solvers.linear.starts import LinearSolver
-from jaxsvm._solvers.linear.support import SupportSystem, column_squares, exact_gram, support_system
+from jaxsvm._solvers.linear.support import (
+    SupportSystem,
+    column_squares,
+    exact_gram,
+    is_factored,
+    support_system,
+    whole_gram,
+)
 
 # All tuned on generated data, breast cancer, spambase, a9a and the text of Debian's packages.
 # The damping is a share of the Hessian's diagonal. It falls after a step of over half its planned
@@ -132,32 +142,28 @@ def _move(
     return smoothing.Descent(moved, length[:, 0], xp.where(failed, xp.inf, found.decrement)), change
 
 
-def orthant_step(
-    problem: L1Problem, iterate: Iterate, anchor: Anchor, active: Array, trust: Array
+def _step(
+    problem: L1Problem, iterate: Iterate, dual: Array, pull: Array, moving: Array, trust: Array
 ) -> Step:
-    """One step of the `active` lanes."""
+    """Step with the weights that are `moving`, in the lanes that have any `trust`."""
     params, memory, factors = iterate.params, iterate.memory, problem.penalty.factors
-    dual, scale = smoothing.slope(problem, iterate), smoothing.curvature_scale(problem, iterate)
-    pull, free = anchor.pull + problem.features.pull(dual - anchor.dual), problem.is_free(dual)
-    margin, gram = memory.margin, None
+    free, scale = problem.is_free(dual), smoothing.curvature_scale(problem, iterate)
+    active, margin = trust > 0, memory.margin
     if margin is not None:
         margin = exact_gram(problem, margin, ops.select(active, free, margin.rows))
-        gram = margin.gram
+    gram = whole_gram(problem, free) if margin is None else margin.gram
     system = support_system(problem, free, gram, scale, memory.damping, memory.squares)
 
     side = with_bias(xp.sign(xp.where(params == 0, pull, params)), 0)
-    gradient, staying = factors * side - pull, with_bias(params != 0, True)
-    urge = xp.where(staying, 0, xp.maximum(abs(pull) - factors, 0) / xp.sqrt(system.diagonal))
-    moving = staying | _entrants(urge, staying)
-    first = _Round(xp.zeros_like(params), gradient, moving, xp.where(active, trust, 0), 0)
+    gradient = factors * side - pull
+    first = _Round(xp.zeros_like(params), gradient, moving, trust, 0)
     rounds = CONJUGATE_ROUNDS if gram is None else FACTORED_ROUNDS
     direction, left, *_ = _direction(system, params, side, first, rounds)
     damped = replace(problem, penalty=L2(system.damping))  # type: ignore[arg-type]
     descent, change = _move(damped, iterate, dual, gradient, direction, active)
 
-    growth = xp.where(
-        descent.length > 0.5, DAMPING_FALL, xp.where(descent.length > 0.1, 1.0, DAMPING_RISE)
-    )
+    growth = xp.where(descent.length > 0.1, 1.0, DAMPING_RISE)
+    growth = xp.where(descent.length > 0.5, DAMPING_FALL, growth)
     damping = xp.where(direction.any(axis=-1), memory.damping * growth, memory.damping)
     damping = xp.clip(damping, LEAST_DAMPING, MOST_DAMPING)
     memory = memory._replace(margin=margin, effort=memory.effort + active, damping=damping)
@@ -170,6 +176,29 @@ def orthant_step(
     )
 
 
+def orthant_step(problem: L1Problem, iterate: Iterate, anchor: Anchor, trust: Array) -> Step:
+    """One step of the lanes that have any `trust`. NumPy reads only the columns that move."""
+    params, memory, factors = iterate.params, iterate.memory, problem.penalty.factors
+    dual, staying = smoothing.slope(problem, iterate), with_bias(params != 0, True)
+    pull = anchor.pull + problem.features.pull(dual - anchor.dual)
+    urge = xp.maximum(abs(pull) - factors, 0) * (~staying & (trust > 0)[:, None])
+    moving = staying | _entrants(urge / xp.sqrt(memory.squares), staying)
+    if ops.compiled or memory.margin is not None or isinstance(problem.features, Stacked):
+        return _step(problem, iterate, dual, pull, moving, trust)
+
+    columns = moving.any(axis=0).nonzero()[0]
+    own = (values[:, columns] for values in (factors, params, memory.squares, pull, moving))
+    own_factors, own_params, squares, *terms = own
+    part = replace(problem, features=on_columns(problem.features, columns), penalty=L1(own_factors))
+    start = iterate._replace(params=own_params, memory=memory._replace(squares=squares))
+    descent, proposed, own_pull = _step(part, start, dual, *terms, trust)
+    moved = descent.iterate._replace(
+        params=ops.set(params, (..., columns), descent.iterate.params),
+        memory=descent.iterate.memory._replace(squares=memory.squares),
+    )
+    return Step(descent._replace(iterate=moved), proposed, ops.set(pull, (..., columns), own_pull))
+
+
 @dataclass(frozen=True)
 class Orthant(LinearSolver):
     """Each step factors the Hessian on the weights that move, or uses conjugate gradients."""
@@ -178,11 +207,9 @@ class Orthant(LinearSolver):
 
     def init_memory(self, problem: Any) -> Memory:
         """The memory for a cold start."""
-        return Memory(
-            *smoothing.init_memory(problem),
-            xp.full_like(problem.C, FIRST_DAMPING),
-            column_squares(problem),
-        )
+        margin = MarginGram.empty(problem) if is_factored(problem) else None
+        effort, damping = xp.zeros_like(problem.C, xp.int32), xp.full_like(problem.C, FIRST_DAMPING)
+        return Memory(margin, effort, damping, column_squares(problem))
 
     def start(self, problem: Any) -> tuple[Iterate, Anchor]:
         """The state at w = 0, with a step size at which the first few weights leave zero."""
@@ -209,9 +236,8 @@ class Orthant(LinearSolver):
 
         def step(block: _Block) -> _Block:
             active = is_active(block)
-            descent, proposed, pull = orthant_step(
-                problem, block.iterate, request.anchor, active, request.trust
-            )
+            trust = xp.where(active, request.trust, 0)
+            descent, proposed, pull = orthant_step(problem, block.iterate, request.anchor, trust)
             dual = smoothing.slope(problem, descent.iterate)
             gap, objective = _smoothing_gap(problem, descent.iterate, dual)
             allowed = request.trust * request.aim.at(objective) * objective

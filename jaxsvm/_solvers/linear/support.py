@@ -23,6 +23,8 @@ from jaxsvm._solvers.linear.curvature import (
 RARE_COLUMN = 1e-2
 # A compiled program factors one of at most this many sides, each half of the last.
 SIDES, LEAST_SIDE = 3, 64
+# Up to this side a system is factored even if X has fewer rows.
+MOST_WIDE_SIDE = 400
 
 
 class SupportSystem(NamedTuple):
@@ -40,6 +42,20 @@ class SupportSystem(NamedTuple):
     damping: Array
     diagonal: Array
     solve: Callable[[Array, Array, Array], Array]
+
+
+def is_factored(problem: L1Problem) -> bool:
+    """Whether Newton's systems are factored. Only a dense X has a budget for its Gram matrix."""
+    features, side = problem.features, problem.penalty.factors.shape[1]
+    return features.has_gram or (side <= MOST_WIDE_SIDE and hasattr(features, "gram_budget"))
+
+
+def whole_gram(problem: L1Problem, free: Array) -> Array | None:
+    """The Gram matrix of the `free` rows, if it is to be factored."""
+    (lanes, side), share = problem.penalty.factors.shape, xp.where(free, problem.stiffness, 0)
+    if not is_factored(problem):
+        return None
+    return problem.features.add_gram(xp.zeros((lanes, side, side), share.dtype), share)
 
 
 def column_squares(problem: L1Problem) -> Array:
