@@ -6,21 +6,23 @@ from typing import Any
 import numpy as np
 
 from jaxsvm._data.dense import DenseFeatures
-from jaxsvm._data.scipy_sparse import ScipyFeatures
 from jaxsvm._data.through_origin import ThroughOrigin
 
 # Sparse columns become dense, and so can be factored, if their Gram matrix takes this few products.
 MOST_GRAM_PRODUCTS = 2**24
+# A sparse column's size is its mean square on the rows that count, plus this share of that on all.
+OTHER_ROWS = 0.1
 
 
-def on_columns(features: Any, columns: np.ndarray) -> Any:
-    """The features of these columns, which end with that of b."""
+def on_columns(features: Any, columns: np.ndarray, weight: np.ndarray) -> Any:
+    """The features of these columns, which end with that of b, for rows of this `weight`."""
     if isinstance(features, ThroughOrigin):
-        return ThroughOrigin(on_columns(features.features, columns))
-    X = features.X[:, columns]
-    sizes = {
-        name: getattr(features, name)[:, columns] for name in ("mean_square", "typical_square")
-    }
-    if isinstance(features, ScipyFeatures) and X.shape[0] * columns.size**2 <= MOST_GRAM_PRODUCTS:
-        return DenseFeatures(X.toarray().astype(features.mean_square.dtype), **sizes)
-    return replace(features, X=X, **sizes)
+        return ThroughOrigin(on_columns(features.features, columns, weight))
+    X, square = features.X[:, columns], features.mean_square[:, columns]
+    if isinstance(features, DenseFeatures):
+        return DenseFeatures(X, square, features.typical_square[:, columns])
+    if X.shape[0] * columns.size**2 <= MOST_GRAM_PRODUCTS:
+        return DenseFeatures(X.toarray().astype(square.dtype), square, square)
+    shares = weight / np.maximum(weight.sum(axis=1, keepdims=True), 1)
+    square = (shares @ X.power(2) + OTHER_ROWS * square).astype(square.dtype)
+    return replace(features, X=X, mean_square=square, typical_square=square)

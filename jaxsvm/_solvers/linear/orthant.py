@@ -41,8 +41,8 @@ from jaxsvm._solvers.linear.support import (
 # length, and rises after one of under a tenth (Levenberg, 1944; Marquardt, 1963).
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-2, 1e-9, 1e2
 DAMPING_FALL, DAMPING_RISE = 0.25, 10.0
-# A step takes in about this many weights, and as many again as are not zero already.
-FEWEST_ENTRANTS, BISECTIONS = 50, 8
+# A step takes in about this many weights, this share of all, and as many as are not zero already.
+FEWEST_ENTRANTS, ENTRANT_SHARE, BISECTIONS = 50, 0.005, 8
 # The most systems that one step solves, if they are factored and if they are not.
 FACTORED_ROUNDS, CONJUGATE_ROUNDS = 8, 3
 # The first step size is at most this multiple of the one at which noise would move a weight.
@@ -86,7 +86,7 @@ class _Block(NamedTuple):
 
 def _entrants(urge: Array, staying: Array) -> Array:
     """The weights with the greatest `urge` to leave zero, but not many more than are `staying`."""
-    room = FEWEST_ENTRANTS + ops.row_sum(staying.astype(urge.dtype))
+    room = FEWEST_ENTRANTS + ENTRANT_SHARE * urge.shape[1] + ops.row_sum(staying.astype(urge.dtype))
 
     def bisect(_: Any, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket
@@ -187,11 +187,14 @@ def orthant_step(problem: L1Problem, iterate: Iterate, anchor: Anchor, trust: Ar
         return _step(problem, iterate, dual, pull, moving, trust)
 
     columns = moving.any(axis=0).nonzero()[0]
-    own = (values[:, columns] for values in (factors, params, memory.squares, pull, moving))
-    own_factors, own_params, squares, *terms = own
-    part = replace(problem, features=on_columns(problem.features, columns), penalty=L1(own_factors))
-    start = iterate._replace(params=own_params, memory=memory._replace(squares=squares))
-    descent, proposed, own_pull = _step(part, start, dual, *terms, trust)
+    features = on_columns(problem.features, columns, problem.is_free(dual) * problem.stiffness)
+    part = replace(problem, features=features, penalty=L1(factors[:, columns]))
+    start = iterate._replace(
+        params=params[:, columns], memory=memory._replace(squares=column_squares(part))
+    )
+    descent, proposed, own_pull = _step(
+        part, start, dual, pull[:, columns], moving[:, columns], trust
+    )
     moved = descent.iterate._replace(
         params=ops.set(params, (..., columns), descent.iterate.params),
         memory=descent.iterate.memory._replace(squares=memory.squares),
