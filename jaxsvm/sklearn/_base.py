@@ -82,7 +82,7 @@ class BaseSVM(BaseEstimator):
     tol: float
     max_iter: int
     verbose: bool | int
-    # The attribute that a fit sets last.
+    # The attribute that prediction needs, and that a fit sets last.
     _sign_of_fit: ClassVar[str] = "model_"
 
     def __sklearn_tags__(self) -> Any:
@@ -128,7 +128,8 @@ class BaseSVM(BaseEstimator):
 
     def _start_fit(self, X: Any) -> Any:
         """Forget any earlier fit, and check X."""
-        self.__dict__.pop(self._sign_of_fit, None)
+        for name in ("model_", self._sign_of_fit):
+            self.__dict__.pop(name, None)
         return self._check_rows(X, fitting=True)
 
     def _refuse_non_finite(self, X: Any) -> None:
