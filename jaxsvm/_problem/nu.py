@@ -18,7 +18,7 @@ from jaxsvm._backend.choice import ops, xp
 from jaxsvm._problem.aim import FULL_SAVING, Aim
 from jaxsvm._problem.bounds import Certificate, DualBound, relative_gap
 from jaxsvm._problem.kernel import KernelProblem
-from jaxsvm._problem.linear import LinearProblem
+from jaxsvm._problem.linear import LinearProblem, with_bias
 from jaxsvm._problem.mass import FixedMass, surplus_of
 from jaxsvm._problem.problem import Derived, Problem
 
@@ -142,7 +142,15 @@ class NuProblem(Problem):
         spread = self.nu * self.C * ops.row_sum(self.weight * abs(self.shortfall(residual)))
         scatter = self.mass * xp.maximum(self.mass * self.row_size + self.tube, 0)
         found = xp.fmin((spread + scatter) / objective, share)
-        return xp.where(xp.isfinite(objective), xp.maximum(found, self.eps), 1)
+        spreads = xp.isfinite(objective) & ~self._is_one_point(residual)
+        return xp.where(spreads, xp.maximum(found, self.eps), 1)
+
+    def _is_one_point(self, residual: Array) -> Array:
+        """The lanes whose rows all score the same, and would in any precision."""
+        most, least = (
+            xp.where(self.present, r, -xp.inf).max(axis=-1) for r in (residual, -residual)
+        )
+        return most == -least
 
     def best_constant(self, needed: Array) -> tuple[Array, Array]:
         if self.loss.regression:
@@ -188,6 +196,16 @@ class NuProblem(Problem):
 class NuLinearProblem(NuProblem, LinearProblem):
     """A linear problem with a ν."""
 
+    def certify(
+        self, params: Array, dual: Array, best: Certificate, aim: Aim, active: Array, insist: Array
+    ) -> Certificate:
+        """At the largest ν a solver's margin can be huge, so it is centred before any rounding."""
+        residual = self.y - self.features.scores(params)
+        centred, shift = self.centred(residual, dual)
+        params = with_bias(params, params[:, -1] + shift)
+        found = NuProblem.certify(centred, params, dual, best, aim, active, insist)
+        return found._replace(residual=residual)
+
     def _at_tube(self, below: DualBound, tube: Array) -> DualBound:
         if self.needs_margin:
             # β is rounded once more as it is rescaled, which shows where Xᵀβ cancels.
@@ -209,6 +227,13 @@ class NuKernelProblem(NuProblem, KernelProblem):
     def _at_tube(self, below: DualBound, tube: Array) -> DualBound:
         """Its certificate evaluates the dual at the model's tube already."""
         return NuProblem._at_tube(self.at(tube), below, tube)
+
+    def _is_one_point(self, residual: Array) -> Array:
+        def all_copies() -> Array:
+            return (self.features.copies(self.present.argmax(axis=-1)) | ~self.present).all(axis=-1)
+
+        tied = super()._is_one_point(residual)
+        return tied & ops.cond(tied.any(), all_copies, lambda: tied)
 
     def proves_inseparable(self, dual: Array) -> Any:
         """Hulls that touch to within K's rounding may still be apart."""

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from sklearn import svm
+from sklearn.datasets import load_wine
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxsvm
@@ -135,6 +136,22 @@ def test_one_class_around_the_origin_has_no_plane():
     assert model.info.status == Status.NOT_SEPARABLE
     assert not np.any(model.coef)
     assert model.intercept == 0
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("copies", [1, 5])
+def test_one_class_of_one_point(kernel, copies):
+    X = data()[0][:1].repeat(copies, axis=0)
+    model = fit("one_class", X, None, 0.5, kernel)
+    assert model.info.converged
+    np.testing.assert_allclose(model.decision_function(X), 0, atol=1e-4)
+
+
+def test_a_tiny_margin_on_raw_features():
+    X, y = load_wine(return_X_y=True)
+    model = jaxsvm.fit(X, y, nu=0.1, kernel="rbf", warn=False)
+    # At most a share ν of each pair's rows have slack.
+    assert (model.predict(X) == y).mean() > 0.9
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1e4])

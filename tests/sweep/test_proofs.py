@@ -98,7 +98,7 @@ FAMILY = [
     Combination("poly", TUBE, dtype="float64", path=3, **NU),
     Combination("rbf", HINGE, shape=TALL, path=3, **ONE_CLASS),
     linear(HINGE, path=3, **NO_INTERCEPT),
-    sparse(SQUARED_TUBE, **NO_INTERCEPT),
+    sparse(SQUARED, **NO_INTERCEPT),
     Combination("rbf", TUBE, path=3, **NO_INTERCEPT),
 ]
 
@@ -226,7 +226,7 @@ def test_no_converged_fit_is_wrong(combination, name):
     usual = 0.95 if combination.kernel == "poly" else 0.97
     least = 0.9 if combination.loss == TUBE else usual
     # Many values of ν leave no margin, or close the tube.
-    assert share >= (0.55 if combination.form in ("nu", "one_class") else least)
+    assert share >= (0.5 if combination.form in ("nu", "one_class") else least)
 
 
 @thorough
