@@ -30,6 +30,8 @@ LINEAR_ASCENT_FEATURES = 128
 EVEN_KERNEL, ASCENT_FITS, ASCENT_CELLS = 0.7, 10, 2**15
 # NumPy also gains by it on many short lanes, for each of which an active set calls LAPACK.
 MANY_LANES, SHORT_LANE = 100, 512
+# What NumPy's ascent on sparse rows loses against compiled sweeps, on each row of a fit.
+ASCENT_ROW_SECONDS = 1.2e-6
 # The most steps on XXᵀ. A lane that needs more is limited by its rounding.
 GRAM_STEPS = 500
 # The steps in which ascent has to halve its gap: usually, and when it has been asked for by name.
@@ -111,7 +113,12 @@ def choose_route(
     if shares_X and not work.sparse and work.columns > LINEAR_ASCENT_FEATURES:
         return Route(NUMPY, True)
     program = work._replace(kernel=None), type(kernel), settings
-    backend = choose_backend(arrays, program, work.saving(), work.compiling(), portable=portable)
+    saving = (
+        ASCENT_ROW_SECONDS * work.fit_count * work.rows
+        if shares_X and work.sparse
+        else work.saving()
+    )
+    backend = choose_backend(arrays, program, saving, work.compiling(), portable=portable)
     if kernel is None:
         on_gram = work.wide or (shares_X and work.sparse and not backend.compiled)
         return Route(backend, able and usual and on_gram and (work.sparse or work.can_store()))
