@@ -1,11 +1,13 @@
 """The data sets, as every contestant is given them."""
 
+import csv
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 from jaxsvm._data.dataset import as_dense_matrix
@@ -49,6 +51,7 @@ FOR_KERNELS = {
     "letter": PublicSet("letter.dat.gz"),
     "cpusmall": PublicSet("cpusmall.gz"),
 }
+DEBIAN_ROWS = 16_000
 GENERATED = {"generated_500k": (500_000, 50), "generated_50k": (50_000, 50)}
 
 
@@ -98,3 +101,21 @@ def load(name: str, folder: Path | None) -> Data:
             X, y = X[chosen], y[chosen]
     y = y.astype(np.float64) if name == "cpusmall" else np.unique(y, return_inverse=True)[1]
     return np.ascontiguousarray(X, np.float32), y
+
+
+def debian_table(folder: Path) -> Any:
+    """The summaries, tags and sections of the Debian packages that are for training."""
+    import pandas as pd
+
+    path = folder / "debian_sections.tsv.gz"
+    return pd.read_csv(path, sep="\t", quoting=csv.QUOTE_NONE, keep_default_na=False)[:DEBIAN_ROWS]
+
+
+def debian(name: str, folder: Path) -> tuple[Any, np.ndarray]:
+    """Their sections, with the embeddings of debian_minilm or the TF-IDF of words and pairs."""
+    if name == "debian_minilm":
+        arrays = np.load(folder / "debian_minilm.npz")
+        return arrays["X"][:DEBIAN_ROWS] / np.float32(400), arrays["y"][:DEBIAN_ROWS]
+    table = debian_table(folder)
+    X = TfidfVectorizer(ngram_range=(1, 2)).fit_transform(table.summary)
+    return X, table.section.to_numpy(str)

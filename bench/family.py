@@ -1,6 +1,5 @@
 """The rest of the SVM family against scikit-learn: a grid, one fit, and many labels at once."""
 
-import csv
 import os
 import sys
 from collections.abc import Iterator
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import pandas as pd
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
@@ -24,7 +22,7 @@ from bench.report import Row, Verdict, speed_verdict
 GRID, FIT, TAGS, HASHED = "family: 10 values × 5 folds", "family: one fit", "100 tags", "sparse RBF"
 # One fit is judged only if it takes the peer this long.
 FEWEST_SECONDS = 0.05
-TEXT_ROWS, HASHED_ROWS, TAG_COUNT = 16_000, 2000, 100
+HASHED_ROWS, TAG_COUNT = 2000, 100
 FOLDS = KFold(5, shuffle=True, random_state=0)
 Cs, NUS = np.logspace(-3, 1, 10), np.linspace(0.1, 0.55, 10)
 
@@ -79,10 +77,9 @@ def _load(case: Case, folder: Path | None) -> tuple[Any, np.ndarray]:
         inliers = y == np.bincount(y).argmax() if "one_class" in case.options else None
         return X.astype(float), y if inliers is None else np.where(inliers, 1, -1)
     assert folder is not None
-    table = pd.read_csv(
-        folder / "debian_sections.tsv.gz", sep="\t", quoting=csv.QUOTE_NONE, keep_default_na=False
-    )[: HASHED_ROWS if case.data == "debian_hashed" else TEXT_ROWS]
+    table = datasets.debian_table(folder)
     if case.data == "debian_hashed":
+        table = table[:HASHED_ROWS]
         return HashingVectorizer().transform(table.summary), table.section.to_numpy(str)
     tags = table.tags.str.get_dummies(",")
     commonest = tags[tags.sum().nlargest(TAG_COUNT).index]

@@ -97,7 +97,7 @@ class Blocks(Gram):
         def own(values: Any) -> Any:
             return turn(values.take(turn(rows)))
 
-        self.entries = turn(whole.take(turn(rows[:, :, None] * len(whole) + rows[:, None])))
+        self.entries: Any = turn(whole.take(turn(rows[:, :, None] * len(whole) + rows[:, None])))
         self.diagonal = own(K.diagonal)
         # A lane's rows can be far more alike than all the rows are, and copies err alike.
         typical = ops.inner(self.entries, self.entries) / ops.row_sum(self.diagonal)[:, None]

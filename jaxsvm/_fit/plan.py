@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxsvm._backend.arrays import is_traced
+from jaxsvm._backend.arrays import is_mapped, is_traced
 from jaxsvm._backend.choice import ops
 from jaxsvm._backend.compiling import choose_backend, may_use_numpy
 from jaxsvm._backend.host import NUMPY
@@ -120,7 +121,11 @@ def choose_route(
     )
     backend = choose_backend(arrays, program, saving, work.compiling(), portable=portable)
     if kernel is None:
-        on_gram = work.wide or (shares_X and work.sparse and not backend.compiled)
+        # A compiler would take longer over a second method than that saves a few fits.
+        repays = work.fit_count >= ASCENT_FITS or backend.wide or not backend.compiled
+        mapped = (is_mapped(leaf) for leaf in jax.tree.leaves(arrays) if is_traced(leaf))
+        on_gram = work.wide and (repays or any(mapped))
+        on_gram = on_gram or (shares_X and work.sparse and not backend.compiled)
         return Route(backend, able and usual and on_gram and (work.sparse or work.can_store()))
     if not (able and work.can_store() and (usual or name == "dual")):
         return Route(backend, False)

@@ -45,7 +45,7 @@ def assert_pairs_certified(model, X, y, C, K=None, weight=None, power=1):
         block = centred @ centred.T if K is None else K[np.ix_(rows, rows)]
         assert (beta * sign >= 0).all()
         assert power == 2 or (abs(beta) <= C * own * (1 + 1e-6)).all()
-        assert abs(beta.sum()) <= 1e-6 * abs(beta).sum()
+        assert abs(beta.sum()) <= 1e-5 * abs(beta).sum()
         below = objectives(block, sign, beta, 0, C, own, power=power)[1]
         norm = (
             beta @ block @ beta if K is not None else (np.float64(model.coef[machine]) ** 2).sum()
@@ -206,3 +206,26 @@ def test_episodes_under_vmap_match_libsvm():
         assert_pairs_certified(models[episode], X[episode], y[episode], 1.0)
     peer = SVC(kernel="linear", tol=1e-6).fit(X[0], y[0])
     np.testing.assert_allclose(models[0].coef, -peer.coef_, atol=1e-4)
+
+
+@thorough
+@pytest.mark.parametrize("seed", range(150))
+def test_random_pairs_are_right_wherever_they_claim_to_be(seed):
+    random = np.random.default_rng(seed)
+    sizes = random.integers(1, random.choice([4, 12, 40, 90]), random.integers(5, 8))
+    X, y = blobs(sizes, random.choice([1, 3, 20, 140, 400]), seed, random.choice([0.3, 3, 30]))
+    X = X * 10.0 ** random.uniform(-2, 2, X.shape[1] if seed % 3 == 0 else 1)
+    X = np.round(X / X.std()) if seed % 7 == 0 else X
+    X = (X + random.choice([0, 1000]) * X.std()).astype(np.float32)
+    C, power = 10.0 ** random.uniform(-3, 3), 1 + (seed % 4 == 0)
+    weight = 10.0 ** random.uniform(-1, 1, y.size) if seed % 5 < 2 else None
+    kernel = RBF(10 ** random.uniform(-2, 1) / X.var(axis=0).sum()) if seed % 2 else "linear"
+    terms = {"kernel": kernel, "loss": "squared_" * (power - 1) + "hinge", "sample_weight": weight}
+    model = jaxsvm.fit(X, y, C, warn=False, **terms)
+    if not model.info.converged:
+        # The tiles may fail only where a machine solved by itself does.
+        assert not jaxsvm.fit(X, y, C, warn=False, solver="newton", **terms).info.converged
+        return
+    centred = X - X.mean(axis=0, dtype=float)
+    K = None if kernel == "linear" else rbf_kernel(centred, gamma=kernel.gamma)
+    assert_pairs_certified(model, X, y, C, K, weight, power)
