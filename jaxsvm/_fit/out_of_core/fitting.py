@@ -183,10 +183,11 @@ def fit_batches(
         lambda *leaves: np.reshape(leaves, shape + np.shape(leaves[0])), *found
     )
     duals = (*grid.shape, outcomes.size - 1) if strategy == "one_vs_one" else shape
+    no_duals: Any = np.zeros((*duals, 0), dtype)
     model = Model(
         params[..., :-1],
         params[..., -1],
-        np.zeros((*duals, 0), dtype),
+        no_duals,
         info,
         origin,
         None if kind.regression else Labels.of(outcomes),
