@@ -1,5 +1,6 @@
 """One X seen by a model that has a (w, b) for each class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,7 +8,20 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsvm._backend.choice import xp
+from jaxsvm._backend.choice import ops, xp
+from jaxsvm._backend.shards import WHOLE
+from jaxsvm._data.dense import DenseFeatures
+from jaxsvm._data.through_origin import ThroughOrigin
+
+# Up to this many rows, reading them all is quicker than listing those that count.
+FEWEST_LISTED_ROWS = 512
+
+
+def among(mask: Array, values: Array) -> Array:
+    """Values (..., k, n) less their mean over the classes of a mask of 0 and 1, and 0 elsewhere."""
+    kept = mask * values
+    count = xp.maximum(mask.sum(axis=-2, keepdims=True), 1)
+    return kept - mask * (kept.sum(axis=-2, keepdims=True) / count)
 
 
 @jax.tree_util.register_dataclass
@@ -68,6 +82,35 @@ class ClassFeatures:
         each = self.for_each_class(len(dual))
         pull, reach = each.exact_pull(self._rows(dual), needed.repeat(self.classes))
         return self._joined(pull), self._joined(xp.broadcast_to(reach, pull.shape))
+
+    def centred(self, mask: Array, values: Array) -> Array:
+        """`among` for flat vectors."""
+        return among(self.split(mask), self.split(values)).reshape(values.shape)
+
+    def tie_operator(self, tied: Array, weight: Array) -> Callable[[Array], Array]:
+        """The product with Σ weight·J ⊗ xxᵀ, where J is `among` a row's `tied` classes.
+
+        A CPU reads only the rows of a dense X in which classes tie.
+        """
+        tied, intercept = tied.astype(weight.dtype), not isinstance(self.shared, ThroughOrigin)
+        X = self.shared if intercept else self.shared.features
+        in_one_place = isinstance(X, DenseFeatures) and X.shards is WHOLE
+        if ops.wide or not in_one_place or len(X.X) <= FEWEST_LISTED_ROWS:
+            return lambda params: self.pull(weight * self.centred(tied, self.scores(params)))
+
+        def multiply_lane(tied: Array, weight: Array, params: Array) -> Array:
+            def add(total: Array, rows: Array, weight: Array) -> Array:
+                x = ops.take(X.X, rows)
+                change = among(tied[:, rows], ops.einsum("cd,nd->cn", params, x))
+                return total + ops.einsum("cn,nd->cd", weight * change, x)
+
+            return ops.fold_rows(weight, ops.gram_rows, add, xp.zeros_like(params))
+
+        terms = self.split(tied), self.split(weight * tied).max(axis=1)
+        kept = np.append(np.ones(X.X.shape[1] - 1, bool), intercept)
+        return lambda params: (
+            kept * ops.map_lanes(multiply_lane, *terms, kept * self.split(params))
+        ).reshape(params.shape)
 
     def lift(self, params: Array) -> Array:
         """`RowSpace.lift` for every class."""

@@ -180,17 +180,6 @@ class JointProblem(LinearProblem):
         free = self.features.split((dual != 0) & ((self.y != 1) | (dual < self.limit)))
         return (free & (_over_classes(free.astype(dual.dtype)) > 1)).reshape(dual.shape)
 
-    def centring(self, free: Array) -> Any:
-        """The slope of `ascend`, which keeps the `free` entries less their mean in the row."""
-        mask = self.features.split(free).astype(self.C.dtype)
-        count = xp.maximum(_over_classes(mask), 1)
-
-        def centred(values: Array) -> Array:
-            kept = mask * self.features.split(values)
-            return (kept - mask * (_over_classes(kept) / count)).reshape(values.shape)
-
-        return centred
-
     def centred_over_classes(self, params: Array) -> Array:
         """Adding the same to every class changes no slack, so only rounding would lead that way."""
         each = self.features.split(params)

@@ -58,7 +58,11 @@ def _polish(solver: JointNewton, solved: JointProblem, ending: Ending) -> Point:
 
 def _solve_ties(solver: JointNewton, problem: JointProblem, free: Array, right: Point) -> Point:
     """Solve the system at the top of this file by the method of multipliers."""
-    features, centred, every_lane = problem.features, problem.centring(free), problem.C > 0
+    features, centred, every_lane = (
+        problem.features,
+        partial(problem.features.centred, free.astype(problem.C.dtype)),
+        problem.C > 0,
+    )
     row_size = problem.penalty.dual_squared_norm(jnp.sqrt(features.typical_square))
     scale = FACTORED_STIFFNESS if solver.factored else CONJUGATE_STIFFNESS
     scale = scale / jnp.where(row_size > 0, row_size, 1)
@@ -117,7 +121,10 @@ def _differentiate(solver: JointNewton, given: Any, tangents: Any) -> tuple[Join
     params, dual = zero_unless(ending.usable, _polish(solver, solved, ending))
     params = _lifted(solved, params)
     free, scores = problem.is_free(dual), problem.features.scores(params)
-    residual, centred = problem.y - scores, problem.centring(free)
+    residual, centred = (
+        problem.y - scores,
+        partial(problem.features.centred, free.astype(problem.C.dtype)),
+    )
     # β / (C·weight). A row of no weight has the β that its first bit of weight would bring.
     at_limit = problem.features.split((problem.y == 1) & (dual >= problem.limit)).any(axis=1)
     level = jnp.where(problem.features.repeated(at_limit), dual / problem.limit, 0)

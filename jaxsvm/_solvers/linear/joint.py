@@ -14,12 +14,15 @@ from jaxsvm._problem.bounds import Anchor
 from jaxsvm._problem.joint import JointProblem
 from jaxsvm._solvers.interface import Iterate, Proposal, Request
 from jaxsvm._solvers.linear import smoothing
-from jaxsvm._solvers.linear.conjugate import DIAGONAL_SHARE, conjugate_gradients
+from jaxsvm._solvers.linear.conjugate import conjugate_gradients
 from jaxsvm._solvers.linear.curvature import EMPTY_MARGIN_ROWS, factor_curvature, unwhiten, whiten
 from jaxsvm._solvers.linear.newton import Newton
 
 # The first step size is at most this, over a typical row's squared length.
 FIRST_STEP_SIZE = 1.0
+# As in `conjugate_direction`, but tuned on digits and on sentence embeddings. A step costs more
+# here, so iterations count less against the growth of the step size.
+DIAGONAL_SHARE, EFFORT_DISCOUNT = 1e-3, 5
 
 # From a gradient and each lane's trust to Newton's direction and the effort that it took.
 Inverse = Callable[[Array, Array], tuple[Array, Array]]
@@ -65,17 +68,17 @@ def hessian_inverse(
         factor = ops.map_lanes(factor_curvature, gram, scale, factors, active)
         return lambda gradient, _: (-centred(unwhiten(factor, whiten(factor, gradient))), active)
 
-    stiffness, slope = scale[:, None] * problem.stiffness, problem.centring(free)
-    totals = ops.row_sum(features.split(xp.where(free, stiffness, 0)))[..., None]
-    bend = (totals * features.split(features.mean_square)).reshape(factors.shape)
-    diagonal = penalty + DIAGONAL_SHARE * bend
+    stiffness = xp.where(free, scale[:, None] * problem.stiffness, 0)
+    totals, bend = ops.row_sum(features.split(stiffness)), features.tie_operator(free, stiffness)
+    diagonal = (totals[..., None] * features.split(features.mean_square)).reshape(factors.shape)
+    diagonal = penalty + DIAGONAL_SHARE * diagonal
 
-    def multiply(step: Array) -> Array:
-        return penalty * step + features.pull(stiffness * slope(features.scores(step)))
+    def iterative(gradient: Array, trust: Array) -> tuple[Array, Array]:
+        terms = lambda step: penalty * step + bend(step), lambda v: centred(centred(v) / diagonal)
+        direction, effort = conjugate_gradients(*terms, gradient, trust)
+        return direction, -(-effort // EFFORT_DISCOUNT)
 
-    return lambda gradient, trust: conjugate_gradients(
-        multiply, lambda left: centred(centred(left) / diagonal), gradient, trust
-    )
+    return iterative
 
 
 @dataclass(frozen=True)
