@@ -37,7 +37,7 @@ def episodes(shots: int, folder: Path | None) -> tuple[np.ndarray, np.ndarray]:
         [random.choice(members[label], shots + QUERIES, replace=False) for label in labels]
         for labels in (random.choice(len(members), WAYS, replace=False) for _ in range(EPISODES))
     ]
-    rows = np.float32(X)[np.swapaxes(drawn, 1, 2).reshape(EPISODES, -1)]
+    rows = X.astype(np.float32)[np.swapaxes(drawn, 1, 2).reshape(EPISODES, -1)]
     return rows[:, : WAYS * shots], rows[:, WAYS * shots :]
 
 

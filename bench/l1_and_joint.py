@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -72,7 +73,7 @@ def time_peer(family: str, X: Any, y: np.ndarray, optimum: float, cap: float) ->
     for tol in TOLERANCES:
         peer = LinearSVC(fit_intercept=False, tol=tol, random_state=0, **FAMILIES[family].peer)
         yield TimeLimit(cap)
-        seconds = best_time(lambda peer=peer: peer.fit(X, y))[0]
+        seconds = best_time(partial(peer.fit, X, y))[0]
         if (error := _objective(X, y, peer.coef_) / optimum - 1) <= MATCHED_ERROR:
             break
     yield seconds, f"peer at tol {tol:g}, {error:.0e} above the optimum"
@@ -86,7 +87,8 @@ def time_peer(family: str, X: Any, y: np.ndarray, optimum: float, cap: float) ->
 
 def _measure(family: str, name: str, folder: Path | None, cap: float) -> Iterator[Row]:
     X, y = _load(family, name, folder)
-    options, folds = FAMILIES[family].ours | {"fit_intercept": False}, np.arange(len(y)) % FOLDS
+    options: Any = FAMILIES[family].ours | {"fit_intercept": False}
+    folds = np.arange(len(y)) % FOLDS
 
     def fit() -> Any:
         return jaxsvm.fit(X, y, **options)

@@ -14,7 +14,7 @@ MOST_GRAM_PRODUCTS = 2**24
 OTHER_ROWS = 0.1
 
 
-def on_columns(features: Any, columns: np.ndarray, weight: np.ndarray) -> Any:
+def on_columns(features: Any, columns: Any, weight: Any) -> Any:
     """The features of these columns, which end with that of b, for rows of this `weight`."""
     if isinstance(features, ThroughOrigin):
         return ThroughOrigin(on_columns(features.features, columns, weight))

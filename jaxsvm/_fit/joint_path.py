@@ -37,8 +37,8 @@ def walk_joint(operators: Any, path: Path, solver: Solver, stopping: Stopping) -
     def problem_on(shared: Any, scaling: Scaling | None) -> JointProblem:
         each = ClassFeatures(shared if form.intercept else ThroughOrigin(shared), form.classes)
         ones = xp.ones((lanes, shared.mean_square.shape[1]), path.weight.dtype)
-        terms = path.weight, path.capped, with_bias(ones if scaling is None else scaling.square, 0)
-        weight, capped, factors = jax.tree.map(each.repeated, terms)
+        factors = with_bias(ones if scaling is None else scaling.square, 0)
+        weight, capped, factors = jax.tree.map(each.repeated, (path.weight, path.capped, factors))
         terms = y, weight, path.C[:, 0], path.loss, ClassL2(factors)
         return JointProblem(each, *terms, capped=capped, constraint=constraint)
 

@@ -11,16 +11,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsvm._backend.choice import ops
 from jaxsvm._data.scaling import FROZEN
 from jaxsvm._problem.bounds import Anchor
 from jaxsvm._problem.l1 import L1, L1Problem
 from jaxsvm._problem.linear import with_bias
 from jaxsvm._solvers.derivative.conditions import Point, Polished
-from jaxsvm._solvers.derivative.linear import (
-    CONJUGATE_TRUST,
-    POLISHING_TRUST,
-    LinearConditions,
-)
+from jaxsvm._solvers.derivative.linear import CONJUGATE_TRUST, POLISHING_TRUST, LinearConditions
 from jaxsvm._solvers.derivative.multipliers import settle, solve_by_multipliers
 from jaxsvm._solvers.interface import Iterate
 from jaxsvm._solvers.linear.orthant import orthant_step
@@ -37,10 +34,18 @@ class L1Conditions(NamedTuple):
     problem: L1Problem
     support: Array
 
-    scores = LinearConditions.scores
-    score_change = LinearConditions.score_change
-    stationarity = LinearConditions.stationarity
-    squared_norm = LinearConditions.squared_norm
+    def scores(self, point: Point, support: Array) -> Array:
+        return self.score_change(point)
+
+    def score_change(self, change: Point) -> Array:
+        return self.problem.features.scores(change.params)
+
+    def stationarity(self, point: Point) -> Array:
+        return LinearConditions(self.problem).stationarity(point)
+
+    def squared_norm(self, point: Point, scores: Array) -> Array:
+        # Unlike the slope of `abs`, the penalty's own is 0 at a weight of 0.
+        return 2 * ops.inner(self.problem.penalty.gradient(point.params), point.params)
 
     def solve(self, free: Array, right: Point) -> Point:
         problem, moving = self.problem, with_bias(self.support, True)
@@ -60,10 +65,8 @@ class L1Conditions(NamedTuple):
     def polish(self, iterate: Iterate, anchor: Anchor, lanes: Array) -> Polished:
         factors = self.problem.penalty.factors
         held = L1(with_bias(jnp.where(self.support, factors, FROZEN), 0))
-        problem, trust = (
-            replace(self.problem, penalty=held),
-            jnp.full_like(self.problem.C, POLISHING_TRUST),
-        )
+        problem = replace(self.problem, penalty=held)
+        trust = jnp.full_like(problem.C, POLISHING_TRUST)
 
         def descend(iterate: Iterate, running: Array) -> tuple[Descent, Array]:
             step = orthant_step(problem, iterate, anchor, running * trust)

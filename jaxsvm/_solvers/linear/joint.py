@@ -101,7 +101,7 @@ class JointNewton(Newton):
         levelled = iterate._replace(residual=problem.levelled(iterate.residual))
         return super().advance(problem, levelled, request)
 
-    def direction(  # type: ignore[override]
+    def direction(
         self,
         problem: Any,
         iterate: Iterate,
@@ -116,9 +116,7 @@ class JointNewton(Newton):
         direction, effort = inverse(gradient, (active * trust).astype(dual.dtype))
         return iterate._replace(memory=memory._replace(effort=memory.effort + effort)), direction
 
-    def gradient_gap(  # type: ignore[override]
-        self, problem: Any, iterate: Iterate, dual: Array, gradient: Array
-    ) -> Array:
+    def gradient_gap(self, problem: Any, iterate: Iterate, dual: Array, gradient: Array) -> Array:
         """An estimate of what the gradient adds to the gap."""
         imbalance = xp.where(problem.penalty.factors > 0, 0, gradient)
         free = ops.row_sum(xp.where(problem.is_free(dual), problem.stiffness, 0))

@@ -259,4 +259,4 @@ class Orthant(LinearSolver):
         unmoved = CorrectedDual(request.anchor.dual, xp.zeros_like(problem.weight))
         start = _Block(iterate, unmoved, xp.zeros_like(limit, bool), xp.zeros_like(limit))
         end = ops.while_loop(lambda block: is_active(block).any(), step, start)
-        return Proposal(end.iterate, end.proposed, end.steps)  # type: ignore[arg-type]
+        return Proposal(end.iterate, end.proposed, end.steps)
