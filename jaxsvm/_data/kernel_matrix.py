@@ -186,8 +186,11 @@ class KernelMatrix:
 
         A `careful` one is as accurate on an accelerator as on a CPU, as a certificate needs.
         """
-        if careful and self.together and self.stored is not None:
+        if self.together and self.stored is not None and careful:
             return self._restored(vectors, ops.careful_product(vectors, ops.whole(self.stored)))
+        if self.together and self.stored is not None and ops.wide:
+            # Listing the rows that count would make the host wait.
+            return self.multiply(vectors)
         size = ops.kernel_rows[self.stored is not None]
         multiply = partial(ops.sum_rows, size=size, term=partial(self._weighted_rows, careful))
         # An accelerator reads each row once, for all the lanes, in one large product.

@@ -13,7 +13,7 @@ from jaxsvm._backend.host import NUMPY
 from jaxsvm._backend.shards import WHOLE, Whole
 from jaxsvm._backend.xla import Backend
 from jaxsvm._fit.terms import Settings
-from jaxsvm._fit.workload import Workload
+from jaxsvm._fit.workload import Cut, Workload
 from jaxsvm._models.multiclass import SHORT_PAIR
 from jaxsvm._problem.form import Form
 from jaxsvm._solvers.choice import choose_solver
@@ -114,11 +114,9 @@ def choose_route(
     if shares_X and not work.sparse and work.columns > LINEAR_ASCENT_FEATURES:
         return Route(NUMPY, True)
     program = work._replace(kernel=None), type(kernel), settings
-    saving = (
-        ASCENT_ROW_SECONDS * work.fit_count * work.rows
-        if shares_X and work.sparse
-        else work.saving()
-    )
+    saving = work.saving()
+    if shares_X and work.sparse:
+        saving = ASCENT_ROW_SECONDS * work.fit_count * work.rows
     backend = choose_backend(arrays, program, saving, work.compiling(), portable=portable)
     if kernel is None:
         # A compiler would take longer over a second method than that saves a few fits.
@@ -140,12 +138,13 @@ def choose_route(
 
 
 def make_plan(
-    route: Route, work: Workload, settings: Settings, width: int, keep: tuple[str, ...]
+    route: Route, work: Workload, settings: Settings, cut: Cut, keep: tuple[str, ...]
 ) -> Plan:
-    """The plan for batches of this `width`."""
+    """The plan for batches of this shape."""
     backend, linear, on_gram = route.backend, work.kernel is None, None
     rank = min(work.rows, work.columns - 1)
-    plain_width = work.width(backend, ascends=False)
+    width, side_by_side = cut.width, cut.matrices if backend.wide else 1
+    plain_width = min(max(work.width(backend, ascends=False) // side_by_side, 1), width)
     terms = settings.solver, settings.optimizer, settings.form.nu
     solver = choose_solver(backend, *terms, linear=linear, sparse=work.sparse, rank=rank)
     if route.ascends and linear:
@@ -155,8 +154,7 @@ def make_plan(
     elif route.ascends:
         named = settings.solver == "dual"
         weighs_cost = not (named or backend.wide or route.tiled)
-        finishing = min(plain_width, width)
-        solver = Ascent(PATIENT_PACE if named else PACE, finishing, weighs_cost)
+        solver = Ascent(PATIENT_PACE if named else PACE, plain_width, weighs_cost)
     stores = not linear and (route.ascends or work.stores(backend))
-    widths = width, min(plain_width, width)
+    widths = width, plain_width
     return Plan(solver, settings.form, settings.shards, work.wide, stores, *widths, keep, on_gram)

@@ -68,6 +68,8 @@ def _describe(
     linear, X = grid.kernel is None, data.X if data.sparse_rows is None else data.sparse_rows
     columns = X.shape[1]
     wide = linear and data.is_portable(settings.shards) and columns - 1 > rows
+    # A rotation into the space of the rows would change an L1 penalty.
+    wide = wide and settings.form.penalty == "l2"
     scaled = settings.scale is not None and (wide or not linear)
     epsilons = 1 if grid.epsilon is None else grid.epsilon.size
     kernels, count = grid.size // grid.C.size // epsilons, len(machines.classes) if machines else 1
@@ -92,6 +94,7 @@ def _describe(
         grid.C.size,
         count,
         pair_rows,
+        settings.form,
     )
 
 
@@ -101,9 +104,11 @@ def _evenness(data: Dataset, grid: Grid, sets: TrainingSets) -> Iterator[float]:
         yield evenness(data, pick(kernels, point), pick(sets.scaling, 0))  # type: ignore[arg-type]
 
 
-def _table(axes: Axes, matrices: int, cut: Cut) -> np.ndarray:
+def _table(axes: Axes, work: Workload, cut: Cut) -> np.ndarray:
     """The lanes of each batch (batches, matrices, lanes) by their flat index, or -1 as filling."""
-    lanes = np.arange(math.prod(axes)).reshape(matrices, -1)
+    lanes, matrices = np.arange(math.prod(axes)).reshape(axes), work.matrices
+    # A scaled training set has a matrix of its own, which its stretches of C share.
+    lanes = (lanes.swapaxes(-1, -2) if work.scaled else lanes).reshape(matrices, -1)
     rows, columns = -(-matrices // cut.matrices), -(-lanes.shape[1] // cut.lanes)
     table = np.full((rows * cut.matrices, columns * cut.lanes), -1)
     table[:matrices, : lanes.shape[1]] = lanes
@@ -153,7 +158,7 @@ def solve_machines(
         return count_workers(arrays, bytes_each=bytes_each) if shards is WHOLE else 1
 
     cut = work.cut(backend, route.ascends, workers_for, 0 if mesh is None else mesh.size)
-    plan = make_plan(route, work, settings, cut.width, keep)
+    plan = make_plan(route, work, settings, cut, keep)
     axes = axes._replace(stretch=1 if route.tiled else cut.stretches)
     listing, fit_count = Listing(axes, grid, machines, start, route.ascends), work.fit_count
     if route.tiled:
@@ -165,7 +170,7 @@ def solve_machines(
             spread(tiling.solve, count, min(workers, count), traced=traced, watch=watch)
         return tiling.results
 
-    table = _table(axes, work.matrices, cut)
+    table = _table(axes, work, cut)
     places, count, workers = listing.places(table), len(table), min(cut.workers, len(table))
 
     def batch_at(index: Any) -> tuple[Matrix, Lanes]:

@@ -9,6 +9,7 @@ from jaxsvm._backend.compensated import MOST_CELLS_PER_STEP, MOST_ROWS_PER_STEP
 from jaxsvm._backend.memory import batch_bytes, require_room, stored_bytes
 from jaxsvm._backend.xla import CAREFUL_ROWS, Backend
 from jaxsvm._data.kernel_matrix import system_sides
+from jaxsvm._problem.form import Form
 from jaxsvm.kernels import Kernel
 
 # The working memory of one lane: vectors over the rows, square matrices, and blocks of rows.
@@ -88,6 +89,7 @@ class Workload(NamedTuple):
         steps: The values of C.
         machines: The two-sided problems in a model.
         pair_rows: The rows of the largest, if they are pairs of classes and known, or else 0.
+        form: The kind of problem.
     """
 
     rows: int
@@ -104,6 +106,12 @@ class Workload(NamedTuple):
     steps: int
     machines: int
     pair_rows: int
+    form: Form
+
+    @property
+    def cells(self) -> int:
+        """The scores of one lane, which has one for each class if it holds them all."""
+        return self.rows * max(self.form.classes, 1)
 
     @property
     def fit_count(self) -> int:
@@ -115,9 +123,12 @@ class Workload(NamedTuple):
         if self.sparse and self.kernel is not None:
             # SciPy multiplies sparse rows with each other sooner than a compiled program does.
             return 0.0
+        if self.form.penalty == "l1" and (self.sparse or self.columns > self.rows):
+            # NumPy steps on the few columns that move, which a compiled program cannot.
+            return 0.0
         paths, costs = self.matrices * self.lanes, KERNEL_COSTS if self.kernel else LINEAR_COSTS
-        together = min(paths, max(NUMPY_CELLS // self.rows, 1))
-        each_step = STEP_SECONDS / together + LANE_SECONDS + self.rows * costs.row_seconds
+        together = min(paths, max(NUMPY_CELLS // self.cells, 1))
+        each_step = STEP_SECONDS / together + LANE_SECONDS + self.cells * costs.row_seconds
         each_step += self.sparse * (
             self.held * SPARSE_ENTRY_SECONDS + self.columns * SPARSE_COLUMN_SECONDS
         )
@@ -138,14 +149,16 @@ class Workload(NamedTuple):
         if self.kernel is not None:
             runs = backend.kernel_rows[0] // CAREFUL_ROWS
             numbers = SQUARE_MATRICES * system_sides(self.rows)[-1] ** 2 + runs * self.rows
-        elif self.sparse:
+        elif self.sparse or (self.columns > self.rows and self.form.penalty == "l1"):
             numbers = FLOATS_PER_ROW * self.columns + self.held
         else:
             side = self.rows if self.wide else self.columns
             exact_sum = min(MOST_ROWS_PER_STEP * self.columns, MOST_CELLS_PER_STEP)
             block = min(backend.gram_rows, self.rows) * side + exact_sum
             numbers = SQUARE_MATRICES * side**2 + ROW_BLOCKS * block + FLOATS_PER_ROW * self.columns
-        return (FLOATS_PER_ROW * self.rows + numbers) * self.dtype.itemsize
+        return (
+            (FLOATS_PER_ROW * self.rows + numbers) * max(self.form.classes, 1) * self.dtype.itemsize
+        )
 
     def can_store(self) -> bool:
         """Whether there is room for a square matrix of the rows."""
@@ -171,7 +184,7 @@ class Workload(NamedTuple):
         if ascends:
             return min(most, max(FEWEST_ASCENT_LANES, ASCENT_CELLS // self.rows))
         if not backend.compiled:
-            return min(most, max(NUMPY_CELLS // self.rows, 1), MOST_NUMPY_LANES)
+            return min(most, max(NUMPY_CELLS // self.cells, 1), MOST_NUMPY_LANES)
         # Such lanes differ in the rows that they read, so on a CPU they gain nothing together.
         return 1 if self.kernel is not None or self.sparse else min(most, MOST_CPU_LANES)
 
@@ -196,7 +209,9 @@ class Workload(NamedTuple):
         spare = max(width // self.lanes if backend.wide else 1, devices * self.bundle // total, 1)
         if ascends and self.kernel is not None and not backend.wide:
             spare = max(min(workers * width // total, self.steps // FEWEST_ASCENT_STEPS), spare)
-        stretches = 1 if self.scaled else even_groups(self.steps, -(-self.steps // spare))[0]
+        # Where calibration folds have their own matrices, each of those has a single lane.
+        single = self.scaled and self.bundle > 1
+        stretches = 1 if single else even_groups(self.steps, -(-self.steps // spare))[0]
         lanes, fair_share = self.lanes * stretches, -(-total * stretches // workers)
         most = width
         if stored or self.wide or (self.matrices > 1 and self.kernel is not None):
@@ -213,9 +228,9 @@ class Workload(NamedTuple):
             # An accelerator solves a batch's matrices side by side.
             copied = min(self.rows * self.columns, self.held) * copies
             own = (copied + stored * self.rows**2) * self.dtype.itemsize
-            room = batch_bytes() // (
-                2 * int(own + min(lanes, self.width(backend, False)) * lane_bytes)
-            )
+            # Of the lanes that ascend, few need a system of their own, and they can take turns.
+            systems = 1 if ascends else min(lanes, width)
+            room = batch_bytes() // (2 * int(own + systems * lane_bytes))
             most = max(min(width // lanes, room), 1)
         # Where each calibration fold has a matrix of its own, the bundles are of matrices.
         run = self.bundle // unit
