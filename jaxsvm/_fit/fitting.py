@@ -55,7 +55,8 @@ def fit(X: ArrayLike, y: ArrayLike, C: ArrayLike = 1.0, **options: Any) -> Model
         groups: (n,). Rows of one group are never parted by the calibration's folds.
         key: A JAX key or an integer seed, for drawing the calibration's folds.
         solver: "primal" for gradient descent through optax, "dual" for ascent on the dual,
-            "newton", or "auto" for the fastest. Kernels are solved in the dual.
+            "newton", or "auto" for the fastest. With a kernel, "newton" is an active-set method,
+            which also finishes any fit on which "dual" stops gaining.
         optimizer: Any optax optimiser, for the primal solver. The default is L-BFGS.
         tol: The relative duality gap that counts as converged.
         max_steps: The most steps for each C. The default depends on the solver.
