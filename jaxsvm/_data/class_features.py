@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,10 +12,13 @@ from jax import Array
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._backend.shards import WHOLE
 from jaxsvm._data.dense import DenseFeatures
+from jaxsvm._data.scipy_sparse import ScipyFeatures
 from jaxsvm._data.through_origin import ThroughOrigin
 
 # Up to this many rows, reading them all is quicker than listing those that count.
 FEWEST_LISTED_ROWS = 512
+# Sparse rows are copied for each class that ties in them, while this share of the classes does.
+MOST_TIED_SHARE = 0.3
 
 
 def among(mask: Array, values: Array) -> Array:
@@ -22,6 +26,34 @@ def among(mask: Array, values: Array) -> Array:
     kept = mask * values
     count = xp.maximum(mask.sum(axis=-2, keepdims=True), 1)
     return kept - mask * (kept.sum(axis=-2, keepdims=True) / count)
+
+
+def _dense_tie_product(X: Array, tied: Array, weight: Array, params: Array) -> Array:
+    def add(total: Array, rows: Array, weight: Array) -> Array:
+        x = ops.take(X, rows)
+        change = among(tied[:, rows], ops.einsum("cd,nd->cn", params, x))
+        return total + ops.einsum("cn,nd->cd", weight * change, x)
+
+    return ops.fold_rows(weight, ops.gram_rows, add, xp.zeros_like(params))
+
+
+def _sparse_tie_product(X: Any, tied: Any, weight: Any) -> Any:
+    """Each tied class of a row becomes a row of one matrix, in the columns of its lane and class."""
+    from scipy.sparse import csr_array
+
+    (lane, label, row), (lanes, classes, rows) = tied.nonzero(), tied.shape
+    own, group = X[row], lane * rows + row
+    columns = own.indices + ((lane * classes + label) * X.shape[1]).repeat(np.diff(own.indptr))
+    shape = row.size, lanes * classes * X.shape[1]
+    entries = csr_array((own.data.astype(weight.dtype), columns, own.indptr), shape)
+    count, weight = np.bincount(group)[group], weight[lane, row]
+
+    def multiply(params: Any) -> Any:
+        scores = entries @ params.ravel()
+        mean = (np.bincount(group, scores)[group] / count).astype(scores.dtype)
+        return (entries.T @ (weight * (scores - mean))).reshape(params.shape)
+
+    return multiply
 
 
 @jax.tree_util.register_dataclass
@@ -90,27 +122,25 @@ class ClassFeatures:
     def tie_operator(self, tied: Array, weight: Array) -> Callable[[Array], Array]:
         """The product with Σ weight·J ⊗ xxᵀ, where J is `among` a row's `tied` classes.
 
-        A CPU reads only the rows of a dense X in which classes tie.
+        Where it can, a CPU reads only the rows in which classes tie.
         """
         tied, intercept = tied.astype(weight.dtype), not isinstance(self.shared, ThroughOrigin)
-        X = self.shared if intercept else self.shared.features
-        in_one_place = isinstance(X, DenseFeatures) and X.shards is WHOLE
-        if ops.wide or not in_one_place or len(X.X) <= FEWEST_LISTED_ROWS:
+        features = self.shared if intercept else self.shared.features
+        terms = self.split(tied), self.split(weight * tied).max(axis=1)
+        in_one_place = isinstance(features, DenseFeatures) and features.shards is WHOLE
+        if in_one_place and not ops.wide and len(features.X) > FEWEST_LISTED_ROWS:
+            multiply = partial(ops.map_lanes, partial(_dense_tie_product, features.X), *terms)
+        elif isinstance(features, ScipyFeatures) and tied.mean() <= MOST_TIED_SHARE:
+            multiply = _sparse_tie_product(features.X, *terms)
+        else:
             return lambda params: self.pull(weight * self.centred(tied, self.scores(params)))
 
-        def multiply_lane(tied: Array, weight: Array, params: Array) -> Array:
-            def add(total: Array, rows: Array, weight: Array) -> Array:
-                x = ops.take(X.X, rows)
-                change = among(tied[:, rows], ops.einsum("cd,nd->cn", params, x))
-                return total + ops.einsum("cn,nd->cd", weight * change, x)
-
-            return ops.fold_rows(weight, ops.gram_rows, add, xp.zeros_like(params))
-
-        terms = self.split(tied), self.split(weight * tied).max(axis=1)
-        kept = np.append(np.ones(X.X.shape[1] - 1, bool), intercept)
-        return lambda params: (
-            kept * ops.map_lanes(multiply_lane, *terms, kept * self.split(params))
-        ).reshape(params.shape)
+        if intercept:
+            return lambda params: multiply(self.split(params)).reshape(params.shape)
+        # Every step in b is zero already.
+        return lambda params: ops.set(multiply(self.split(params)), (..., -1), 0).reshape(
+            params.shape
+        )
 
     def lift(self, params: Array) -> Array:
         """`RowSpace.lift` for every class."""

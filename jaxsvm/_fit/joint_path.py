@@ -22,8 +22,8 @@ from jaxsvm._solvers.interface import Solver
 from jaxsvm._solvers.linear.joint import JointNewton
 from jaxsvm._solvers.linear.joint_splitting import JointSplitting
 
-# The Hessian of all classes is factored up to this side. Past it, conjugate gradients are quicker.
-MOST_FACTORED_SIDE = 700
+# Past this side, or this many classes, conjugate gradients are quicker than a factored Hessian.
+MOST_FACTORED_SIDE, MOST_FACTORED_CLASSES = 700, 32
 
 
 def walk_joint(operators: Any, path: Path, solver: Solver, stopping: Stopping) -> Fits:
@@ -45,6 +45,7 @@ def walk_joint(operators: Any, path: Path, solver: Solver, stopping: Stopping) -
     original = problem_on(features, path.scaling)
     solved = original if reduced is None else problem_on(reduced, None)
     small = original.penalty.factors.shape[1] <= MOST_FACTORED_SIDE
+    small = small and form.classes <= MOST_FACTORED_CLASSES
     method = JointSplitting if solved.features.shared.has_gram else JointNewton
     newton = method(factored=small and reduced is None and features.has_gram)
 

@@ -34,10 +34,8 @@ def _tie_gram(problem: JointProblem, free: Array) -> Array:
     mask, classes = features.split(free).astype(problem.C.dtype), features.classes
     weighted = mask * features.split(problem.stiffness) / xp.maximum(mask.sum(axis=1), 1)[:, None]
     side = problem.penalty.factors.shape[1] // classes
-    each, empty = (
-        features.for_each_class(lanes),
-        xp.zeros((lanes * classes, side, side), mask.dtype),
-    )
+    each = features.for_each_class(lanes)
+    empty = xp.zeros((lanes * classes, side, side), mask.dtype)
 
     def with_later_classes(first: Array) -> Array:
         later = (xp.arange(classes) > first)[:, None]
@@ -57,17 +55,16 @@ def hessian_inverse(
 ) -> Inverse:
     """Solve with penalty + scale·(the loss's Hessian), by a factor or by conjugate gradients."""
     features, factors = problem.features, problem.penalty.factors
-    penalty = xp.where(factors > 0, factors, EMPTY_MARGIN_ROWS * scale[:, None])
     centred = problem.centred_over_classes
+    # Ties need not link every class's b to the others, so each is lent a little curvature.
+    lent = xp.where(factors > 0, 0, xp.asarray(EMPTY_MARGIN_ROWS, scale.dtype))
     if factored:
-        gram = _tie_gram(problem, free & active[:, None])
-        gram = (
-            gram
-            + xp.eye(gram.shape[1], dtype=gram.dtype) * (factors == 0)[:, None] * EMPTY_MARGIN_ROWS
-        )
+        identity = xp.eye(factors.shape[1], dtype=scale.dtype)
+        gram = _tie_gram(problem, free & active[:, None]) + identity * lent[:, None]
         factor = ops.map_lanes(factor_curvature, gram, scale, factors, active)
         return lambda gradient, _: (-centred(unwhiten(factor, whiten(factor, gradient))), active)
 
+    penalty = factors + scale[:, None] * lent
     stiffness = xp.where(free, scale[:, None] * problem.stiffness, 0)
     totals, bend = ops.row_sum(features.split(stiffness)), features.tie_operator(free, stiffness)
     diagonal = (totals[..., None] * features.split(features.mean_square)).reshape(factors.shape)
@@ -121,7 +118,5 @@ class JointNewton(Newton):
         imbalance = xp.where(problem.penalty.factors > 0, 0, gradient)
         free = ops.row_sum(xp.where(problem.is_free(dual), problem.stiffness, 0))
         stiffness = iterate.step_size * xp.maximum(free / problem.features.classes, problem.eps)
-        return (
-            problem.penalty.dual_squared_norm(gradient) / 2
-            + ops.inner(imbalance, imbalance) / stiffness
-        )
+        in_bias = ops.inner(imbalance, imbalance) / stiffness
+        return problem.penalty.dual_squared_norm(gradient) / 2 + in_bias

@@ -49,7 +49,8 @@ class _Run(NamedTuple):
     steps: Array
 
 
-def _inverse(gram: Array, step_size: Array, penalty: Array, active: Array) -> Array:
+def _inverse_root(gram: Array, step_size: Array, penalty: Array, active: Array) -> Array:
+    """R with RᵀR = (penalty + step size·gram)⁻¹. Products with it are quicker than solves."""
     factor = factor_curvature(gram, step_size, penalty, active, JITTER_ROUNDINGS)
     return ops.solve_triangular(factor, xp.eye(len(gram), dtype=gram.dtype), transpose=False)
 
@@ -59,11 +60,8 @@ def _round(
 ) -> Iterate:
     """Take this many `steps` in each lane, at one step size."""
     features, step_size = problem.features, iterate.step_size[:, None]
-    penalty, stiffness = (
-        features.split(problem.penalty.factors)[:, 0],
-        step_size * problem.stiffness,
-    )
-    root = ops.map_lanes(_inverse, gram, iterate.step_size, penalty, steps > 0)
+    penalty, stiffness = features.split(problem.penalty.factors)[:, 0], problem.stiffness
+    root = ops.map_lanes(_inverse_root, gram, iterate.step_size, penalty, steps > 0)
 
     def step(index: Any, now: Iterate) -> Iterate:
         dual = problem.ascend(now.multiplier, now.residual, step_size)
@@ -71,11 +69,18 @@ def _round(
         direction = ops.einsum("lci,lij->lcj", ops.einsum("lcj,lij->lci", gradient, root), root)
         direction = -problem.centred_over_classes(direction.reshape(now.params.shape))
         change = features.scores(direction)
-        level = now.multiplier + stiffness * change
+        level = now.multiplier + step_size * stiffness * change
         moved = now.params + direction, now.residual - change, level + RELAXATION * (dual - level)
         return Iterate(*ops.select(index < steps, moved, now[:3]), *now[3:])
 
     return ops.fori_loop(0, steps.max(), step, iterate)
+
+
+def _suited_step_size(problem: JointProblem, dual: Array, otherwise: Array) -> Array:
+    """A multiple of the typical β of a tied class, per unit of weight, if any classes tie."""
+    tied = xp.where(problem.is_free(dual), problem.stiffness, 0)
+    square = ops.row_sum(xp.where(tied > 0, dual * dual / tied, 0)) / ops.row_sum(tied)
+    return xp.where(square > 0, TIED_STEP_SIZE * xp.sqrt(square), otherwise)
 
 
 @dataclass(frozen=True)
@@ -88,26 +93,16 @@ class JointSplitting(JointNewton):
     def _split(self, problem: JointProblem, iterate: Iterate, request: Request) -> _Run:
         """Go on until each lane looks optimal, or its gap falls too slowly."""
         features, active = problem.features, request.steps_left > 0
-        weight, penalty = (
-            features.split(v)[:, 0] for v in (problem.stiffness, problem.penalty.factors)
-        )
+        weight = features.split(problem.stiffness)[:, 0]
+        penalty = features.split(problem.penalty.factors)[:, 0]
         empty = xp.zeros(penalty.shape + penalty.shape[1:], penalty.dtype)
         gram = features.shared.add_gram(empty, weight * active[:, None])
         trace = ops.row_sum((xp.diagonal(gram, axis1=1, axis2=2) / penalty)[:, :-1])
         rank = xp.minimum(ops.row_sum(xp.sign(weight)), penalty.shape[1] - 1)
         least = xp.where(trace > 0, LEAST_STEP_SIZE * rank / trace, problem.C)
 
-        def suited(dual: Array, otherwise: Array) -> Array:
-            tied = xp.where(problem.is_free(dual), problem.stiffness, 0)
-            square = ops.row_sum(xp.where(tied > 0, dual * dual / tied, 0)) / ops.row_sum(tied)
-            return xp.maximum(
-                xp.where(square > 0, TIED_STEP_SIZE * xp.sqrt(square), otherwise), least
-            )
-
         def advance(run: _Run) -> _Run:
-            steps = xp.where(
-                run.running, xp.minimum(request.steps_left - run.steps, ROUND_STEPS), 0
-            )
+            steps = xp.minimum(request.steps_left - run.steps, ROUND_STEPS) * run.running
             now = _round(problem, gram, request, run.iterate, steps)
             dual = smoothing.slope(problem, now)
             distance, objective = _smoothing_gap(problem, now, dual)
@@ -118,22 +113,17 @@ class JointSplitting(JointNewton):
             quick, steps = ready | (distance <= SLOW_ROUND * run.distance), run.steps + steps
             share, left = unbalanced / distance, distance / run.distance
             growth = xp.where((share < SHORT_SHARE) & (left > QUICK_ROUND), GROWTH, 1.0)
-            step_size = xp.where(
-                share < LONG_SHARE, growth * now.step_size, suited(dual, now.step_size)
+            afresh = xp.maximum(_suited_step_size(problem, dual, now.step_size), least)
+            now = now._replace(
+                step_size=xp.where(share < LONG_SHARE, growth * now.step_size, afresh)
             )
-            now = now._replace(step_size=step_size)
             running = quick & ~ready & (steps < request.steps_left)
             return ops.select(run.running, _Run(now, dual, distance, quick, running, steps), run)
 
-        first = suited(iterate.multiplier, xp.minimum(iterate.step_size, problem.C / 3))
-        terms = (
-            iterate.multiplier,
-            xp.full_like(first, xp.inf),
-            active,
-            active,
-            0 * request.steps_left,
-        )
-        start = _Run(iterate._replace(step_size=first), *terms)
+        dual, no_steps = iterate.multiplier, xp.zeros_like(request.steps_left)
+        first = _suited_step_size(problem, dual, xp.minimum(iterate.step_size, problem.C / 3))
+        iterate = iterate._replace(step_size=xp.maximum(first, least))
+        start = _Run(iterate, dual, xp.full_like(first, xp.inf), active, active, no_steps)
         return ops.while_loop(lambda run: run.running.any(), advance, start)
 
     def advance(self, problem: Any, iterate: Iterate, request: Request) -> Proposal:
@@ -148,12 +138,10 @@ class JointSplitting(JointNewton):
                 step_size=HANDOVER_GROWTH * end.iterate.step_size,
                 memory=iterate.memory._replace(splitting=end.quick & (request.trust == 1)),
             )
-            return Proposal(ended, end.dual, end.steps)
+            return ops.select(splitting, Proposal(ended, end.dual, end.steps), found)
 
         rest = request._replace(steps_left=xp.where(splitting, 0, request.steps_left))
-        unmoved = Proposal(iterate, iterate.multiplier, 0 * request.steps_left)
+        unmoved = Proposal(iterate, iterate.multiplier, xp.zeros_like(request.steps_left))
         by_newton = partial(JointNewton.advance, self, problem, iterate, rest)
         found = ops.cond(rest.steps_left.any(), by_newton, lambda: unmoved)
-        return ops.cond(
-            splitting.any(), lambda: ops.select(splitting, by_splitting(), found), lambda: found
-        )
+        return ops.cond(splitting.any(), by_splitting, lambda: found)
