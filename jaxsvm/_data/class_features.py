@@ -38,7 +38,7 @@ def _dense_tie_product(X: Array, tied: Array, weight: Array, params: Array) -> A
 
 
 def _sparse_tie_product(X: Any, tied: Any, weight: Any) -> Any:
-    """Each tied class of a row becomes a row of one matrix, in the columns of its lane and class."""
+    """A row is copied for each of its tied classes, into the columns of that lane and class."""
     from scipy.sparse import csr_array
 
     (lane, label, row), (lanes, classes, rows) = tied.nonzero(), tied.shape
