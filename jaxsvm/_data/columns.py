@@ -6,12 +6,20 @@ from typing import Any
 import numpy as np
 
 from jaxsvm._data.dense import DenseFeatures
+from jaxsvm._data.stacked import Stacked
 from jaxsvm._data.through_origin import ThroughOrigin
 
 # Sparse columns become dense, and so can be factored, if their Gram matrix takes this few products.
 MOST_GRAM_PRODUCTS = 2**24
 # A sparse column's size is its mean square on the rows that count, plus this share of that on all.
 OTHER_ROWS = 0.1
+
+
+def is_stacked(features: Any) -> bool:
+    """Whether the lanes have matrices of their own, which are read only through products."""
+    return isinstance(
+        features.features if isinstance(features, ThroughOrigin) else features, Stacked
+    )
 
 
 def on_columns(features: Any, columns: Any, weight: Any) -> Any:

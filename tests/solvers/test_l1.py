@@ -90,6 +90,24 @@ def test_weights_repeat_rows_and_each_fold_has_its_own_scale():
         np.testing.assert_allclose(found.info.objective[1, fold], own.info.objective, rtol=1e-4)
 
 
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_a_huge_row_leaves_no_trace_once_it_is_past_the_margin(loss):
+    X, y = problem(loss)
+    X[5] *= 1e5
+    model = jaxsvm.fit(X, y, penalty="l1", loss=loss)
+    np.testing.assert_allclose(
+        model.info.objective, solve_l1(X, y, 1, loss=loss).objective, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_pairs_of_classes_on_wide_data(intercept):
+    X, y = noisy(30, 450)[0], np.arange(30) % 3
+    model = jaxsvm.fit(X, y, 0.5, penalty="l1", loss="squared_hinge", fit_intercept=intercept)
+    exact = solve_l1(X[y < 2], y[y < 2], 0.5, loss="squared_hinge", intercept=intercept)
+    np.testing.assert_allclose(model.machine_info.objective[0], exact.objective, rtol=1e-4)
+
+
 def test_a_step_limit_is_reported():
     with pytest.warns(jaxsvm.ConvergenceWarning, match="step limit"):
         model = jaxsvm.fit(*noisy(), 100, penalty="l1", max_steps=2)

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
-from jaxsvm._data.columns import on_columns
-from jaxsvm._data.stacked import Stacked
+from jaxsvm._data.columns import is_stacked, on_columns
 from jaxsvm._problem.bounds import Anchor
 from jaxsvm._problem.l1 import L1, CorrectedDual, L1Problem
 from jaxsvm._problem.linear import with_bias
@@ -106,6 +105,7 @@ def _direction(
 
     def improve(last: _Round) -> _Round:
         direction = last.direction + system.solve(last.moving, last.gradient, last.trust)
+        direction = xp.where(xp.isfinite(direction), direction, 0)
         crosses = side * (params + direction) < 0
         direction = xp.where(crosses, -params, direction)
         gradient = first.gradient + system.damping * direction + system.bend(direction)
@@ -183,7 +183,7 @@ def orthant_step(problem: L1Problem, iterate: Iterate, anchor: Anchor, trust: Ar
     pull = anchor.pull + problem.features.pull(dual - anchor.dual)
     urge = xp.maximum(abs(pull) - factors, 0) * (~staying & (trust > 0)[:, None])
     moving = staying | _entrants(urge / xp.sqrt(memory.squares), staying)
-    if ops.compiled or memory.margin is not None or isinstance(problem.features, Stacked):
+    if ops.compiled or memory.margin is not None or is_stacked(problem.features):
         return _step(problem, iterate, dual, pull, moving, trust)
 
     columns = moving.any(axis=0).nonzero()[0]

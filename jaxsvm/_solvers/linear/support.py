@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxsvm._backend.arrays import zero_unless
 from jaxsvm._backend.choice import ops, xp
+from jaxsvm._data.columns import is_stacked
 from jaxsvm._problem.l1 import L1Problem
 from jaxsvm._solvers.linear.conjugate import conjugate_gradients
 from jaxsvm._solvers.linear.curvature import (
@@ -70,12 +71,18 @@ def column_squares(problem: L1Problem) -> Array:
 
 def exact_gram(problem: L1Problem, held: MarginGram, rows: Array) -> MarginGram:
     """Bring a Gram matrix to these `rows`, afresh if that is quicker or it has lost digits."""
-    worn = (held.peak > MOST_WEAR * xp.diagonal(held.gram, axis1=1, axis2=2)).any(axis=-1)
-    kept = held.rows & ~(worn | (2 * (held.rows & rows).sum(-1) <= held.rows.sum(-1)))[:, None]
-    gram, peak = zero_unless(kept.any(axis=-1), (held.gram, held.peak))
-    gram = problem.features.add_gram(gram, problem.stiffness * (rows.astype(gram.dtype) - kept))
-    peak = xp.maximum(peak, xp.diagonal(gram, axis1=1, axis2=2))
-    return held._replace(gram=gram, rows=rows, peak=peak)
+
+    def updated(afresh: Array) -> MarginGram:
+        gram, peak, kept = zero_unless(~afresh, (held.gram, held.peak, held.rows))
+        gram = problem.features.add_gram(gram, problem.stiffness * (rows.astype(gram.dtype) - kept))
+        peak = xp.maximum(peak, xp.diagonal(gram, axis1=1, axis2=2))
+        return held._replace(gram=gram, rows=rows, peak=peak)
+
+    quicker = 2 * (held.rows & rows).sum(axis=-1) <= held.rows.sum(axis=-1)
+    found = updated(quicker)
+    # No penalty hides the rounding that a large row leaves behind, even for one step.
+    worn = (found.peak > MOST_WEAR * xp.diagonal(found.gram, axis1=1, axis2=2)).any(axis=-1)
+    return ops.cond(worn.any(), lambda: updated(quicker | worn), lambda: found)
 
 
 def _solve_lane(hessian: Array, damping: Array, moving: Array, gradient: Array) -> Array:
@@ -90,6 +97,10 @@ def _solve_lane(hessian: Array, damping: Array, moving: Array, gradient: Array) 
     return ops.unless_idle(moving, lambda: ops.on_rows(moving, sides, solve)[0], gradient * 0)
 
 
+def _gram_product(features: Any, weight: Array, step: Array) -> Array:
+    return features.pull(weight * features.scores(step))
+
+
 def support_system(
     problem: L1Problem, free: Array, gram: Array | None, scale: Array, share: Array, squares: Array
 ) -> SupportSystem:
@@ -97,7 +108,9 @@ def support_system(
     stiffness = xp.where(free, scale[:, None] * problem.stiffness, 0)
     diagonal = (ops.row_sum(stiffness) + scale * EMPTY_MARGIN_ROWS)[:, None] * squares
     if gram is None:
-        bend, damping = problem.features.gram_operator(stiffness), share[:, None] * diagonal
+        features, damping = problem.features, share[:, None] * diagonal
+        bend = partial(_gram_product, features, stiffness)
+        bend = bend if is_stacked(features) else features.gram_operator(stiffness)
 
         def iterative(moving: Array, gradient: Array, trust: Array) -> Array:
             inverse = xp.where(moving, 1 / diagonal, 0)
