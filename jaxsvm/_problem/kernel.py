@@ -63,6 +63,11 @@ class KernelProblem(Problem):
     def row_size(self) -> Array:
         return ops.row_sum(self.weight * self.features.diagonal) / ops.row_sum(self.weight)
 
+    @property
+    def caution(self) -> Array:
+        """(lanes,), the multiple of the usual rounding that scores are allowed."""
+        return xp.where(xp.isinf(self.C), HARD_MARGIN_CAUTION, 1.0)
+
     def constant_model(self, score: Array, objective: Array) -> PrimalBound:
         zeros, bias = xp.zeros_like(self.weight), score[:, None]
         params = xp.hstack([zeros, bias])
@@ -73,7 +78,7 @@ class KernelProblem(Problem):
         terms = product_rounding(self.features, dual) + abs(bias)[:, None] + abs(self.y)
         if self.tube is not None:
             terms = terms + abs(self.loss.tube)
-        roundings = SCORE_ROUNDINGS * xp.where(xp.isinf(self.C), HARD_MARGIN_CAUTION, 1.0)
+        roundings = SCORE_ROUNDINGS * self.caution
         blur = (roundings * self.eps).astype(terms.dtype)[:, None] * terms
         # Errors cancel where the loss is straight, so only the rows near a corner pay for them.
         shortfall = self.shortfall(self.y - bias[:, None] - pull)

@@ -17,7 +17,7 @@ from jax import Array
 from jaxsvm._backend.choice import ops, xp
 from jaxsvm._problem.aim import FULL_SAVING, Aim
 from jaxsvm._problem.bounds import Certificate, DualBound, relative_gap
-from jaxsvm._problem.kernel import KernelProblem
+from jaxsvm._problem.kernel import HARD_MARGIN_CAUTION, KernelProblem
 from jaxsvm._problem.linear import LinearProblem, with_bias
 from jaxsvm._problem.mass import FixedMass, surplus_of
 from jaxsvm._problem.problem import Derived, Problem
@@ -26,6 +26,8 @@ from jaxsvm._problem.problem import Derived, Problem
 TUBE_BISECTIONS = 14
 # Rounding may be all that is left of a w that is within this many roundings of its terms.
 VANISHING = 100
+# Past this C, a few rows' scores decide the loss, and their errors no longer average out.
+NEARLY_HARD = 1000
 
 
 @dataclass(frozen=True)
@@ -223,6 +225,13 @@ class NuKernelProblem(NuProblem, KernelProblem):
     def hardness(self) -> Array:
         """One class has a ρ that grows with its rows, while its scores differ by far less."""
         return super().hardness if self.constraint.intercept else self.C
+
+    @property
+    def caution(self) -> Array:
+        """A small ν can ask for a margin that is all but hard."""
+        if self.loss.regression:
+            return super().caution
+        return xp.clip(self.hardness / NEARLY_HARD, 1, HARD_MARGIN_CAUTION)
 
     def _at_tube(self, below: DualBound, tube: Array) -> DualBound:
         """Its certificate evaluates the dual at the model's tube already."""

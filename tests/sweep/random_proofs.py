@@ -64,7 +64,7 @@ def _machines(combination, y, weight, dual):
 
 
 def _share(part, whole):
-    return part / whole if part else 0.0
+    return part / whole if whole else np.inf if part else 0.0
 
 
 def prove(combination, problem, given, model, scores):
@@ -86,7 +86,7 @@ def prove(combination, problem, given, model, scores):
         C, mass = given, np.abs(dual).sum()
         if combination.finds_margin:
             # A classifier is divided by its margin, which leaves a plain one with this C.
-            C = 1 if one_class else mass / (nu * weight.sum())
+            C = 1 if one_class or not mass else mass / (nu * weight.sum())
         wanted = nu * C * weight.sum() if combination.finds_margin or finds_tube else mass
         rent = wanted * epsilon * finds_tube
         if combination.kernel == "linear":

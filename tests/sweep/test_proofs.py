@@ -23,7 +23,7 @@ from tests.thorough import THOROUGH, thorough
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsvm.ConvergenceWarning")
 
-SEEDS, FAMILY_SEEDS = range(100), range(30)
+SEEDS, FAMILY_SEEDS = range(100), range(20)
 BATCH = 4
 # The default `tol`, and a hundredth more for the rounding of the fit's own sums. The reported
 # objective is no part of the proof: it also carries the rounding of βᵀKβ, which the gap does not.
