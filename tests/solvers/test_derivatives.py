@@ -184,13 +184,6 @@ def test_more_features_than_rows(options):
     assert_jacobian(jacobian, lambda p: exact(p, False, "hinge"), p, 2e-2, ["C", "weight", "X"])
 
 
-def test_a_second_derivative_is_refused():
-    p = given()
-    slope = jax.grad(lambda C: ours(p | {"C": C}, *LINEAR).sum())
-    with pytest.raises(NotImplementedError, match="first derivatives only"):
-        jax.eval_shape(jax.grad(slope), 1.0)
-
-
 @thorough
 def test_cross_validation_under_stacked_transformations():
     p, folds = given(9), np.arange(ROWS) % 3

@@ -1,30 +1,21 @@
-"""An identity that refuses to be differentiated.
+"""An identity that refuses to be differentiated, for fits that have no second derivative."""
 
-JAX drops custom rules from loops that it has differentiated once, so a second derivative of a fit
-would silently lack some of its terms. A primitive survives that.
-"""
-
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+
+from jaxsvm._backend.lasting_rule import with_rule
 
 T = TypeVar("T")
 
 
-def _refuse(*_: Any) -> None:
-    raise NotImplementedError("A fit has first derivatives only: it cannot be differentiated twice")
-
-
-_identity = Primitive("first_order_only")
-_identity.def_impl(lambda value: value)
-_identity.def_abstract_eval(lambda shape: shape)
-mlir.register_lowering(_identity, lambda _, value: [value])
-batching.defvectorized(_identity)
-ad.primitive_jvps[_identity] = _refuse
+def _refuse(*_: Any) -> NoReturn:
+    raise NotImplementedError(
+        "This fit has first derivatives only: multiclass='crammer_singer', and rows that are "
+        "spread over devices, cannot be differentiated twice"
+    )
 
 
 def first_order_only(tree: T) -> T:
     """The same pytree."""
-    return jax.tree.map(_identity.bind, tree)
+    return jax.tree.map(lambda leaf: with_rule(_refuse, leaf, leaf), tree)

@@ -3,6 +3,7 @@
 A small change leaves each row in its state. A row at a bound has β = ±C·weight or 0, a free row
 stays on the margin, Σβ stays 0, and a linear model keeps penalty·w = Xᵀβ. These equations fix the
 change in the solution, whatever steps found it (Chapelle, Vapnik, Bousquet and Mukherjee, 2002).
+The rule is written in terms of the solution and these equations, so it has derivatives of its own.
 """
 
 from collections.abc import Callable
@@ -12,10 +13,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
 
 from jaxsvm._backend.arrays import zero_unless
 from jaxsvm._backend.choice import ops, xp
+from jaxsvm._backend.lasting_rule import with_rule
+from jaxsvm._backend.shards import WHOLE
 from jaxsvm._problem.bounds import Anchor
 from jaxsvm._problem.problem import Problem
 from jaxsvm._problem.status import FitInfo, has_model
@@ -63,6 +66,11 @@ class _States(NamedTuple):
     level: Array
 
 
+def _first_level(problem: Problem, residual: Array, side: Array) -> Array:
+    """β / (C·weight) of a row of no weight, which its first bit of weight would bring."""
+    return side * problem.loss.slope(xp.maximum(problem.shortfall(residual), 0))
+
+
 def row_states(problem: Problem, dual: Array, residual: Array, usable: Array) -> _States:
     """The state of each row at a solution."""
     free, size = problem.is_free(dual), xp.abs(dual)
@@ -71,26 +79,32 @@ def row_states(problem: Problem, dual: Array, residual: Array, usable: Array) ->
     for rows, loose in problem.constraint.intervals(problem, residual, dual):
         free &= ~(rows & (loose & ~(clear & rows).any(axis=-1))[:, None])
     level = (size > problem.limit / 2).astype(dual.dtype)
-    # A row of no weight has the β that its first bit of weight would bring.
-    slack = xp.maximum(problem.shortfall(residual), 0)
-    level = xp.where(problem.present, level, problem.loss.slope(slack))
     side = xp.broadcast_to(problem.side(dual, residual), dual.shape)
+    level = xp.where(problem.present, side * level, _first_level(problem, residual, side))
     held = ~free & (usable & xp.isfinite(problem.C))[:, None]
-    return _States(usable, free, side, xp.where(held, side * level, 0))
+    return _States(usable, free, side, xp.where(held, level, 0))
 
 
-def _violation(conditions: Conditions, exact: Point, tube: Any, states: _States) -> tuple[Any, ...]:
-    """What optimality sets to zero, any lack of mass, β and f, if model and free rows stood still.
+class _Unknowns(NamedTuple):
+    """A solution, or a change in one, or what each of its conditions leaves unmet."""
 
-    f is that of the `exact` β: the share of the rows at a bound is left to the caller.
-    """
-    problem = conditions.problem.at(tube)
-    price = jnp.where(jnp.isinf(problem.C), 0, problem.C)[:, None] * problem.weight
-    point = exact._replace(dual=jnp.where(states.free, exact.dual, price * states.level))
-    scores = conditions.scores(exact, exact.dual != 0)
-    margin = problem.y - scores - states.side * problem.loss.tube - problem.ridge * point.dual
+    point: Point
+    scores: Array
+    tube: Any
+
+
+def _violation(conditions: Conditions, at: _Unknowns, states: _States) -> _Unknowns:
+    """What optimality sets to zero, while each row keeps its state."""
+    problem, (point, scores, tube) = conditions.problem.at(at.tube), at
+    residual, finite = problem.y - scores, jnp.isfinite(problem.C) & states.usable
+    level = jnp.where(problem.present, states.level, _first_level(problem, residual, states.side))
+    price = jnp.where(finite, problem.C, 0)[:, None] * problem.weight
+    margin = residual - states.side * problem.loss.tube - problem.ridge * point.dual
+    rows = jnp.where(states.free, margin, point.dual - price * level)
     lack = None if tube is None else problem.mass - ops.row_sum(states.side * point.dual)
-    return Point(conditions.stationarity(point), margin), lack, point.dual, scores
+    support = states.free | (states.level != 0)
+    unmet = scores - conditions.scores(point, support)
+    return _Unknowns(Point(conditions.stationarity(point), rows), unmet, lack)
 
 
 def _correction(
@@ -122,6 +136,43 @@ def _correction(
     return split(found[:, :-1]), found[:, -1]
 
 
+def _undo(conditions: Conditions, states: _States, tube: Any, error: _Unknowns) -> _Unknowns:
+    """The change in the solution that cancels a change in the `_violation`."""
+    (params, rows), scores, lack = error
+    bound = Point(jnp.zeros_like(params), jnp.where(states.free, 0, -rows))
+    scores = conditions.score_change(bound) - scores
+    _, pressure = jax.jvp(conditions.stationarity, (jax.tree.map(jnp.zeros_like, bound),), (bound,))
+    lack = None if tube is None else lack - ops.row_sum(states.side * bound.dual)
+    move, tube = _correction(
+        conditions, states, tube, Point(params + pressure, rows - scores), lack
+    )
+    scores += conditions.score_change(move)
+    return _Unknowns(move._replace(dual=bound.dual + move.dual), scores, tube)
+
+
+def _follow(exact: _Unknowns, inputs: Any, change_in: Callable[..., Any]) -> tuple[Any, Any]:
+    """The rule for an exact solution, whose derivative is found by the same rule again."""
+    fixed, states, tube = ops.constant((*inputs, exact.tube))
+    exact = with_rule(_follow, exact, inputs)
+    if getattr(fixed.problem.features, "shards", WHOLE) is not WHOLE:
+        # In reverse mode each device holds a part of a change, which only `solve` allows for.
+        exact = first_order_only(exact)
+    error, split = ravel_pytree(change_in(lambda moved: _violation(moved[0], exact, states))[1])
+
+    def jacobian(change: Array) -> Array:
+        violation = partial(_violation, inputs[0], states=states)
+        return ravel_pytree(jax.jvp(violation, (exact,), (split(change),))[1])[0]
+
+    def solve(_: Any, right: Array) -> Array:
+        return ravel_pytree(_undo(fixed, states, tube, split(-right)))[0]
+
+    def solve_transposed(_: Any, right: Array) -> Array:
+        return jax.linear_transpose(partial(solve, None), right)(right)[0]
+
+    # Only a second derivative calls `jacobian`, for the way in which it changes.
+    return exact, split(lax.custom_linear_solve(jacobian, -error, solve, solve_transposed))
+
+
 def _summarise(
     conditions: Conditions, point: Point, scores: Array, tube: Any, states: _States
 ) -> Optimum:
@@ -139,47 +190,26 @@ def _summarise(
     return Optimum(params, point.dual, scores, norm, norm / 2 + cost, problem.tube)
 
 
-@jax.custom_jvp
-def with_derivative(conditions: Conditions, found: Optimum, ending: Ending) -> Optimum:
-    """`found`, as a differentiable function of the problem that it solves."""
-    return found
-
-
-@partial(with_derivative.defjvp, symbolic_zeros=True)
-def _differentiate(given: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Optimum, Optimum]:
-    conditions, found, ending = first_order_only(given)
+def _differentiate(found: Optimum, inputs: Any, change_in: Callable[..., Any]) -> tuple[Any, Any]:
+    """Polish a solver's result until each row's state is plain, and follow that solution."""
+    conditions, ending = ops.constant(inputs)
     problem, usable = conditions.problem, ending.usable
     near = Polished(
         Point(found.params, found.dual), problem.y - found.scores, usable & False, found.tube
     )
     near = near if ending.iterate is None else conditions.polish(*ending)
-    exact, residual, tube = zero_unless(usable, (*near[:2], near.tube))
-    states = row_states(problem.at(tube), exact.dual, residual, usable)
+    point, residual, tube = zero_unless(usable, (*near[:2], near.tube))
+    states = row_states(problem.at(tube), point.dual, residual, usable)
+    exact = _Unknowns(point, problem.y - residual, tube)
 
-    leaves, structure = jax.tree.flatten(conditions)
-    # Most derivatives leave X alone, and need not multiply by its zero change.
-    changes = dict(enumerate(jax.tree.leaves(tangents[0])))
-    changes = {at: change for at, change in changes.items() if not isinstance(change, SymbolicZero)}
+    def optimum(inputs: Any) -> Optimum:
+        moved = inputs[0]
+        return _summarise(moved, *with_rule(_follow, exact, (moved, states)), states)
 
-    def change_in(function: Callable[..., Any], values: tuple, changed: tuple) -> Any:
-        def varied(moved: dict[int, Array], *rest: Any) -> Any:
-            merged = [moved.get(at, leaf) for at, leaf in enumerate(leaves)]
-            return function(jax.tree.unflatten(structure, merged), *rest, states)
-
-        unmoved = {at: leaves[at] for at in changes}
-        return jax.jvp(varied, (unmoved, *values), (changes, *changed))
-
-    violation = change_in(lambda moved, _: _violation(moved, exact, tube, states), (), ())
-    error, lack, dual, scores = violation[1]
-    by_bounds = conditions.score_change(Point(jnp.zeros_like(exact.params), dual))
-    error = error._replace(dual=error.dual - by_bounds)
-    move, widening = _correction(conditions, states, tube, error, lack)
-    scores += by_bounds + conditions.score_change(move)
-    move = move._replace(dual=dual + move.dual)
-    values = exact, problem.y - residual, tube
-    polished, change = change_in(_summarise, values, (move, scores, widening))
+    polished, change = change_in(optimum)
     # Whatever is computed from the solution is differentiated at the value that it is given.
-    polished = polished._replace(objective=found.objective)
+    drift = polished.objective - ops.constant(polished.objective)
+    polished = polished._replace(objective=found.objective + drift)
     doubt = jnp.where(near.running, jnp.nan, 1).astype(residual.dtype)
     change = jax.tree.map(lambda leaf: (leaf.T * doubt).T, zero_unless(usable, change))
     return ops.select(usable & ~near.running, polished, found), change
@@ -193,5 +223,7 @@ def differentiable(
     found = Optimum(params, dual, scores, model.squared_norm, info.objective, model.tube)
     if ops.compiled:
         usable = has_model(info)
-        found = with_derivative(conditions, found, Ending(end.iterate, end.anchor, usable))
+        found = with_rule(
+            _differentiate, found, (conditions, Ending(end.iterate, end.anchor, usable))
+        )
     return found, info._replace(objective=found.objective)
