@@ -103,8 +103,7 @@ def boundary_panels(study: Study, model: Model) -> list[Panel]:
     """The boundary of a classifier of two features, with their names."""
 
     def boundary(ax: Any) -> None:
-        y = np.ones(study.X.shape[0], int) if study.table.y is None else study.table.y
-        _plot().boundary(model, study.X, y, ax=ax)
+        _plot().boundary(model, study.X, study.table.y, ax=ax)
         if isinstance(study.encoding, Columns) and len(study.encoding.features) == 2:
             _plot()._canvas.name_axes(ax, *(feature.name for feature in study.encoding.features))
 

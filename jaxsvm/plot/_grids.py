@@ -45,9 +45,14 @@ class _Points(NamedTuple):
     best: int
 
     def along(self, name: str, argument: str) -> np.ndarray:
-        """The values of a parameter that is one number at each point."""
+        """The values of a parameter that has one at each point."""
         choose(argument, name, [key for key, values in self.params.items() if values.ndim == 1])
-        return self.params[name].astype(float)
+        return self.params[name]
+
+    @property
+    def usual_x(self) -> str:
+        """C, or ν where it takes C's place."""
+        return "C" if "C" in self.params else "nu"
 
     def others(self, *names: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The other parameters that vary, and a number for each point's combination of them."""
@@ -84,7 +89,7 @@ def validation_curve(
     result: CrossValidation | Search,
     metric: str | None = None,
     *,
-    x: str = "C",
+    x: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """A metric's mean over the folds against C, in a band of one standard deviation.
@@ -92,7 +97,7 @@ def validation_curve(
     Args:
         result: Cross-validated results. Each combination of their other parameters gets a line.
         metric: One that they hold. By default the search's, or else the first.
-        x: The parameter to draw against.
+        x: The parameter to draw against. By default C, or the ν that takes its place.
         ax: Where to draw.
 
     Example:
@@ -102,16 +107,19 @@ def validation_curve(
         'accuracy'
     """
     points = _points(result, metric)
+    x = points.usual_x if x is None else x
     values, (others, line_of) = points.along(x, "x"), points.others(x)
-    finite, count = np.isfinite(values), line_of.max() + 1
-    if not finite.any():
+    if values.dtype.kind == "U" or not np.isfinite(values).any():
         raise ValueError(f"{x} has no finite value to draw")
+    finite, count = np.isfinite(values), line_of.max() + 1
     positions = np.unique(values[finite])
     wide = positions[0] > 0 and positions[-1] > WIDE_RANGE * positions[0]
     # A hard margin is drawn one step past the last finite C.
     step = max(positions[-1] - positions[0], 1) / positions.size
     beyond = positions[-1] * 10 if wide else positions[-1] + step
-    values = np.where(finite, values, beyond)
+    # A kernel that lacks the parameter has NaN for it, and is not drawn.
+    infinite = np.isinf(values)
+    values = np.where(infinite, beyond, values)
 
     ax, entries = axes_or_new(ax), []
     ax.set_xscale("log" if wide else "linear")
@@ -123,9 +131,10 @@ def validation_curve(
         (line,) = ax.plot(values[own], mean, marker=".", color=colour)
         band: dict[str, Any] = {"alpha": BAND_OPACITY / count**0.5, "color": line.get_color()}
         ax.fill_between(values[own], mean - std, mean + std, linewidth=0, **band)
-        if others and (count <= MOST_ENTRIES or line_of[points.best] == number):
+        listed = others and not np.isnan(values[own]).all()
+        if listed and (count <= MOST_ENTRIES or line_of[points.best] == number):
             entries.append((line, _at(others, own[0])))
-    if not finite.all():
+    if infinite.any():
         ax.axvline(beyond, color="grey", linestyle=":", linewidth=1)
         ax.annotate(" ∞", (beyond, 0.02), xycoords=ax.get_xaxis_transform())
     best = values[points.best], points.mean[points.best]
@@ -140,7 +149,7 @@ def heat_map(
     result: CrossValidation | Search,
     metric: str | None = None,
     *,
-    x: str = "C",
+    x: str | None = None,
     y: str = "gamma",
     ax: Axes | None = None,
 ) -> Axes:
@@ -149,7 +158,7 @@ def heat_map(
     Args:
         result: Cross-validated results. Any other parameters are held at their best values.
         metric: One that they hold. By default the search's, or else the first.
-        x: The parameter of the columns.
+        x: The parameter of the columns. By default C, or the ν that takes its place.
         y: The parameter of the rows.
         ax: Where to draw.
 
@@ -161,10 +170,15 @@ def heat_map(
         'gamma'
     """
     points = _points(result, metric)
+    x = points.usual_x if x is None else x
     columns, column = np.unique(points.along(x, "x"), return_inverse=True)
     rows, row = np.unique(points.along(y, "y"), return_inverse=True)
     others, sheet = points.others(x, y)
     shown = sheet == sheet[points.best]
+    if "kernel" in (x, y):
+        # Kernels share no sheet, so each cell has the best of its points, which is written last.
+        shown, others = np.argsort(points.mean * (-1) ** points.lower_is_better), {}
+        shown = shown[~np.isnan(points.mean[shown])]
     means = np.full((rows.size, columns.size), np.nan)
     means[row[shown], column[shown]] = points.mean[shown]
 

@@ -11,6 +11,8 @@ from jaxsvm._inputs.checks import as_labels, as_numbers, check_per_row
 
 def per_row(y: ArrayLike, sample_weight: ArrayLike) -> tuple[np.ndarray, np.ndarray | None]:
     """Labels (n,), and their weights if there are any."""
+    if np.ndim(y) == 2 and np.shape(y)[1] > 1:
+        raise ValueError("A picture takes one label a row: pass one column of y, and its scores")
     y = to_host(as_labels("y", y))
     check_per_row("y", y, y.size)
     if sample_weight is None:
