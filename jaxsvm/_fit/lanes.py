@@ -114,9 +114,8 @@ def solve_lanes(
     sides = [(weight * (side * y > 0)).any(axis=-1) for side in (1, -1)]
     trainable = lanes.valid & lanes.training.trainable
     is_table = data.table is not None
-    # A machine with weight on one side only is a constant, unless it is a label's and has no b.
+    # A machine with weight on one side only is a constant, even in a model that has no b.
     may_be_constant = lanes.classes is not None and not form.loss.regression
-    may_be_constant &= form.intercept or not is_table
     two_sided = sides[0] & sides[1] if may_be_constant else xp.ones_like(trainable)
     y_unit = data.table_unit[lanes.classes[:, :1]] if is_table else data.y_unit
     capped = None

@@ -5,6 +5,7 @@ row's margin is its smallest in the machines that it belongs to, or for Crammer 
 its class's lead over the next. With a two-dimensional y, each column has margins of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm._backend.arrays import ArrayLike, to_host
+from jaxsvm._data.sparse_input import is_sparse, to_dense
 from jaxsvm._inputs.checks import as_labels, as_numbers, blank_unless, check_per_row, require
 from jaxsvm._models.model import Model
 from jaxsvm._models.multiclass import REST, machine_classes
@@ -39,7 +41,12 @@ def _norm(model: Model) -> Array:
     return jnp.where(norm > 0, norm, jnp.nan)
 
 
-def _checked(model: Model, y: Any, rows: int) -> Any:
+def _checked(model: Model, y: Any, convert: Callable[[str, Any], Any], scores: Any) -> Any:
+    """y as an array, with an entry for each row that has `scores`."""
+    if y is None:
+        raise ValueError("y is missing: only a one-class SVM's slacks and support need none")
+    y = convert("y", to_dense(y, "pass fewer rows at a time") if is_sparse(y) else y)
+    rows = scores.shape[len(model.shape)]
     if not model.outputs:
         return check_per_row("y", y, rows)
     if y.shape != (rows, model.outputs):
@@ -66,7 +73,7 @@ def _margins(model: Model, X: ArrayLike, y: ArrayLike, *, geometric: bool) -> Ar
     if model.is_stacked:
         return jax.vmap(lambda one: _margins(one, X, y, geometric=geometric))(model)
     scores = model.machine_scores(X)
-    y = _checked(model, as_labels("y", y), scores.shape[len(model.shape)])
+    y = _checked(model, y, as_labels, scores)
     index, valid = model.labels.encode(y)
     if model.multiclass == "crammer_singer":
         return blank_unless(valid, _leads(model, scores, index, geometric))
@@ -201,12 +208,10 @@ def canonical(model: Model, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike
 def _shortfalls(model: Model, X: ArrayLike, y: ArrayLike) -> Array:
     if model.one_class:
         return -model.decision_function(X)
-    if y is None:
-        raise ValueError("y is missing: only a one-class SVM needs none")
     if model.epsilon is None:
         return 1 - functional_margins(model, X, y)
     predicted = to_host(model.predict(X))
-    y = _checked(model, to_host(as_numbers("y", y)), predicted.shape[len(model.shape)])
+    y = to_host(_checked(model, y, as_numbers, predicted))
     return jnp.abs(y - predicted) - jnp.expand_dims(model.epsilon, -2 if model.outputs else -1)
 
 

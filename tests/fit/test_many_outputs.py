@@ -66,10 +66,12 @@ def test_options_apply_to_each_column(Y, options, tmp_path):
     assert "3 labels" in repr(loaded) or "3 targets" in repr(loaded)
 
 
-def test_a_label_on_no_row_or_on_all_is_a_constant():
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"nu": 0.4, "kernel": "rbf"}])
+def test_a_label_on_no_row_or_on_all_is_a_constant(options):
     Y = np.column_stack([LABELS[:, 0], np.zeros(90), np.ones(90)])
-    model = jaxsvm.fit(X, sparse.csr_array(Y))
+    model = jaxsvm.fit(X, sparse.csr_array(Y), **options)
     assert model.info.converged
+    assert not jaxsvm.slacks(model, X, sparse.csr_array(Y))[:, 1:].any()
     np.testing.assert_array_equal(model.decision_function(X)[:, 1:], 2 * Y[:, 1:] - 1)
 
 
