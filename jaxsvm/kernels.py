@@ -149,7 +149,12 @@ class _OfDistance(Kernel):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class RBF(_OfDistance):
-    """exp(-Σ gamma (x - z)²). With `per_feature`, the last axis of gamma runs over the features."""
+    """exp(-Σ gamma (x - z)²). With `per_feature`, the last axis of gamma runs over the features.
+
+    Example:
+        >>> print(f"{RBF(gamma=0.5)([[0.0]], [[2.0]])[0, 0]:.3f}")
+        0.135
+    """
 
     def embed(self, X: Array) -> Array:
         return lift(X, self._weight(X.shape[1], X.dtype))
@@ -196,7 +201,12 @@ class _OfProduct(Kernel):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Polynomial(_OfProduct):
-    """(gamma x·z + coef0) ** degree, for a whole degree from 1 to 63."""
+    """(gamma x·z + coef0) ** degree, for a whole degree from 1 to 63.
+
+    Example:
+        >>> Polynomial(gamma=1.0, coef0=1.0, degree=2)([[1.0]], [[2.0]]).tolist()
+        [[9.0]]
+    """
 
     degree: ArrayLike = 3
 
@@ -232,6 +242,11 @@ class Precomputed(Kernel):
     """X is itself the kernel: (n, n) to fit, and (rows, n) to predict.
 
     `semidefinite=True` vouches for the matrix, and skips the check that it is.
+
+    Example:
+        >>> from jaxsvm import fit
+        >>> fit(np.eye(2), [4, 7], kernel=Precomputed()).predict([[0.1, 0.8]]).tolist()
+        [7]
     """
 
     semidefinite: bool = field(default=False, kw_only=True, metadata=_STATIC)

@@ -63,6 +63,8 @@ def _check_scalar(name: str, value: ArrayLike, dtype: Any) -> tuple[Any, Any]:
 def check_kernel(kernel: KernelLike, X: Any, scale: str | None) -> Kernel | None:
     """The kernel that a user's argument names, or None for the linear one."""
     shape = X.shape
+    if isinstance(kernel, list | tuple | dict):
+        raise ValueError("Several kernels are for grid_search or cross_validate: pass one here")
     if not callable(kernel):
         choose("kernel, if it is no Kernel or function,", kernel, kernels.BY_NAME)
     if isinstance(kernel, type):

@@ -112,6 +112,12 @@ def nystroem(
 
     This is Nyström's method (Williams and Seeger, 2001).
 
+    Args:
+        key: A JAX key or an integer seed, for choosing the rows.
+        X: (n, d).
+        kernel: As for `fit`, with one value for each parameter.
+        components: The number of features that the map gives. It is at most n.
+
     Example:
         >>> X = np.random.default_rng(0).normal(size=(500, 2))
         >>> nystroem(0, X, "rbf", 50)(X).shape
@@ -133,7 +139,16 @@ def fourier_features(
 ) -> FeatureMap:
     """Cosines and sines of random projections (Rahimi and Recht, 2007), for RBF and Laplacian.
 
-    X sets only the origin and any default gamma. `components` has to be even.
+    Args:
+        key: A JAX key or an integer seed, for drawing the projections.
+        X: (n, d). It sets only the origin and any default gamma.
+        kernel: "rbf", "laplacian", or one of those kernels with its own gamma.
+        components: The number of features that the map gives, which has to be even.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(500, 2))
+        >>> fourier_features(0, X, "rbf", 50)(X).shape
+        (500, 50)
     """
     mapping, rows = _prepare(X, kernel)
     if whole_number("components", components, 2) % 2:

@@ -30,7 +30,13 @@ from jaxsvm._data.sparse_input import is_sparse, sparse_scores
 from jaxsvm._inputs.checks import match_columns
 from jaxsvm._inputs.labels import Labels
 from jaxsvm._models.calibration import Sigmoids
-from jaxsvm._models.prediction import Expansion, Weights, combine_scores, score_in_blocks
+from jaxsvm._models.prediction import (
+    Expansion,
+    Weights,
+    combine_scores,
+    score_in_blocks,
+    support_rows,
+)
 from jaxsvm._models.sparse_prediction import score_with_kernel, take_rows
 from jaxsvm._models.tables import describe
 from jaxsvm._problem.status import FitInfo, combine_fits, has_model
@@ -361,9 +367,7 @@ def for_keeping(model: Model) -> Model:
     model = jax.tree.map(to_host, model)
     if model.expansion is None:
         return model
-    # A fit that failed is NaN throughout, and needs no rows to stay so.
-    used = (np.abs(model.dual_coef) > 0).reshape(-1, model.dual_coef.shape[-1]).any(axis=0)
-    support = np.flatnonzero(used) if used.any() else np.zeros(1, int)
+    support = support_rows(model.dual_coef)
     rows, row_class = (
         take_rows(model.expansion.rows, support),
         pick(model.expansion.row_class, support),

@@ -75,6 +75,15 @@ class _Support(NamedTuple):
     sample: Any
 
 
+def support_rows(dual: Any) -> np.ndarray:
+    """The rows that some model of `dual` (..., n) uses, and at least one. Under a trace, all."""
+    if is_traced(dual):
+        return np.arange(dual.shape[-1])
+    # A fit that failed is NaN throughout, and needs only one row to stay so.
+    used = (np.abs(np.asarray(dual)) > 0).reshape(-1, dual.shape[-1]).any(axis=0)
+    return np.flatnonzero(used) if used.any() else np.zeros(1, int)
+
+
 def _list_support(needed: Any, group: Any, groups: int) -> tuple[Any, Any, Any, Any]:
     """Blocks of the needed rows: their indices, which are real, their group, and the count."""
     library, n = namespace(needed, group), needed.size
@@ -102,12 +111,12 @@ def _scaled(rows: Any, shift: Any, factor: Any) -> Any:
 def _gather_support(expansion: Expansion, dual: Any, traced: bool) -> tuple[_Support, Any]:
     """The support, and `dual` (points, lanes, slots, n) as (points, blocks, lanes, slots, size)."""
     n, pairs = dual.shape[-1], expansion.row_class is not None
-    needed = np.ones(n, bool) if is_traced(dual) else np.asarray(dual).reshape(-1, n).any(axis=0)
+    listed = support_rows(dual)
+    needed = np.bincount(listed, minlength=n) > 0
     group = to_host(expansion.row_class) if pairs else np.zeros(n, np.int32)
     index, real, owner, count = _list_support(needed, group, dual.shape[-2] + 1 if pairs else 1)
     if traced and not is_traced(count):
         index, real, owner = (values[: max(count, 1)] for values in (index, real, owner))
-    listed = np.flatnonzero(needed) if needed.any() else np.zeros(1, int)
     sample = listed[np.arange(SAMPLE_SIZE) * listed.size // SAMPLE_SIZE]
     rows, (shift, factor) = as_array(expansion.rows), jax.tree.map(to_host, expansion[-2:])
     blocks, sampled = (_scaled(pick(rows, chosen), shift, factor) for chosen in (index, sample))

@@ -13,7 +13,7 @@ from jaxsvm._data.sparse import SparseRows
 from jaxsvm._data.sparse_input import centred_sparse, in_chunks, is_sparse, to_dense
 from jaxsvm._data.sparse_kernel import POWERS, OfPairs
 from jaxsvm._data.sparse_pairs import ScipyPairs, to_csr
-from jaxsvm._models.prediction import Expansion, Weights
+from jaxsvm._models.prediction import Expansion, Weights, support_rows
 
 # A stretch of rows is made dense, or paired with the support vectors, in about this many numbers.
 STRETCH_CELLS = 2**22
@@ -47,9 +47,7 @@ def _score_pairs(score: Score, X: Any, origin: Any, weights: Weights, expansion:
     from scipy.sparse import csr_array
 
     dual, dtype = weights.vectors, weights.bias.dtype
-    support = np.arange(dual.shape[-1])
-    if not is_traced(dual) and dual.any():
-        support = np.flatnonzero(dual.reshape(-1, support.size).any(axis=0))
+    support = support_rows(dual)
     scaling = jax.tree.map(to_host, (expansion.shift, expansion.factor))
     pairs = ScipyPairs(POWERS[type(expansion.kernel)], to_csr(expansion.rows, support), *scaling)
     basis: Any = np.column_stack([np.arange(support.size), pairs.own]).astype(dtype)

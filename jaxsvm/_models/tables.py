@@ -16,6 +16,13 @@ from jaxsvm._problem.status import REMEDIES, FitInfo, Status, worst_status
 
 HEADINGS = {"roc_auc": "ROC AUC", "pr_auc": "PR AUC", "f_score": "F", "r2": "R2"}
 HEADINGS |= {name: name.upper() for name in ("mcc", "mae", "mse", "rmse", "rae")}
+HEADINGS |= {"cohen_kappa": "kappa", "equal_error_rate": "EER", "calibration_error": "ECE"}
+HEADINGS |= {"one_vs_rest_auc": "ROC AUC (OvR)", "one_vs_rest_pr_auc": "PR AUC (OvR)"}
+HEADINGS |= {"top_k_accuracy": "top-k accuracy", "hamming_loss": "Hamming loss"}
+HEADINGS |= {
+    f"multilabel_{name}": f"multilabel {HEADINGS.get(name, name)}"
+    for name in ("accuracy", "precision", "recall", "f_score", "jaccard", "roc_auc", "pr_auc")
+}
 # A `repr` shows a screenful of a table, and the start of a long list.
 SHOWN_ROWS, SHOWN_VALUES = 40, 6
 
@@ -25,6 +32,11 @@ Columns = list[tuple[str, np.ndarray]]
 def printable(text: Any) -> str:
     """Text on one line, with anything that a terminal would act on spelled out."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 row" and "2,000 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def align(columns: Iterable[Sequence[str]], notes: Sequence[str]) -> list[str]:
@@ -51,8 +63,9 @@ def format_number(value: Any) -> str:
 
 
 def format_params(params: Mapping[str, Any]) -> str:
-    """One point of a grid, as "C = 0.1, gamma = 2"."""
-    return printable(", ".join(f"{n} = {format_number(np.asarray(v))}" for n, v in params.items()))
+    """One point of a grid, as "C = 0.1, gamma = 2", without what its kernel lacks."""
+    shown = {name: format_number(np.asarray(value)) for name, value in params.items()}
+    return printable(", ".join(f"{name} = {text}" for name, text in shown.items() if text != "-"))
 
 
 def _score(values: np.ndarray) -> str:
@@ -163,7 +176,7 @@ def _describe_results(result: Any, most: int | None) -> str:
     searched, cv = hasattr(result, "cv"), getattr(result, "cv", result)
     lines = format_table(cv, result.best_index if searched else None, most)
     *leading, folds = jax.tree.leaves((cv.scores, cv.info))[0].shape
-    title = f"{type(result).__name__} over {folds} fold{'s' * (folds != 1)}"
+    title = f"{type(result).__name__} over {counted(folds, 'fold')}"
     if searched and np.ndim(result.best_index) == 0:
         chosen = _score(to_host(result.best_score))
         title += f": {result.metric} is best at {format_params(result.best_params)}, with {chosen}"
@@ -179,7 +192,7 @@ def _describe_model(model: Any) -> str:
     if model.kernel is not None:
         kernel = f"{type(model.kernel).__name__}({format_params(model.kernel.parameters())})"
     facts = [f"shape {model.shape}"] * bool(model.shape)
-    facts += [kernel, f"{model.origin.shape[-1]:,} feature{'s' * (model.origin.shape[-1] != 1)}"]
+    facts += [kernel, counted(model.origin.shape[-1], "feature")]
     if model.labels is None:
         epsilon, targets = (
             to_host(model.epsilon),
@@ -201,7 +214,7 @@ def _describe_model(model: Any) -> str:
     facts += ["calibrated"] * (model.sigmoids is not None)
     if model.kernel is not None and not model.shape:
         dual = to_host(model.dual_coef)
-        facts.append(f"{dual.reshape(-1, dual.shape[-1]).any(axis=0).sum():,} support vectors")
+        facts.append(counted(dual.reshape(-1, dual.shape[-1]).any(axis=0).sum(), "support vector"))
     if model.bias.size:
         facts.append(_failures(to_host(model.info.status)) or Status.CONVERGED.label)
         facts.append(f"gap {to_host(model.info.gap).max():.0e}")

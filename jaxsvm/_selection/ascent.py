@@ -83,7 +83,11 @@ class Space(NamedTuple):
                 raise ValueError(f"{name!r} cannot be tuned here: choose from {', '.join(known)}")
             space._add(name, trees[name] if name in trees else grid.narrowed(name), name in trees)
         if not space.start:
-            raise ValueError("over names no parameter to tune")
+            raise ValueError(
+                "over names no parameter to tune"
+                if known
+                else "This model has only nu, which cannot be tuned: use grid_search"
+            )
         return space
 
     def _add(self, name: str, value: Any, is_tree: bool) -> None:

@@ -14,6 +14,7 @@ from jaxsvm._models.model import to_class_index, to_probabilities
 from jaxsvm._selection.held_out import Splits
 from jaxsvm._selection.scoring import Fold, score_folds
 from jaxsvm.metrics import _ranking as ranking
+from jaxsvm.metrics._classification import top_k_accuracy
 from jaxsvm.metrics._registry import (
     MULTILABEL,
     Metric,
@@ -23,6 +24,13 @@ from jaxsvm.metrics._registry import (
     is_multilabel,
     resolve_all,
 )
+
+# What an area of two classes stands for among more.
+AGAINST_THE_REST = {
+    ranking.roc_auc: ranking.one_vs_rest_auc,
+    ranking.pr_auc: ranking.one_vs_rest_pr_auc,
+}
+NEED_CLASS_SCORES = (*AGAINST_THE_REST.values(), top_k_accuracy)
 
 
 def default_metrics(job: Job) -> tuple[str, ...]:
@@ -38,7 +46,7 @@ def _split(metric: Metric) -> tuple[Any, dict[str, Any]]:
 def _for_many_classes(name: str, metric: Metric, job: Job) -> Metric:
     """A built-in metric that knows the classes, and averages over them unless told how."""
     function, keywords = _split(metric)
-    function = ranking.one_vs_rest_auc if function is ranking.roc_auc else function
+    function = AGAINST_THE_REST.get(function, function)
     accepted = inspect.signature(function).parameters
     if "pos_label" in keywords or (metric.takes == "scores" and "classes" not in accepted):
         raise ValueError(f"{name} is for two classes, and y has {job.class_count}")
@@ -68,6 +76,8 @@ def suit_metrics(job: Job, metrics: Metrics | None) -> dict[str, Metric]:
             raise ValueError(f"{name} takes values, but this model gives scores and labels")
         elif metric.takes == "probabilities" and job.calibration_key is None:
             raise ValueError(f"{name} takes probabilities: pass probability=True")
+        elif not job.multiclass and _split(metric)[0] in NEED_CLASS_SCORES:
+            raise ValueError(f"{name} needs a y with one label a row, and more than two classes")
         elif job.outputs:
             suited[name] = _for_many_labels(name, metric)
         elif is_multilabel(metric.function):

@@ -9,6 +9,7 @@ import numpy as np
 from jaxsvm._inputs.checks import list_values
 from jaxsvm._inputs.labels import positions
 from jaxsvm._models import tables
+from jaxsvm._models.tables import counted
 from jaxsvm.cli import _options as shared
 from jaxsvm.cli._intervals import Estimate, Resampling, estimate_metrics
 from jaxsvm.cli._outputs import check_outputs
@@ -16,7 +17,7 @@ from jaxsvm.cli._pictures import check_picture, draw, prediction_panels
 from jaxsvm.cli._readers.columns import list_names
 from jaxsvm.cli._score_files import find_positive, read_score_file
 from jaxsvm.cli._scoring import Predictions, Saved, apply_model, load_model, read_for
-from jaxsvm.cli._summary import as_inliers, counted, describe_labels, report_table
+from jaxsvm.cli._summary import as_inliers, describe_labels, report_table
 from jaxsvm.cli._terminal import Exit, Report, working
 
 SUMMARY = "give every metric with its interval, for a model and a file, or for a file of scores"

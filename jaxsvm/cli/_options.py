@@ -17,7 +17,8 @@ from jaxsvm.cli._readers.dates import ORDERS
 from jaxsvm.metrics._registry import BY_NAME
 
 KERNELS = [name for name in kernels.BY_NAME if name != "precomputed"]
-METRICS = [name for name in BY_NAME if name not in ("partial_auc", "one_vs_rest_auc")]
+# Among many classes, `roc_auc` and `pr_auc` are one against the rest already.
+METRICS = [name for name in BY_NAME if not name.startswith(("partial_auc", "one_vs_rest"))]
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 FILE_HELP = "LIBSVM format, or a table such as CSV, .xlsx, ARFF, Parquet or .npz. May be packed"
 MODEL_HELP = "from jaxsvm train, jaxsvm.save, or LIBSVM's svm-train"

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from jaxsvm._models.storage.atomic import replacing
+from jaxsvm._models.tables import counted
 from jaxsvm.cli import _options as shared
 from jaxsvm.cli._outputs import check_outputs, to_csv
 from jaxsvm.cli._readers.cells import Column, Text
 from jaxsvm.cli._scoring import Predictions, apply_model, load_model, read_for
-from jaxsvm.cli._summary import counted, report_table
+from jaxsvm.cli._summary import report_table
 from jaxsvm.cli._terminal import Exit, Report, write_out
 
 SUMMARY = "write a model's labels, scores or probabilities for a file, as CSV"

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxsvm._data.sparse_input import is_sparse
 from jaxsvm._inputs.labels import looks_like_targets
+from jaxsvm._models.tables import counted
 from jaxsvm.cli._readers.cells import EXACT_WHOLE, find_spellings, spelt, whole_if_possible
 from jaxsvm.cli._readers.columns import list_names
 from jaxsvm.cli._readers.encoding import Columns, Indexed, Table
@@ -13,11 +14,6 @@ from jaxsvm.cli._terminal import Report
 
 LISTED_CLASSES = 10
 COUNTER_NOTE = " (a column that numbers the rows is no feature, unless --keep names it)"
-
-
-def counted(number: int, noun: str) -> str:
-    """Such as "1 row" and "2,000 rows"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def find_class(classes: np.ndarray, wanted: str, option: str) -> int:

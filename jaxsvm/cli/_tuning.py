@@ -27,8 +27,8 @@ from jaxsvm.metrics._registry import resolve
 NOTABLE = 1e-3
 REMEDIES = {
     Status.STEP_LIMIT: "raise --max-steps, or use --solver auto",
-    Status.PRECISION_LIMIT: "set JAX_ENABLE_X64=1, or use --scale standard or a smaller C",
-    Status.NOT_SEPARABLE: "no model fits every row, so use a finite C",
+    Status.PRECISION_LIMIT: "{precision}, or use --scale standard, a smaller C or a larger --nu",
+    Status.NOT_SEPARABLE: "no margin separates the rows, so use a finite C or a larger --nu",
     Status.INVALID_INPUT: "the training rows of each fold need two classes",
     Status.INDEFINITE_KERNEL: "the kernel is not positive semidefinite, so the model has no proof",
     Status.KERNEL_OVERFLOW: "use --scale standard, or a lower --gamma or --degree",
@@ -131,9 +131,10 @@ def _candidates(cv: CrossValidation) -> list[dict[str, Any]]:
 
 def explain_failures(info: FitInfo) -> None:
     """Give the remedy for each way in which fits did not converge."""
+    precision = "raise --tol" if info.gap.dtype == np.float64 else "set JAX_ENABLE_X64=1"
     for status in map(Status, np.unique(np.asarray(info.status))):
         if remedy := REMEDIES.get(status):
-            complain(f"{status.label}: {remedy}")
+            complain(f"{status.label}: {remedy.format(precision=precision)}")
 
 
 def _edges(cv: CrossValidation, merit: np.ndarray, best: int) -> Iterator[str]:

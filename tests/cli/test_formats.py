@@ -103,6 +103,11 @@ def test_arff_s_categories_dates_gaps_and_sparse_rows(read):
     assert (table.X.tolist(), table.y.tolist()) == ([[1, 0, 4], [0, 1, 0]], ["no", "yes"])
 
 
+def test_arff_with_tabs(read):
+    table = read("@RELATION\tr\n@attribute\ta\treal\n @attribute\ty {u,v}\n@data\n1,u\n2,v\n")
+    assert (table.X.tolist(), table.y.tolist()) == ([[1], [2]], ["u", "v"])
+
+
 def test_a_matrix_in_npy_is_a_table_with_no_header(read):
     table = read(saved(partial(np.save, arr=np.c_[X, [0, 1, 0, 1]])))
     assert (table.X.tolist(), table.y.tolist(), table.encoding.header) == (X, [0, 1, 0, 1], False)

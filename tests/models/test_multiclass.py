@@ -138,7 +138,7 @@ def test_traced_labels_need_their_classes():
         ({"classes": 3}, "labels outside classes: 3"),
         ({"y": np.arange(200)}, "y has 200 classes"),
         ({"y": y + 0.5}, "To regress"),
-        ({"metrics": "pr_auc"}, "pr_auc is for two classes"),
+        ({"metrics": "equal_error_rate"}, "equal_error_rate is for two classes"),
         ({"metrics": "log_loss"}, "probability=True"),
     ],
 )

@@ -113,6 +113,11 @@ def fit_batches(
 
     Returns:
         The model. Its `dual_coef` is empty, because nothing is kept for each row.
+
+    Example:
+        >>> batches = [([[0.0], [1.0]], ["no", "no"]), ([[3.0], [4.0]], ["yes", "yes"])]
+        >>> fit_batches(batches).predict([[0.5], [5.0]]).tolist()
+        ['no', 'yes']
     """
     choose("loss", loss, LOSSES)
     choose("scale", scale, SCALES)

@@ -32,6 +32,8 @@ ARROW_FORMATS = {
 }
 ARFF = re.compile(rb"(?i)(\s*%.*\n)*+\s*@relation\s")
 # The library has no dates, which are read as those of any other table are.
+# liac-arff takes only a space after a keyword, where Weka also takes a tab.
+ARFF_KEYWORD = re.compile(r"(?im)^[ \t]*(@relation|@attribute)[ \t]+")
 ARFF_DATE = re.compile(r"""(?im)^(@attribute\s+(?:'.*?'|".*?"|\S+)\s+)date\b.*""")
 
 
@@ -113,7 +115,7 @@ def _from_arrow(form: str, names: list[str], arrays: list[Any]) -> Source:
 def _open_arff(text: bytes) -> Source:
     arrow, arff = import_extra("pyarrow", "cli"), import_extra("arff", "cli")
     with _reading("ARFF"):
-        found = arff.loads(ARFF_DATE.sub(r"\1string", text.decode()))
+        found = arff.loads(ARFF_DATE.sub(r"\1string", ARFF_KEYWORD.sub(r"\1 ", text.decode())))
     names, kinds = zip(*found["attributes"], strict=True)
     arrays = [arrow.array([row[place] for row in found["data"]]) for place in range(len(names))]
     source = _from_arrow("ARFF", list(names), arrays)
