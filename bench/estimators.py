@@ -1,6 +1,5 @@
 """The estimators, against the core that they wrap and against scikit-learn's own."""
 
-import csv
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,9 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import pandas as pd
 from sklearn import svm
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV, check_cv
 
 import jaxsvm
@@ -27,8 +24,6 @@ MOST_OVERHEAD = 0.1
 # The two sides take turns for this long, and for at least this many turns.
 RACE_SECONDS, FEWEST_TURNS = 1.0, 7
 LINEAR_SVC_TARGETS = {"debian_minilm": 5, "debian_sections": 2}
-# These rows of the text are for training, and the rest for testing.
-TEXT_ROWS = 16_000
 # Every class's objective has to be this near its own solver's optimum.
 MATCHED_ERROR = 1e-3
 # For the dual solver and the primal one, from the loosest.
@@ -154,18 +149,6 @@ def _run_kernel_estimators(
     ]
 
 
-def _load_text(name: str, folder: Path) -> tuple[Any, np.ndarray]:
-    """Debian's package summaries, as embeddings or as TF-IDF, and their sections."""
-    if name == "debian_minilm":
-        arrays = np.load(folder / "debian_minilm.npz")
-        return arrays["X"] / 400, arrays["y"]
-    table = pd.read_csv(
-        folder / "debian_sections.tsv.gz", sep="\t", quoting=csv.QUOTE_NONE, keep_default_na=False
-    )
-    words = TfidfVectorizer(ngram_range=(1, 2)).fit(table["summary"][:TEXT_ROWS])
-    return words.transform(table["summary"]), table["section"].to_numpy(str)
-
-
 def _liblinear_objectives(peer: Any, X: Any, y: np.ndarray) -> np.ndarray:
     """Each class's objective, in which LIBLINEAR penalises the intercept."""
     margins = np.where(y[:, None] == peer.classes_, 1, -1) * peer.decision_function(X)
@@ -175,15 +158,13 @@ def _liblinear_objectives(peer: Any, X: Any, y: np.ndarray) -> np.ndarray:
 
 def time_linear_svc(name: str, folder: Path) -> Iterator[Row]:
     """`LinearSVC` beside its namesake, at their defaults and at matched accuracy."""
-    rows, labels = _load_text(name, folder)
-    X, y = rows[:TEXT_ROWS], labels[:TEXT_ROWS]
+    X, y = datasets.debian(name, folder)
 
     def fit(estimator: Any) -> tuple[float, Any]:
         return best_time(lambda: estimator.fit(X, y))
 
     def row(work: str, own: tuple[float, Any], peer: tuple[float, Any], note: str) -> Row:
-        scores = [side[1].score(rows[TEXT_ROWS:], labels[TEXT_ROWS:]) for side in (own, peer)]
-        note += "; test accuracy {:.4f} against {:.4f}".format(*scores)
+        note += f"; {_agreement(own[1].predict(X), peer[1].predict(X))}"
         return Row(f"LinearSVC {work}, {name}", name, own[0], "scikit-learn", peer[0], note=note)
 
     cold = cold_time(lambda: estimators.LinearSVC().fit(X, y))[0]
