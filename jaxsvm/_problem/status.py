@@ -21,6 +21,7 @@ class Status(enum.IntEnum):
     INVALID_INPUT = 4
     INDEFINITE_KERNEL = 5
     KERNEL_OVERFLOW = 6
+    NO_PROOF = 7
 
     @property
     def label(self) -> str:
@@ -32,6 +33,7 @@ class Status(enum.IntEnum):
 SEVERITY = np.array(
     [
         Status.CONVERGED,
+        Status.NO_PROOF,
         Status.STEP_LIMIT,
         Status.PRECISION_LIMIT,
         Status.INDEFINITE_KERNEL,
