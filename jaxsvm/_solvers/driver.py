@@ -120,7 +120,9 @@ def _solution_from(
         # Towering rows that contradict each other cost any model alike, and hide all the others.
         allowed = constant.value * (1 if problem.capped is None else 2)
         worse = failed & xp.isfinite(constant.value) & ~(value <= allowed)
-        return ops.select(worse, (constant, xp.zeros_like(dual), xp.ones_like(gap)), found)
+        # The lower bound still holds, although a kernel's β cannot be returned with this model.
+        widest = xp.maximum(gap, _gap(certificate._replace(above=constant), share))
+        return ops.select(worse, (constant, xp.zeros_like(dual), widest), found)
 
     above, dual, gap = ops.unless_idle(failed, or_constant, found)
     blank = above._replace(params=above.params * xp.nan, value=gap * xp.nan)

@@ -147,6 +147,16 @@ def test_one_class_of_one_point(kernel, copies):
     np.testing.assert_allclose(model.decision_function(X), 0, atol=1e-4)
 
 
+@pytest.mark.parametrize("threshold", [0, 1])
+@pytest.mark.parametrize("tube", [{"nu": 0.5}, {"epsilon": 0.0}, {"epsilon": 0.25}], ids=str)
+def test_more_tied_targets_than_one_step_takes(tube, threshold):
+    X = wavy(400, 3)[0]
+    y = (X[:, 0] > threshold) * 1.0
+    peer = (svm.NuSVR if "nu" in tube else svm.SVR)(gamma=GAMMA, tol=1e-5, **tube).fit(X, y)
+    model = jaxsvm.fit(X, y, loss="epsilon_insensitive", kernel=RBF(GAMMA), **tube)
+    assert_scores(model.predict(X), peer.predict(X))
+
+
 def test_a_tiny_margin_on_raw_features():
     X, y = load_wine(return_X_y=True)
     model = jaxsvm.fit(X, y, nu=0.1, kernel="rbf", warn=False)

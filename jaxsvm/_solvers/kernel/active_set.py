@@ -232,7 +232,8 @@ def _step(
     undone = ops.row_sum((clipped - unclipped) * (lead - after))
     # A step that clipping undoes entirely moves only b, which can then swing for ever across the
     # narrow range in which rows would leave in opposite directions.
-    futile = (undone != 0) & (clipped == dual).all(axis=-1)
+    # So does one for a crowd of tied rows that all want to move the same way.
+    futile = ((undone != 0) | crowded) & (clipped == dual).all(axis=-1)
     back = xp.where(futile, shift / 2, 0)
     if tube is not None:
         tube = xp.where(futile, (tube + block.tube) / 2, tube)

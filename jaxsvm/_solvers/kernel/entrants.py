@@ -40,7 +40,9 @@ def _fill_system(free: Array, violation: Array, clock: Array) -> tuple[Array, Ar
         return xp.where(crowded, middle, low), xp.where(crowded, high, middle)
 
     crowded, most = waiting > room, urge.max(axis=-1)
-    bisections = xp.where(crowded.any(), BISECTIONS + n.bit_length() // 8, 0)
+    bisections = BISECTIONS + n.bit_length() // 8
+    # An accelerator's host would wait at every trip of a loop whose length depends on the data.
+    bisections = bisections if ops.wide else xp.where(crowded.any(), bisections, 0)
     threshold = ops.fori_loop(0, bisections, bisect, (most * 1e-4, most))[1]
     return free | (urge > xp.where(crowded, threshold, 0)[:, None]), crowded & (fullness <= 1)
 
