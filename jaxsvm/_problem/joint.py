@@ -90,7 +90,7 @@ class ClassBalance(SumToZero):
         difference of two b, and the middle is the mean of the extremes.
         """
         split, (fixed, still) = problem.features.split, ops.constant((problem, residual))
-        holds = split((dual < fixed.limit) & fixed.present)
+        holds = split(dual < xp.where(fixed.y == 1, fixed.limit, 0))
         classes, live = xp.arange(holds.shape[1]), holds.any(axis=-1)
 
         def room_over_others(holder: Array) -> Array:

@@ -154,3 +154,20 @@ def test_gradients_match_finite_differences(features, C, intercept, scale):
         )
         found = np.reshape(slopes, (2, -1)) @ way.ravel()
         np.testing.assert_allclose(found, (up - down) / 2e-5, rtol=5e-3, atol=5e-3)
+
+
+@thorough
+@pytest.mark.parametrize(("features", "C"), [(5, 0.4), (60, 0.02)])
+def test_second_derivatives_match_finite_differences(features, C):
+    (X, y), random = blobs(30, features), np.random.default_rng(0)
+    way, probe = random.normal(size=X.shape), random.normal(size=features)
+
+    def ours(t):
+        return jnp.diff(fit(X + t * way, y, C * (1 + t)).decision_function(probe[None])[0])[0]
+
+    def exact(t):
+        w, b, _ = solve_joint(X + t * way, y, C * (1 + t))
+        return np.diff(w @ probe + b)[0]
+
+    wanted = (exact(5e-4) - 2 * exact(0) + exact(-5e-4)) / 5e-4**2
+    assert jax.jit(jax.grad(jax.grad(ours)))(0.0) == pytest.approx(wanted, rel=0.02)

@@ -6,6 +6,7 @@ that keeps a row's tied classes less their mean, the changes u in (w, b) and Δ�
     P u - Xᵀ Δβ = what keeps P w = Xᵀβ,    -J X u = what keeps the ties.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,11 +16,10 @@ from jax import Array, lax
 
 from jaxsvm._backend.arrays import zero_unless
 from jaxsvm._backend.choice import ops
+from jaxsvm._backend.lasting_rule import with_rule
+from jaxsvm._backend.shards import WHOLE
 from jaxsvm._problem.joint import JointProblem
-from jaxsvm._solvers.derivative.conditions import (
-    Point,
-    symmetric_map,
-)
+from jaxsvm._solvers.derivative.conditions import Point, symmetric_map
 from jaxsvm._solvers.derivative.first_order import first_order_only
 from jaxsvm._solvers.derivative.implicit import Ending
 from jaxsvm._solvers.derivative.linear import POLISHING_TRUST
@@ -29,7 +29,9 @@ from jaxsvm._solvers.linear import smoothing
 from jaxsvm._solvers.linear.joint import JointNewton, hessian_inverse
 
 # The ties are held by this multiple of the penalty's stiffness, and refinement makes them exact.
-FACTORED_STIFFNESS, CONJUGATE_STIFFNESS, CONJUGATE_TRUST = 1e4, 1e2, 1e-2
+FACTORED_STIFFNESS, CONJUGATE_STIFFNESS, CONJUGATE_TRUST = 1e3, 1e2, 1e-2
+# The curvature lent to b, as a share of the penalty's. More would slow the refinement.
+LENT_SHARE = 0.01
 
 
 class JointOptimum(NamedTuple):
@@ -39,6 +41,18 @@ class JointOptimum(NamedTuple):
     dual: Array
     scores: Array
     objective: Array
+
+
+class _States(NamedTuple):
+    """Which lanes count; 1 where a class ties in its row; and β / (C·weight) in rows with slack."""
+
+    usable: Array
+    tied: Array
+    level: Array
+
+
+def _lifted(solved: JointProblem, params: Array) -> Array:
+    return solved.features.lift(params) if hasattr(solved.features.shared, "lift") else params
 
 
 def _polish(solver: JointNewton, solved: JointProblem, ending: Ending) -> Point:
@@ -53,57 +67,123 @@ def _polish(solver: JointNewton, solved: JointProblem, ending: Ending) -> Point:
 
     assert iterate is not None
     iterate = iterate._replace(residual=solved.levelled(iterate.residual))
-    return settle(solved, descend, iterate, anchor.dual, usable).point
+    params, dual = zero_unless(usable, settle(solved, descend, iterate, anchor.dual, usable).point)
+    return Point(_lifted(solved, params), dual)
 
 
-def _solve_ties(solver: JointNewton, problem: JointProblem, free: Array, right: Point) -> Point:
-    """Solve the system at the top of this file by the method of multipliers."""
-    features, centred, every_lane = (
-        problem.features,
-        partial(problem.features.centred, free.astype(problem.C.dtype)),
-        problem.C > 0,
+def _states(problem: JointProblem, exact: Point, usable: Array) -> _States:
+    features, (params, dual) = problem.features, exact
+    has_slack = (problem.own & features.split(dual >= problem.limit)).any(axis=1)
+    level = jnp.where(features.repeated(has_slack), dual / problem.limit, 0)
+    # A row of no weight has the β that its first bit of weight would bring.
+    level = jnp.where(
+        problem.present, level, problem.loss_slope(problem.y - features.scores(params))
     )
-    row_size = problem.penalty.dual_squared_norm(jnp.sqrt(features.typical_square))
-    scale = FACTORED_STIFFNESS if solver.factored else CONJUGATE_STIFFNESS
-    scale = scale / jnp.where(row_size > 0, row_size, 1)
-    inverse = hessian_inverse(problem, free, scale, every_lane, factored=solver.factored)
-    stiffness = scale[:, None] * problem.stiffness
+    return _States(usable, problem.is_free(dual).astype(dual.dtype), zero_unless(usable, level))
+
+
+def _violation(problem: JointProblem, point: Point, states: _States) -> Point:
+    """What optimality holds still: stationarity, the ties, and the rest of β."""
+    features, loose = (
+        problem.features,
+        point.dual - problem.C[:, None] * problem.weight * states.level,
+    )
+    rows = loose - features.centred(states.tied, features.scores(point.params) + loose)
+    return Point(problem.penalty.gradient(point.params) - features.pull(point.dual), rows)
+
+
+def _solve_ties(solver: JointNewton, problem: JointProblem, tied: Array, right: Point) -> Point:
+    """Solve the system at the top of this file by the method of multipliers."""
+    row_size = problem.penalty.dual_squared_norm(jnp.sqrt(problem.features.typical_square))
+    multiple = FACTORED_STIFFNESS if solver.factored else CONJUGATE_STIFFNESS
+    scale = multiple / jnp.where(row_size > 0, row_size, 1)
+    inverse = hessian_inverse(
+        problem,
+        tied > 0,
+        scale,
+        scale > 0,
+        factored=solver.factored,
+        lent_rows=LENT_SHARE / multiple,
+    )
+
+    def stiffened(rows: Array) -> Array:
+        return scale[:, None] * problem.stiffness * problem.features.centred(tied, rows)
 
     def direction(gradient: Array, running: Array) -> Array:
         return inverse(gradient, (running * CONJUGATE_TRUST).astype(gradient.dtype))[0]
 
-    return solve_by_multipliers(
-        problem, problem.penalty.factors, lambda rows: stiffness * centred(rows), direction, right
-    )
+    return solve_by_multipliers(problem, problem.penalty.factors, stiffened, direction, right)
 
 
-def _solve(
-    solver: JointNewton, problem: JointProblem, solved: JointProblem, free: Array, right: Point
+def _invert(
+    solver: JointNewton, problem: JointProblem, solved: JointProblem, states: _States, right: Point
 ) -> Point:
-    """The same for the `problem`, in the coordinates in which it was `solved`."""
-    features, factors = problem.features, problem.penalty.factors
-    # In reverse mode each device holds a part of the right side.
-    right = Point(*map(features.shared.shards.mean, right))
+    """The change in the solution that changes the `_violation` by `right`."""
+    features, factors, side = problem.features, problem.penalty.factors, right.params.shape[1]
 
-    def over_penalty(pull: Array) -> Array:
-        return pull / jnp.where(factors > 0, factors, jnp.inf)
+    def solve(joined: Array) -> Array:
+        # In reverse mode each device holds a part of the right side.
+        params, rows = jnp.split(features.shared.shards.mean(joined), [side], axis=1)
+        # What w would do with no ties is known at once, and the rest lies in the space of the rows.
+        unbound = params / jnp.where(factors > 0, factors, jnp.inf)
+        on_bias = features.split(params)[..., -1] * problem.constraint.intercept
+        on_bias = jnp.zeros_like(features.split(solved.penalty.factors)).at[..., -1].set(on_bias)
+        rest = Point(on_bias.reshape(len(rows), -1), rows + features.scores(unbound))
+        params, dual = _solve_ties(solver, solved, states.tied, rest)
+        return zero_unless(states.usable, jnp.hstack([unbound + _lifted(solved, params), dual]))
 
-    # What w would do with no ties is known at once, and the rest lies in the space of the rows.
-    unbound = over_penalty(right.params)
-    on_bias = jnp.zeros_like(features.split(solved.penalty.factors))
-    on_bias = on_bias.at[..., -1].set(
-        features.split(right.params)[..., -1] * problem.constraint.intercept
-    )
-    rest = Point(on_bias.reshape(len(free), -1), right.dual + features.scores(unbound))
-    params, dual = _solve_ties(solver, solved, free, rest)
-    return Point(unbound + _lifted(solved, params), dual)
-
-
-def _lifted(solved: JointProblem, params: Array) -> Array:
-    return solved.features.lift(params) if hasattr(solved.features.shared, "lift") else params
+    ties = features.centred(states.tied, right.dual)
+    bound = right.dual - ties
+    move = symmetric_map(solve, jnp.hstack([right.params + features.pull(bound), ties]))
+    return Point(move[:, :side], move[:, side:] + bound)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _follow(solver: JointNewton, exact: Point, inputs: Any, change_in: Callable[..., Any]) -> Any:
+    """The rule for an exact solution, whose derivative is found by the same rule again."""
+    problem, solved, states = ops.constant(inputs)
+    exact = with_rule(partial(_follow, solver), exact, inputs)
+    exact = exact if problem.features.shared.shards is WHOLE else first_order_only(exact)
+    error = change_in(lambda moved: _violation(moved[0], exact, states))[1]
+
+    def split(joined: Array) -> Point:
+        return Point(*jnp.split(joined, [exact.params.shape[1]], axis=1))
+
+    def jacobian(change: Array) -> Array:
+        violation = partial(_violation, inputs[0], states=states)
+        return jnp.hstack(jax.jvp(violation, (exact,), (split(change),))[1])
+
+    def solve(_: Any, right: Array) -> Array:
+        return jnp.hstack(_invert(solver, problem, solved, states, split(right)))
+
+    def solve_transposed(_: Any, right: Array) -> Array:
+        return jax.linear_transpose(partial(solve, None), right)(right)[0]
+
+    # Only a second derivative calls `jacobian`, for the way in which it changes.
+    change = lax.custom_linear_solve(jacobian, -jnp.hstack(error), solve, solve_transposed)
+    return exact, split(change)
+
+
+def _differentiate(
+    solver: JointNewton, found: JointOptimum, inputs: Any, change_in: Callable[..., Any]
+) -> Any:
+    problem, solved, ending = ops.constant(inputs)
+    exact = _polish(solver, solved, ending)
+    states = _states(problem, exact, ending.usable)
+
+    def optimum(inputs: Any) -> JointOptimum:
+        moved = inputs[0]
+        params, dual = with_rule(partial(_follow, solver), exact, (moved, solved, states))
+        scores = moved.features.scores(params)
+        cost = ops.row_sum(dual * ((problem.y == 1) - scores))
+        objective = moved.penalty.squared_norm(params) / 2 + cost
+        return JointOptimum(
+            params, dual, scores, found.objective + (objective - ops.constant(objective))
+        )
+
+    polished, change = change_in(optimum)
+    return ops.select(ending.usable, polished, found), zero_unless(ending.usable, change)
+
+
 def with_joint_derivative(
     solver: JointNewton,
     problem: JointProblem,
@@ -112,60 +192,4 @@ def with_joint_derivative(
     ending: Ending,
 ) -> JointOptimum:
     """`found`, as a function of the `problem`, which the solver saw as `solved`."""
-    return found
-
-
-@partial(with_joint_derivative.defjvp, symbolic_zeros=True)
-def _differentiate(solver: JointNewton, given: Any, tangents: Any) -> tuple[JointOptimum, ...]:
-    problem, solved, found, ending = first_order_only(given)
-    params, dual = zero_unless(ending.usable, _polish(solver, solved, ending))
-    params = _lifted(solved, params)
-    free, scores = problem.is_free(dual), problem.features.scores(params)
-    residual, centred = (
-        problem.y - scores,
-        partial(problem.features.centred, free.astype(problem.C.dtype)),
-    )
-    # β / (C·weight). A row of no weight has the β that its first bit of weight would bring.
-    at_limit = problem.features.split((problem.y == 1) & (dual >= problem.limit)).any(axis=1)
-    level = jnp.where(problem.features.repeated(at_limit), dual / problem.limit, 0)
-    level = jnp.where(problem.present, level, problem.loss_slope(residual))
-    level = zero_unless(ending.usable & jnp.isfinite(problem.C), level)
-
-    def if_still(moved: JointProblem) -> tuple[Array, ...]:
-        """Stationarity, β, f and the objective, if the model and the ties' share stood still."""
-        price = jnp.where(jnp.isinf(moved.C), 0, moved.C)[:, None] * moved.weight
-        own_dual = dual + level * (price - lax.stop_gradient(price))
-        own_scores = moved.features.scores(params)
-        cost = ops.row_sum(own_dual * (problem.y - own_scores))
-        stationarity = moved.penalty.gradient(params) - moved.features.pull(own_dual)
-        return stationarity, own_dual, own_scores, moved.penalty.squared_norm(params) / 2 + cost
-
-    def solve(joined: Array) -> Array:
-        on_params, on_dual = jnp.split(joined, [params.shape[1]], axis=1)
-        move = _solve(solver, problem, solved, free, Point(on_params, centred(on_dual)))
-        return zero_unless(ending.usable, jnp.hstack(move))
-
-    error, by_price, by_data, objective = change_of(if_still, problem, tangents[0])
-    move = symmetric_map(solve, jnp.hstack([-error, by_data]))
-    move = Point(*jnp.split(move, [params.shape[1]], axis=1))
-    by_model = problem.features.scores(move.params)
-    change = JointOptimum(move.params, by_price + move.dual, by_data + by_model, objective)
-    polished = JointOptimum(params, dual, scores, found.objective)
-    return ops.select(ending.usable, polished, found), zero_unless(ending.usable, change)
-
-
-def change_of(function: Any, tree: Any, tangent: Any) -> Any:
-    """The tangent of `function(tree)`. Most derivatives leave X alone, and skip its zero change."""
-    leaves, structure = jax.tree.flatten(tree)
-    changes = dict(enumerate(jax.tree.leaves(tangent)))
-    changes = {
-        at: one
-        for at, one in changes.items()
-        if not isinstance(one, jax.custom_derivatives.SymbolicZero)
-    }
-
-    def varied(moved: dict[int, Array]) -> Any:
-        merged = [moved.get(at, leaf) for at, leaf in enumerate(leaves)]
-        return function(jax.tree.unflatten(structure, merged))
-
-    return jax.jvp(varied, ({at: leaves[at] for at in changes},), (changes,))[1]
+    return with_rule(partial(_differentiate, solver), found, (problem, solved, ending))

@@ -1,7 +1,7 @@
 """Settle and differentiate a linear model whose solver has its own kind of Newton step."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -16,6 +16,14 @@ from jaxsvm._solvers.linear import smoothing
 MOST_REFINEMENTS = 50
 # Refinement ends when it changes the answer by less than this multiple of √eps.
 REFINED = 1.0
+SCORE_ROUNDINGS = 8
+
+
+class _Refinement(NamedTuple):
+    found: Point
+    reach: Array
+    running: Array
+    rounds: Array
 
 
 def settle(
@@ -54,18 +62,29 @@ def solve_by_multipliers(
         direction: From a gradient g and the lanes that are running, about -(P + XᵀSX)⁻¹ g.
         right: The right side.
     """
-    features = problem.features
+    features, precision = problem.features, REFINED * problem.eps**0.5
 
-    def refine(state: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
-        (params, dual), running, rounds = state
+    def largest(values: Array) -> Array:
+        return abs(values).max(axis=-1)
+
+    def refine(state: _Refinement) -> _Refinement:
+        (params, dual), running = state.found, state.running
         scores = features.scores(params)
         ahead = dual - stiffened(right.dual + scores + problem.ridge * dual)
         step = direction(curvature * params - features.pull(ahead) - right.params, running)
-        push = stiffened(features.scores(step))
-        change = (abs(ahead - push - dual) + abs(push)).max(axis=-1)
-        size = (abs(ahead - push) + abs(stiffened(scores))).max(axis=-1)
-        moved = ops.select(running, Point(params + step, ahead - push), state[0])
-        return moved, running & (change > REFINED * problem.eps**0.5 * size), rounds + 1
+        change = features.scores(step)
+        moved = Point(params + step, ahead - stiffened(change))
+        # Either part of the answer may be zero, and then changes by the rounding of the other.
+        reach = jnp.maximum(state.reach, largest(scores + change))
+        noise = SCORE_ROUNDINGS * problem.eps * largest(stiffened(scores))
+        unsettled = largest(moved.dual - dual) > precision * largest(moved.dual) + noise
+        unsettled |= largest(change) > precision * reach
+        found = ops.select(running, moved, state.found)
+        return _Refinement(found, reach, running & unsettled, state.rounds + 1)
 
-    start = Point(*map(jnp.zeros_like, right)), problem.C > 0, jnp.int32(0)
-    return lax.while_loop(lambda s: s[1].any() & (s[2] < MOST_REFINEMENTS), refine, start)[0]
+    zeros = Point(*map(jnp.zeros_like, right))
+    return lax.while_loop(
+        lambda state: state.running.any() & (state.rounds < MOST_REFINEMENTS),
+        refine,
+        _Refinement(zeros, jnp.zeros_like(problem.C), problem.C > 0, jnp.int32(0)),
+    ).found

@@ -51,13 +51,19 @@ def _tie_gram(problem: JointProblem, free: Array) -> Array:
 
 
 def hessian_inverse(
-    problem: JointProblem, free: Array, scale: Array, active: Array, *, factored: bool
+    problem: JointProblem,
+    free: Array,
+    scale: Array,
+    active: Array,
+    *,
+    factored: bool,
+    lent_rows: float = EMPTY_MARGIN_ROWS,
 ) -> Inverse:
     """Solve with penalty + scale·(the loss's Hessian), by a factor or by conjugate gradients."""
     features, factors = problem.features, problem.penalty.factors
     centred = problem.centred_over_classes
     # Ties need not link every class's b to the others, so each is lent a little curvature.
-    lent = xp.where(factors > 0, 0, xp.asarray(EMPTY_MARGIN_ROWS, scale.dtype))
+    lent = xp.where(factors > 0, 0, xp.asarray(lent_rows, scale.dtype))
     if factored:
         identity = xp.eye(factors.shape[1], dtype=scale.dtype)
         gram = _tie_gram(problem, free & active[:, None]) + identity * lent[:, None]
