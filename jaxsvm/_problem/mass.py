@@ -50,7 +50,7 @@ class FixedMass(SumToZero):
     # The signs that β takes.
     signs: ClassVar[tuple[int, ...]] = (1, -1)
 
-    def _members(self, problem: "NuProblem", sign: int) -> Array:
+    def members(self, problem: "NuProblem", sign: int) -> Array:
         """The rows whose β may have this sign."""
         return problem.present & (problem.loss.regression or problem.labels == sign)
 
@@ -86,7 +86,7 @@ class FixedMass(SumToZero):
         for sign in self.signs:
             shortfall, held = sign * residual - problem.loss.tube, sign * dual > problem.limit / 2
             most = xp.where(held, shortfall, xp.inf).min(axis=-1)
-            least = xp.where(self._members(problem, sign) & ~held, shortfall, -xp.inf).max(axis=-1)
+            least = xp.where(self.members(problem, sign) & ~held, shortfall, -xp.inf).max(axis=-1)
             least = xp.where(xp.isfinite(least), least, most)
             surplus = surplus_of(xp.where(held, problem.limit, 0), wanted)
             flat = (abs(surplus) <= MASS_ROUNDINGS * problem.eps * wanted) & xp.isfinite(most)

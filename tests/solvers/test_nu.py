@@ -44,6 +44,14 @@ def exact(model, X, target, nu, kernel="linear", weight=1.0):
     return family_reference.nu_regressor(K, target, nu, C, weight)
 
 
+def libsvm(model, X, target, nu, kernel):
+    options = {"nu": nu, "kernel": kernel, "gamma": GAMMA, "tol": 1e-6}
+    if model == "regressor":
+        return svm.NuSVR(C=C, **options).fit(X, target).predict(X)
+    kind = svm.OneClassSVM if model == "one_class" else svm.NuSVC
+    return kind(**options).fit(X, target > 0).decision_function(X)
+
+
 def assert_scores(found, expected, share=0.01):
     np.testing.assert_allclose(found, expected, atol=share * np.abs(expected).max())
 
@@ -71,13 +79,15 @@ def test_it_is_libsvms_model_even_where_no_row_is_free(model, kernel):
     X, target = data(80)
     # With any other ν, LIBSVM's rounding leaves it a free row with no weight.
     for nu in (0.375, 0.5, 0.625):
-        kind = {"one_class": svm.OneClassSVM, "classifier": svm.NuSVC}.get(model, svm.NuSVR)
-        peer = kind(nu=nu, kernel=kernel, gamma=GAMMA, tol=1e-8)
-        if model == "regressor":
-            scores = peer.set_params(C=C).fit(X, target).predict(X)
-        else:
-            scores = peer.fit(X, target > 0).decision_function(X)
+        scores = libsvm(model, X, target, nu, kernel)
         assert_scores(fit(model, X, target, nu, kernel).decision_function(X), scores)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_fit_that_starts_from_a_guess(backend, model):
+    X, target = data(1000)
+    scores = libsvm(model, X, target, 0.7003, "rbf")
+    assert_scores(fit(model, X, target, 0.7003, "rbf").decision_function(X), scores)
 
 
 def test_each_pair_of_classes_has_its_own_margin():

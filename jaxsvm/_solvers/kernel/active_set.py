@@ -43,8 +43,8 @@ BLURS = 1.1
 FIRST_C, CLIMB, RUNG_STEPS = 1.0, 4.0, 3
 # With fewer bound rows than this for each free one, C hardly shapes β, and the climb ends.
 FEW_BOUND = 0.5
-# A mass of more rows than this is placed by a first guess, and not a few rows at a time.
-GUESSED_MASS = 100
+# A mass of this many rows is placed by a first guess. A regression's, the second, is the dearer.
+FEWEST_GUESSED_ROWS = (100, 600)
 
 
 class Memory(NamedTuple):
@@ -276,12 +276,16 @@ def _from_first_guess(
     problem: Any, iterate: Iterate, pull: Array, active: Array
 ) -> tuple[Iterate, Array]:
     """The state and Kβ, with a first guess in the lanes that have much mass to place."""
-    cold = active & (iterate.memory.clock == 0) & (problem.mass > GUESSED_MASS * problem.C)
+    fewest = FEWEST_GUESSED_ROWS[problem.loss.regression]
+    if pull.shape[-1] <= fewest:
+        return iterate, pull
+    cold = active & (iterate.memory.clock == 0) & (problem.mass > fewest * problem.C)
 
     def guess() -> tuple[Iterate, Array]:
-        dual, found, bias, tube = first_guess(problem, cold)
-        memory = iterate.memory._replace(lead=-found - bias[:, None])
-        step_size = FIRST_STEP_SIZE * reach_of(problem.at(xp.maximum(abs(tube), 1)), dual)
+        rung = replace(problem, C=iterate.memory.C)
+        dual, found, bias, tube = first_guess(rung, cold)
+        memory = iterate.memory._replace(lead=problem.y - found - bias[:, None])
+        step_size = FIRST_STEP_SIZE * reach_of(rung.at(xp.maximum(abs(tube), 1)), dual)
         guessed = Iterate(bias[:, None], memory.lead, dual, step_size, memory, tube)
         return ops.select(cold, (guessed, found), (iterate, pull))
 
@@ -321,7 +325,7 @@ class ActiveSet:
         dual, bias, anchor = iterate.multiplier, iterate.params[:, 0], request.anchor
         change = xp.where(limit[:, None] > 0, dual - anchor.dual, 0)
         pull = anchor.pull + problem.features.product(change)
-        if iterate.tube is not None and not problem.loss.regression:
+        if iterate.tube is not None and self.wary:
             iterate, pull = _from_first_guess(problem, iterate, pull, limit > 0)
             dual, bias = iterate.multiplier, iterate.params[:, 0]
         residual = problem.y - iterate.params - pull

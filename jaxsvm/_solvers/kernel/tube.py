@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
+from jaxsvm._data.kernel_matrix import solve_on_rows
 from jaxsvm._problem.mass import MASS_ROUNDINGS, surplus_of
 from jaxsvm._problem.nu import NuProblem
 from jaxsvm._solvers.kernel.entrants import FEWEST_ENTRANTS, SHARE_OF_ALL
@@ -15,6 +16,8 @@ RAMP = 0.7
 TRUSTED_SHARE = 0.5
 # The first guess rests on this many rows of K, and places each corner by this many halvings.
 SAMPLED_ROWS, BISECTIONS = 128, 20
+# A regression's is fitted to this many, with this typical residual in the targets' unit.
+FITTED_ROWS, TYPICAL_RESIDUAL = 384, 0.5
 
 
 class Widening(NamedTuple):
@@ -59,7 +62,10 @@ def _outermost(problem: NuProblem, residual: Array) -> tuple[Array, Array, Array
     signs, dual, corners = problem.constraint.signs, xp.zeros_like(residual), []
     reach = xp.where(problem.present, abs(residual), 0).max(axis=-1)
     for sign in signs:
-        limit, shortfall = problem.limit * (problem.labels == sign), sign * residual
+        limit, shortfall = (
+            problem.limit * problem.constraint.members(problem, sign),
+            sign * residual,
+        )
 
         def halve(
             _: Array, bracket: Any, limit: Array = limit, shortfall: Array = shortfall
@@ -74,18 +80,42 @@ def _outermost(problem: NuProblem, residual: Array) -> tuple[Array, Array, Array
     return dual, *problem.constraint.shifts(corners)
 
 
-def first_guess(problem: NuProblem, lanes: Array) -> tuple[Array, Array, Array, Array]:
-    """β, Kβ, b and the tube from which a margin is sought, which is zero outside the `lanes`.
+def _sample(weight: Array, count: int) -> Array:
+    """How often each row is among `count` that are evenly spaced in weight."""
+    total = ops.after_zero(ops.prefix_sum(weight))
+    return xp.diff(xp.floor(total / total[:, -1:] * count + 0.5))
 
-    Steps add few rows at a time. The scores of a mass that is spread evenly, as a sample estimates
-    them, tell most of the rows that end at their bound.
+
+def _rough_dual(problem: NuProblem, lanes: Array) -> tuple[Array, Any]:
+    """β on a sample, and b, whose scores rank the rows about as the solution's do."""
+    if not problem.loss.regression:
+        # The mass, spread evenly over each class.
+        signs = problem.constraint.signs
+        count = SAMPLED_ROWS // len(signs)
+        drawn = sum(s * _sample(problem.weight * (problem.labels == s), count) for s in signs)
+        return xp.where(lanes, drawn * (problem.mass / SAMPLED_ROWS)[:, None], 0), 0
+    # Ridge regression, in which a typical residual pulls as hard as a row at its bound.
+    drawn = _sample(problem.weight, FITTED_ROWS)
+    ridge = (
+        TYPICAL_RESIDUAL
+        * FITTED_ROWS
+        / (ops.row_sum(problem.limit)[:, None] * xp.maximum(drawn, 1))
+    )
+    y = xp.broadcast_to(problem.y, drawn.shape)
+    solved = solve_on_rows(problem.features, lanes & (drawn > 0), ridge, y)
+    totals = ops.row_sum(solved)
+    bias = xp.nan_to_num(totals[:, :1] / totals[:, 1:])
+    return xp.nan_to_num(solved[:, 0] - bias * solved[:, 1]), bias
+
+
+def first_guess(problem: NuProblem, lanes: Array) -> tuple[Array, Array, Array, Array]:
+    """β, Kβ, b and the tube from which to start, where β is zero outside the `lanes`.
+
+    Steps add few rows at a time, and a rough model tells most of those that end at their bound.
     """
-    signs, sample = problem.constraint.signs, xp.zeros_like(problem.weight)
-    for sign in signs:
-        total = ops.prefix_sum(problem.weight * (problem.labels == sign))
-        drawn = xp.floor(ops.after_zero(total) / total[:, -1:] * (SAMPLED_ROWS // len(signs)) + 0.5)
-        sample = sample + sign * xp.diff(drawn) * (problem.mass / SAMPLED_ROWS)[:, None]
     K, lanes = problem.features, lanes[:, None]
-    dual = xp.where(lanes, _outermost(problem, -K.product(xp.where(lanes, sample, 0)))[0], 0)
+    rough, bias = _rough_dual(problem, lanes)
+    dual = xp.where(lanes, _outermost(problem, problem.y - K.product(rough) - bias)[0], 0)
     pull = K.product(dual)
-    return dual, pull, *_outermost(problem, -pull)[1:]
+    bias, tube = _outermost(problem, problem.y - pull)[1:]
+    return dual, pull, bias, problem.widened(tube - problem.tube)

@@ -151,7 +151,7 @@ class NuNewton(Newton):
         """The step size is limited as it would be in the plain problem with this solution."""
         return smoothing.update_multiplier(replace(problem, C=problem.hardness), *terms)
 
-    def gradient_gap(self, problem: Any, iterate: Iterate, dual: Array, gradient: Array) -> Array:  # type: ignore[override]
+    def gradient_gap(self, problem: Any, iterate: Iterate, dual: Array, gradient: Array) -> Array:
         """The free rows have to take up the surplus of mass too."""
         signed, surplus = _margin_rows(problem, dual), problem.surplus(dual)
         shift = surplus / xp.maximum(ops.row_sum(abs(signed)), problem.eps)
