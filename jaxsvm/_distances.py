@@ -6,6 +6,7 @@ import jax
 from jax import Array
 
 from jaxsvm._backend.choice import ops, xp
+from jaxsvm._backend.lasting_rule import with_rule
 
 # 2x·z - ‖x‖² - ‖z‖² errs by a rounding of ‖z‖². Past a limit on that, differences are taken
 # feature by feature instead. That is the slower the more features there are, so the limit grows.
@@ -54,9 +55,14 @@ def _negated_squared_distances(A: Array, B: Array, weight: Array) -> Array:
 _differentiable = jax.custom_jvp(_negated_squared_distances)
 
 
+def _follow(value: Array, given: Any, change_in: Any) -> tuple[Array, Array]:
+    return with_rule(_follow, value, given), change_in(lambda moved: _by_product(*moved))[1]
+
+
 @_differentiable.defjvp
 def _differentiate(given: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    return _differentiable(*given), jax.jvp(_by_product, given, tangents)[1]
+    value = _negated_squared_distances(*ops.constant(given))
+    return with_rule(_follow, value, given), jax.jvp(_by_product, given, tangents)[1]
 
 
 def negated_squared_distances(A: Array, B: Array, weight: Array) -> Array:

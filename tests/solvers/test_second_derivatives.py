@@ -9,12 +9,14 @@ import jaxsvm
 from tests.solvers.test_derivatives import given
 from tests.thorough import thorough
 
-STEP = 1e-6
+STEP, TUBE = 1e-6, {"loss": "epsilon_insensitive"}
 CASES = {
     "linear": {"scale": "standard"},
     "squared": {"loss": "squared_hinge", "fit_intercept": False},
     "l1": {"loss": "squared_hinge", "penalty": "l1"},
     "nu": {"nu": True},
+    "rbf": {"kernel": True, "probability": True},
+    "rbf_nu_regression": {"kernel": True, "nu": True} | TUBE,
 }
 
 
