@@ -10,21 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxsvm
+from bench import datasets
 from bench.measure import TimeLimit, best_time, in_child
 from bench.report import Row, Verdict, speed_verdict
 
 EPISODES, WAYS, SHOTS, QUERIES, FEATURES, C = 64, 5, (5, 25), 15, 384, 1.0
 OVERHEAD, QPAX = "few-shot value and gradient", "few-shot gradient, against qpax"
 # qpax gets the loosest of these tolerances that puts its gradient this near ours.
-TOLERANCES, SAME_GRADIENT = (1e-3, 1e-4, 1e-5), 0.02
+TOLERANCES, SAME_GRADIENT = ((1e-5, "float32"), (1e-6, "float32"), (1e-8, "float64")), 0.02
 
 
 def episodes(shots: int, folder: Path | None) -> tuple[np.ndarray, np.ndarray]:
     """Each episode's support and query rows, which take the classes in turn."""
     random = np.random.default_rng(0)
     if folder:
-        arrays = np.load(folder / "debian_minilm.npz")
-        X, y = arrays["X"] / 400, np.unique(arrays["y"], return_inverse=True)[1]
+        X, labels = datasets.debian("debian_minilm", folder)
+        y = np.unique(labels, return_inverse=True)[1]
     else:
         y = np.arange(5000) % 50
         X = random.normal(size=(len(y), FEATURES)) + 0.3 * random.normal(size=(50, FEATURES))[y]
@@ -76,11 +77,16 @@ def _time(program: Callable[..., Any], data: Any) -> tuple[float, Any]:
 
 def qpax_gradients(data: Any, cap: float) -> Iterator[Any]:
     """The gradient in the support rows through qpax, at each tolerance."""
-    for tol in TOLERANCES:
-        program = jax.jit(jax.grad(partial(_loss, partial(_qp_head, tol)))).lower(*data).compile()
-        yield TimeLimit(cap)
-        seconds, gradient = _time(program, data)
-        yield tol, seconds, np.asarray(gradient)
+    for tol, precision in TOLERANCES:
+        with jax.enable_x64(precision == "float64"):
+            own, loss = (
+                [rows.astype(precision) for rows in data],
+                partial(_loss, partial(_qp_head, tol)),
+            )
+            program = jax.jit(jax.grad(loss)).lower(*own).compile()
+            yield TimeLimit(cap)
+            seconds, gradient = _time(program, own)
+        yield f"tol {tol:g} in {precision}", seconds, np.asarray(gradient)
 
 
 def _against_qpax(row: Row, gradient: np.ndarray, data: Any, cap: float) -> Row:
@@ -88,10 +94,10 @@ def _against_qpax(row: Row, gradient: np.ndarray, data: Any, cap: float) -> Row:
     for message in in_child("bench.few_shot.qpax_gradients", data, cap):
         if isinstance(message, TimeLimit):
             continue
-        tol, seconds, found = message
+        setting, seconds, found = message
         errors = np.linalg.norm(found - gradient, axis=(1, 2))
         error = float(np.median(errors / np.linalg.norm(gradient, axis=(1, 2))))
-        note = f"tol {tol:g}: the median episode's gradient is off by {error:.1%}"
+        note = f"{setting}: the median episode's gradient is off by {error:.1%}"
         if error <= SAME_GRADIENT:
             return row._replace(peer_seconds=seconds, lower_bound=False, note=note)
         # Where no tolerance is enough, its quickest time is the bound.

@@ -15,7 +15,6 @@ from sklearn.svm import LinearSVC
 
 import jaxsvm
 from bench import datasets
-from bench.estimators import TEXT_ROWS, _load_text
 from bench.measure import TimeLimit, best_time, in_child, timed
 from bench.report import Row, Verdict, speed_verdict
 
@@ -43,7 +42,7 @@ FAMILIES = {
     "Crammer-Singer": Family(
         {"multiclass": "crammer_singer"},
         {"multi_class": "crammer_singer"},
-        ("letter", "mnist_digits", "debian_minilm"),
+        ("letter", "mnist_digits", "debian_minilm", "debian_sections"),
     ),
 }
 
@@ -51,10 +50,10 @@ FAMILIES = {
 def _load(family: str, name: str, folder: Any) -> tuple[Any, np.ndarray]:
     if not name.startswith("debian"):
         return datasets.load(name, folder)
-    X, labels = _load_text(name, folder)
-    y = np.unique(labels[:TEXT_ROWS], return_inverse=True)[1]
+    X, labels = datasets.debian(name, folder)
+    y = np.unique(labels, return_inverse=True)[1]
     y = (y == np.bincount(y).argmax()).astype(int) if family == "L1" else y
-    return X[:TEXT_ROWS].astype(np.float32), y
+    return X.astype(np.float32), y
 
 
 def _objective(X: Any, y: np.ndarray, w: np.ndarray) -> float:
@@ -96,8 +95,8 @@ def _measure(family: str, name: str, folder: Path | None, cap: float) -> Iterato
     def grid() -> Any:
         return jaxsvm.cross_validate(X, y, GRID, folds=folds, metrics="accuracy", **options)
 
-    # A loop of such fits stays on NumPy, which reads only the columns that move.
-    on_numpy = family == "L1" and X.shape[1] > X.shape[0]
+    # On text NumPy is the quicker, as it reads only the entries of X that a step needs.
+    on_numpy = X.shape[1] > X.shape[0]
     with mock.patch.dict(os.environ, {"JAXSVM_BACKEND": "numpy"} if on_numpy else {}):
         info = fit().info
         grid()
