@@ -94,15 +94,3 @@ def test_a_fit_in_a_loop_that_is_first_differentiated_by_something_else():
 
     mixed = jax.jit(jax.grad(jax.grad(product, 1)))(1.3, 2.0)
     np.testing.assert_allclose(2 * mixed, jax.jit(jax.grad(product))(1.3, 2.0), rtol=1e-3)
-
-
-@thorough
-def test_crammer_and_singers_model_refuses():
-    p = given()
-
-    def objective(C):
-        labels = np.arange(len(p["X"])) % 3
-        return jaxsvm.fit(p["X"], labels, C, multiclass="crammer_singer").info.objective
-
-    with pytest.raises(NotImplementedError, match="first derivatives only"):
-        jax.eval_shape(jax.grad(jax.grad(objective)), 1.0)

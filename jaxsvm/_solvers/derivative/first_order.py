@@ -10,10 +10,7 @@ T = TypeVar("T")
 
 
 def _refuse(*_: Any) -> NoReturn:
-    raise NotImplementedError(
-        "This fit has first derivatives only: multiclass='crammer_singer', and rows that are "
-        "spread over devices, cannot be differentiated twice"
-    )
+    raise NotImplementedError("A fit whose rows are spread over devices has first derivatives only")
 
 
 def first_order_only(tree: T) -> T:
