@@ -215,7 +215,9 @@ def _describe_model(model: Any) -> str:
     if model.kernel is not None and not model.shape:
         dual = to_host(model.dual_coef)
         facts.append(counted(dual.reshape(-1, dual.shape[-1]).any(axis=0).sum(), "support vector"))
-    if model.bias.size:
+    if model.bias.size and (to_host(model.info.status) == Status.NO_PROOF).all():
+        facts.append(Status.NO_PROOF.label)
+    elif model.bias.size:
         facts.append(_failures(to_host(model.info.status)) or Status.CONVERGED.label)
         facts.append(f"gap {to_host(model.info.gap).max():.0e}")
     return printable(f"{type(model).__name__}({', '.join(facts)})")

@@ -130,7 +130,7 @@ def prepare_experiment(
     def prepare_jobs(X: ArrayLike) -> list[Job]:
         return [prepare(X, y, C, replace(options, kernel=kernel)) for kernel in kernels]
 
-    jobs = prepare_jobs(X if preprocess is None else preprocess(X, np.ones(len(y), bool)))
+    jobs = prepare_jobs(X if preprocess is None else preprocess(X, np.ones(np.shape(y)[0], bool)))
     folds = folds.split(X, y, options.groups) if is_splitter(folds) else folds
     splits = split_job(jobs[0], folds, fold_count, options.key)
     drawn = not is_listed(folds) and np.ndim(folds) == 0

@@ -142,6 +142,8 @@ def fit_arguments(options: argparse.Namespace, X: Any, y: Any, table: bool) -> d
     if regression and not options.nu:
         found["epsilon"] = options.epsilon or DEFAULT_EPSILON * unit
     if isinstance(weights := options.class_weight, dict):
+        if y.ndim == 2:
+            raise ValueError("with several labels for each row, --class-weight takes only balanced")
         classes = np.unique(y)
         labels = [classes[find_class(classes, name, "--class-weight")].item() for name in weights]
         found["class_weight"] = dict(zip(labels, weights.values(), strict=True))

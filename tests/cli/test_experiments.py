@@ -154,6 +154,10 @@ def test_libsvm_rows_with_several_labels(command, tags):
     assert list(map(len, rows)) == [1] * 121
 
 
+def test_a_class_weight_cannot_name_one_of_several_labels(command, tags):
+    assert "only balanced" in command("cv tags --class-weight 1=3", status=1).err
+
+
 @thorough
 def test_evaluating_several_labels(command, tags):
     scores = np.array(command.json("predict model tags --scores")["scores"])

@@ -140,3 +140,9 @@ def test_a_traced_table_gives_the_same(Y, options):
         return jaxsvm.cross_validate(X, Y, folds=np.arange(90) % 3, **options).decision
 
     np.testing.assert_allclose(jax.jit(decide)(Y) / Y.std(0), decide(Y) / Y.std(0), atol=0.05)
+
+
+def test_a_sparse_y_can_be_preprocessed():
+    plain = jaxsvm.cross_validate(X, LABELS)
+    found = jaxsvm.cross_validate(X, sparse.csr_array(LABELS), preprocess=lambda X, _: X)
+    np.testing.assert_allclose(found.decision, plain.decision, atol=0.02)

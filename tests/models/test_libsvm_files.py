@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import jaxsvm
 from jaxsvm import kernels
+from jaxsvm._models.storage import from_bytes, to_bytes
 
 RANDOM = np.random.default_rng(0)
 X = np.float32(RANDOM.normal(size=(120, 3)) * (RANDOM.random((120, 3)) < 0.8))
@@ -98,6 +99,8 @@ def test_we_serve_what_libsvm_writes_and_write_it_back(task, kind, options, path
     model = jaxsvm.load_libsvm(path, features=rows.shape[1])
     assert (model.sigmoids is not None) == kind.startswith("0")
     assert not model.info.converged
+    assert from_bytes(to_bytes(model)).info.status == jaxsvm.Status.NO_PROOF
+    assert repr(model).endswith("no proof)")
     tolerance = 2e-5 * max(10, abs(served(path, rows)[1]).max())
     if kind == "2":
         # Rows on the boundary could fall on either side.

@@ -40,6 +40,7 @@ STATUSES = (
     Status.INVALID_INPUT,
     Status.INDEFINITE_KERNEL,
     Status.KERNEL_OVERFLOW,
+    Status.NO_PROOF,
 )
 # A narrowed model's scores may move by this share of their spread, on this many rows.
 NARROWING_ERROR, COMPARED_ROWS = 1e-3, 64
@@ -123,6 +124,8 @@ def to_fields(model: Model) -> Fields:
     if model.outputs:
         manifest |= {"format": 2, "outputs": model.outputs}
     if model.expansion is not None and (model.one_class or not model.fit_intercept):
+        manifest["format"] = 2
+    if (info.status == Status.NO_PROOF).any():
         manifest["format"] = 2
     if model.weighs_classes:
         manifest |= {"format": 2, "weighs_classes": True}

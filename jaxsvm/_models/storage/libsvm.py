@@ -325,7 +325,7 @@ def _read_model(text: str, features: int | None) -> Model:
 
     by_machine = {"bias": bias, "objective": bias * np.nan, "gap": np.full(bias.size, np.inf)}
     by_machine["steps"] = np.zeros(bias.size, int)
-    by_machine["status"] = np.full(bias.size, STATUSES.index(Status.STEP_LIMIT))
+    by_machine["status"] = np.full(bias.size, STATUSES.index(Status.NO_PROOF))
     if sigmoids is not None:
         by_machine |= {"sigmoid_slope": sigmoids[0], "sigmoid_offset": sigmoids[1]}
     arrays = {"origin": origin, "epsilon": np.array(np.nan), "support_classes": owner}
@@ -347,7 +347,7 @@ def _read_model(text: str, features: int | None) -> Model:
 def load_libsvm(path: PathLike, *, features: int | None = None) -> Model:
     """Read LIBSVM's model file, of any `svm_type` and `kernel_type`.
 
-    The file holds no proof of its fit, so `info.converged` is False and `info.gap` is infinite.
+    The file holds no proof of its fit, so `info.status` is `NO_PROOF` and the gap is infinite.
 
     Args:
         path: What `svm-train` or `save_libsvm` wrote.
