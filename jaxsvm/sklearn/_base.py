@@ -23,6 +23,7 @@ from jaxsvm.sklearn._precision import (
     in_float64,
     is_small,
     lacks_digits,
+    safely_held,
     with_enough_digits,
 )
 from jaxsvm.sklearn._targets import refuse_weightless
@@ -102,7 +103,7 @@ class BaseSVM(BaseEstimator):
         if isinstance(saved := state.get("model_"), bytes):
             # In a float32 process, a float64 model would be narrowed.
             with in_float64(True):
-                state = state | {"model_": from_bytes(saved)}
+                state = state | {"model_": safely_held(from_bytes(saved))}
         super().__setstate__(state)
 
     def _check_rows(self, X: Any, *, fitting: bool) -> Any:
@@ -186,7 +187,7 @@ class BaseSVM(BaseEstimator):
     ) -> Model:
         """One model of checked rows, with a warning unless it converged."""
         wide = wide or is_small(X)
-        model = self._call_core(function, lambda m: m.machine_info, X, wide, **options)
+        model = safely_held(self._call_core(function, lambda m: m.machine_info, X, wide, **options))
         self._report(model.info, by_nu="nu" in options)
         names = getattr(self, "feature_names_in_", None)
         return replace(model, feature_names=names if names is None else tuple(names))

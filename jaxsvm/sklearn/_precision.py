@@ -11,8 +11,10 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxsvm._backend.arrays import to_host
 from jaxsvm._backend.devices import default_device
 from jaxsvm._inputs.checks import OutOfRangeError
+from jaxsvm._models.model import Model
 from jaxsvm._problem.status import FitInfo, Status
 
 # A gap below this is more than float32 can be relied on to certify.
@@ -28,6 +30,11 @@ T = TypeVar("T")
 def in_float64(wide: bool) -> Any:
     """A context that enables float64 in this thread alone, if `wide`."""
     return jax.enable_x64(True) if wide else contextlib.nullcontext()
+
+
+def safely_held(model: Model) -> Model:
+    """A float64 model in NumPy arrays, since JAX's own would warn wherever float64 is off."""
+    return jax.tree.map(to_host, model) if model.bias.dtype == np.float64 else model
 
 
 def is_small(X: Any) -> bool:

@@ -243,6 +243,16 @@ def test_float64_is_used_where_float32_falls_short_and_survives_pickling():
     assert SVC().fit(X.repeat(2, 0), y.repeat(2)).model_.bias.dtype == np.float32
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("rows", "labels"), [(X, y), (many_X, many_y)], ids=["two", "many"])
+def test_a_small_fits_float64_model_is_usable_with_float64_off(rows, labels):
+    own = SVC(kernel="linear").fit(rows, labels)
+    for model in (own.model_, pickle.loads(pickle.dumps(own)).model_):
+        assert model.bias.dtype == np.float64
+        assert model.info.gap <= 1e-3
+        np.testing.assert_allclose(abs(2 * model.coef).ravel(), abs(2 * own.coef_).ravel())
+
+
 def test_a_pickle_holds_no_training_row_but_the_support_vectors():
     own = SVC(C=5).fit(X, y)
     restored = pickle.loads(pickle.dumps(own))
