@@ -179,6 +179,7 @@ class Outcome(NamedTuple):
     C: float
     converged: bool
     proof: Proof
+    has_margin: bool = True
 
     @property
     def is_wrong(self):
@@ -196,9 +197,11 @@ def sweep(combination, backend):
             seeds, problems, solve_all(combination, problems), strict=True
         ):
             for C, model, scores in zip(problem.C.tolist(), *solved, strict=True):
-                worst = np.abs(prove(combination, problem, C, model, scores)).max(axis=0)
+                with np.errstate(invalid="ignore"):
+                    worst = np.abs(prove(combination, problem, C, model, scores)).max(axis=0)
+                has_margin = np.all(model.machine_info.status != jaxsvm.Status.NOT_SEPARABLE)
                 converged = bool(np.all(model.machine_info.converged))
-                outcomes.append(Outcome(seed, C, converged, Proof(*worst.tolist())))
+                outcomes.append(Outcome(seed, C, converged, Proof(*worst.tolist()), has_margin))
     jax.clear_caches()  # A process may map only so many programs.
     return outcomes
 
@@ -219,14 +222,16 @@ def count(name, outcomes):
 )
 def test_no_converged_fit_is_wrong(combination, name):
     outcomes = sweep(combination, name)
+    if combination.finds_margin:
+        outcomes = [outcome for outcome in outcomes if outcome.has_margin]
     share = count(f"{combination.name} on {name}", outcomes)
     assert not [outcome for outcome in outcomes if outcome.is_wrong]
     # With a tube of no width, every free row pays C times the rounding of its score.
     # A polynomial's values magnify rounding, most of all beside heavy weights at a large C.
     usual = 0.95 if combination.kernel == "poly" else 0.97
     least = 0.9 if combination.loss == TUBE else usual
-    # Many values of ν leave no margin, or close the tube.
-    assert share >= (0.5 if combination.form in ("nu", "one_class") else least)
+    # Many values of ν leave a margin as narrow as rounding, or close the tube.
+    assert share >= (0.7 if combination.form in ("nu", "one_class") else least)
 
 
 @thorough
