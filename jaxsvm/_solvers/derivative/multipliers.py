@@ -14,7 +14,7 @@ from jaxsvm._solvers.interface import Iterate
 from jaxsvm._solvers.linear import smoothing
 
 MOST_REFINEMENTS = 50
-# Refinement ends when it changes the answer by less than this multiple of √eps.
+# Refinement ends when it would change the answer by less than this multiple of √eps.
 REFINED = 1.0
 SCORE_ROUNDINGS = 8
 
@@ -22,6 +22,7 @@ SCORE_ROUNDINGS = 8
 class _Refinement(NamedTuple):
     found: Point
     reach: Array
+    share: Array
     running: Array
     rounds: Array
 
@@ -77,14 +78,16 @@ def solve_by_multipliers(
         # Either part of the answer may be zero, and then changes by the rounding of the other.
         reach = jnp.maximum(state.reach, largest(scores + change))
         noise = SCORE_ROUNDINGS * problem.eps * largest(stiffened(scores))
-        unsettled = largest(moved.dual - dual) > precision * largest(moved.dual) + noise
-        unsettled |= largest(change) > precision * reach
+        in_dual = (largest(moved.dual - dual) - noise) / largest(moved.dual)
+        share = jnp.fmax(in_dual, largest(change) / reach)
+        # The next round would change the answer by about this round's share times their ratio.
+        unsettled = share * jnp.minimum(share / state.share, 1) > precision
         found = ops.select(running, moved, state.found)
-        return _Refinement(found, reach, running & unsettled, state.rounds + 1)
+        return _Refinement(found, reach, share, running & unsettled, state.rounds + 1)
 
-    zeros = Point(*map(jnp.zeros_like, right))
+    zeros, zero = Point(*map(jnp.zeros_like, right)), jnp.zeros_like(problem.C)
     return lax.while_loop(
         lambda state: state.running.any() & (state.rounds < MOST_REFINEMENTS),
         refine,
-        _Refinement(zeros, jnp.zeros_like(problem.C), problem.C > 0, jnp.int32(0)),
+        _Refinement(zeros, zero, zero + 1, problem.C > 0, jnp.int32(0)),
     ).found
