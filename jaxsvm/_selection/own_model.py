@@ -95,7 +95,8 @@ def cross_validate_model(
     """
     resolved = resolve_all(metrics)
     y = to_host(as_numbers("y", y))
-    check_per_row("y", y, y.size)
+    if y.ndim != 1:
+        raise ValueError(f"y must have shape (rows,), not {y.shape}")
     weight, valid = np.ones(y.size, float_dtype()), True
     if sample_weight is not None:
         sample_weight = check_per_row(
