@@ -46,7 +46,8 @@ def _learn(
         if data.table is None:
             totals = ops.class_sums(y.astype(xp.int32), weight, factors.size)
         else:
-            sides = (ops.einsum("kn,n->k", side, weight) for side in (1 - data.table, data.table))
+            # Balanced totals have to agree to their last digits, or b is not seen to be free.
+            sides = (ops.exact_sum(side * weight) for side in (1 - data.table, data.table))
             totals = xp.stack([*sides], axis=1)
         own = xp.broadcast_to(factors, totals.shape)
         if balanced:
