@@ -199,8 +199,8 @@ class Backend:
 
     def class_sums(self, index: Array, weight: Array, classes: int) -> Array:
         """The total weight (n,) of each class, given each row's `index`."""
-        members = (index[:, None] == jnp.arange(classes)).astype(weight.dtype)
-        return self.einsum("n,nk->k", weight, members)
+        # Balanced totals have to agree to their last digits, or b is not seen to be free.
+        return self.exact_sum(jnp.where(index == jnp.arange(classes)[:, None], weight, 0))
 
     def exp(self, x: Array, less_one: Any = False) -> Array:
         """exp(x), or exp(x) - 1 with all its digits, for x ≤ 0. It may overwrite x."""

@@ -55,8 +55,10 @@ class SumToZero:
         rises, falls = problem.loss.bends(problem.y, level)
         most = xp.where(problem.present & rises, rise, xp.inf).min(axis=-1)
         least = xp.where(problem.present & falls, fall, -xp.inf).max(axis=-1)
-        rounding = 4 * problem.eps * dual.shape[-1] ** 0.5
-        flat = abs(ops.row_sum(level * problem.weight)) <= rounding
+        # A class's weight is rounded alike on all its rows, so those errors add up.
+        held = ops.constant(level * problem.weight)
+        rounding = problem.eps * (4 * dual.shape[-1] ** 0.5 + 2 * ops.row_sum(abs(held)))
+        flat = abs(ops.exact_sum(held)) <= rounding
         bounded = xp.isfinite(most - least)
         return xp.where(bounded, least, 0), xp.where(bounded, most, 0), flat & bounded
 
