@@ -42,7 +42,8 @@ import sys, jax
 before = dict(jax.config.values)
 import jaxsvm
 assert before.items() <= jax.config.values.items()
-assert not {"sklearn", "pandas", "matplotlib", "pyarrow", "optax", "scipy.linalg"} & set(sys.modules)
+extras = {"sklearn", "pandas", "matplotlib", "pyarrow", "optax", "scipy.linalg"}
+assert not extras & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 

@@ -22,12 +22,18 @@ WIDENED_CELLS = 2**16
 MASKED_CELLS = 2048
 # The entries of K that are gathered at a time, likewise.
 CACHED_CELLS = 2**17
+# The entries of a large matrix that are copied at a time, and the most columns among them.
+COPIED_CELLS, COPIED_SIDE = 2**19, 2048
 # The rows of K that are added in the working precision, as a compiled program does.
 SUMMED_ROWS = 16
 
 
 def _same(value: T) -> T:
     return value
+
+
+def _blocks(count: int, size: int) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, count, size)]
 
 
 def _stack(trees: list[T]) -> T:
@@ -199,11 +205,24 @@ class NumPyBackend(Backend):
     def whole(self, matrix: Any) -> Any:
         return matrix.whole()
 
+    def gram(self, X: Any, unit: Any = None) -> Any:
+        total = np.zeros((len(X), len(X)))
+        for columns in _blocks(X.shape[1], max(COPIED_CELLS // len(X), len(X))):
+            block = X[:, columns] if unit is None else X[:, columns] / unit[columns]
+            total += block @ block.T
+        return total.astype(X.dtype)
+
     def careful_product(self, vectors: Any, matrix: Any) -> Any:
-        total, wide = np.zeros((len(vectors), matrix.shape[1])), vectors.astype(float)
-        for first in range(0, len(matrix), size := max(CACHED_CELLS // matrix.shape[1], 128)):
-            total += wide[:, first : first + size] @ matrix[first : first + size].astype(float)
-        return total.astype(vectors.dtype)
+        result, wide = (
+            np.empty((len(vectors), matrix.shape[1]), vectors.dtype),
+            vectors.astype(float),
+        )
+        for columns in _blocks(matrix.shape[1], COPIED_SIDE):
+            rows = _blocks(len(matrix), COPIED_CELLS // COPIED_SIDE)
+            result[:, columns] = sum(
+                wide[:, own] @ matrix[own, columns].astype(float) for own in rows
+            )
+        return result
 
     def add_rows(self, matrix: Any, rows: Any, weight: Any) -> Any:
         tile, runs = self.take(matrix, rows), rows.size // SUMMED_ROWS

@@ -226,6 +226,11 @@ class Backend:
         """All of a `stored_matrix`."""
         return matrix
 
+    def gram(self, X: Array, unit: Any = None) -> Array:
+        """XXᵀ, after dividing each column by its `unit`."""
+        X = X if unit is None else X / unit
+        return self.einsum("ad,bd->ab", X, X)
+
     def careful_product(self, vectors: Array, matrix: Array) -> Array:
         """`vectors @ matrix`, in runs of rows that are added to each other without rounding.
 

@@ -100,7 +100,10 @@ class Blocks(Gram):
         self.entries: Any = turn(whole.take(turn(rows[:, :, None] * len(whole) + rows[:, None])))
         self.diagonal = own(K.diagonal)
         # A lane's rows can be far more alike than all the rows are, and copies err alike.
-        typical = ops.inner(self.entries, self.entries) / ops.row_sum(self.diagonal)[:, None]
+        typical = (
+            np.einsum("lij,lij->li", self.entries, self.entries)
+            / ops.row_sum(self.diagonal)[:, None]
+        )
         kind = (K.sketch[0].T > 0) @ (1 << np.arange(K.sketch.shape[1]))
         copies = np.sqrt(np.bincount(kind)[kind], dtype=whole.dtype)
         noise = np.fmax(own(K.noise[0, 0]), np.sqrt(typical)) * own(copies)

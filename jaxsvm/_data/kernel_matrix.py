@@ -134,9 +134,11 @@ class KernelMatrix:
         return cls(*exposed, lowered, stored, *(values[None] for values in shared))
 
     @classmethod
-    def of_features(cls, X: Array, sample: Array, present: Array) -> "KernelMatrix":
-        """XXᵀ, stored. Its derivative is that of X."""
-        kernel, gram = _InnerProducts(semidefinite=True), ops.einsum("ad,bd->ab", X, X)
+    def of_features(
+        cls, X: Array, sample: Array, present: Array, unit: Any = None
+    ) -> "KernelMatrix":
+        """XXᵀ, stored, for columns over their `unit`. Its derivative is that of X."""
+        kernel, gram = _InnerProducts(semidefinite=True), ops.gram(X, unit)
         sample = sample[:: max(sample.size // len(X), 1)]
         return cls.of(kernel, gram, xp.asarray(kernel.basis(gram)), sample, present, True)
 

@@ -60,12 +60,12 @@ def left_by(attempt: Fits, lanes: Lanes, stopping: Stopping, solver: Solver) -> 
 
 
 def with_weights(fits: Fits, matrix: Matrix, pull: Callable[[Array], Array]) -> Fits:
-    """Fits on XXᵀ as linear ones. `pull` gives Xᵀβ, for the scaled X, as (lanes, steps, d)."""
+    """Fits on XXᵀ as linear ones. `pull` gives Xᵀβ, for the unscaled X, as (lanes, steps, d)."""
     # NaN must not reach the derivative of the X that other lanes share.
     invalid = xp.isnan(fits.bias)[..., None]
     coef = pull(xp.where(invalid, 0, fits.dual))
     if matrix.scaling is not None:
-        coef = coef / (xp.sqrt(matrix.scaling.square) * matrix.scaling.unit)[:-1]
+        coef = coef / (matrix.scaling.square * matrix.scaling.unit)[:-1]
     return fits._replace(
         coef=ops.unless_idle(invalid, lambda: xp.where(invalid, xp.nan, coef), coef)
     )

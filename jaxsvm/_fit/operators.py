@@ -80,18 +80,22 @@ def operators_of(data: Dataset, matrix: Matrix, plan: Plan) -> Any:
 
 
 def plain_features(data: Dataset, matrix: Matrix) -> Any:
-    """The matrix's rows, scaled and without the ones. They are SciPy's if they are sparse."""
+    """The matrix's rows, unscaled and without the ones. They are SciPy's if they are sparse."""
     if isinstance(data.X, SparseRows):
         return to_csr(data.X, np.arange(data.X.shape[0]))
-    X = data.X[:, :-1] if matrix.rows is None else data.X[_own_rows(data, matrix)[0], :-1]
-    return X if matrix.scaling is None else X / xp.sqrt(matrix.scaling.square[:-1])
+    return data.X[:, :-1] if matrix.rows is None else data.X[_own_rows(data, matrix)[0], :-1]
+
+
+def deviations(matrix: Matrix) -> Any:
+    """What scaling divides each of the `plain_features` by, or None."""
+    return matrix.scaling and xp.sqrt(matrix.scaling.square[:-1])
 
 
 def gram_operator(X: Any, data: Dataset, matrix: Matrix, plan: Plan) -> Any:
     """XXᵀ for the `plain_features`, which is formed only if it is the smaller."""
     _, present, sample = _own_rows(data, matrix)
     if plan.wide:
-        return KernelMatrix.of_features(X, sample, present).for_ascent(present)
+        return KernelMatrix.of_features(X, sample, present, deviations(matrix)).for_ascent(present)
     return SharedRows(X, present)
 
 

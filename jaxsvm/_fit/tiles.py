@@ -21,7 +21,7 @@ from jaxsvm._data.sparse import SparseRows
 from jaxsvm._fit.batch import conclude, is_finite, kept, left_by, only, solve_matrices, with_weights
 from jaxsvm._fit.lanes import solve_lanes
 from jaxsvm._fit.listing import Axes, Listing
-from jaxsvm._fit.operators import kernel_operator, plain_features
+from jaxsvm._fit.operators import deviations, kernel_operator, plain_features
 from jaxsvm._fit.plan import LINEAR_BLOCK_ROWS, Plan
 from jaxsvm._fit.terms import Fits, Lanes, Matrix, TrainingSets
 from jaxsvm._models.multiclass import SHORT_PAIR, ClassMembers, Machines
@@ -119,9 +119,10 @@ class Tiling:
                 rows,
             )
         X, present = plain_features(self.data, matrix), self.data.weight[used] > 0
+        scaled = X if matrix.scaling is None else X / deviations(matrix)
         if rows.shape[1] > LINEAR_BLOCK_ROWS:
-            return ClassRows(X, rows, squared_lengths(X), self.index[used]), X, rows
-        K = KernelMatrix.of_features(X, sample_rows(X, present), present)
+            return ClassRows(scaled, rows, squared_lengths(scaled), self.index[used]), X, rows
+        K = KernelMatrix.of_features(scaled, sample_rows(X, present), present)
         return Blocks(K, rows.clip(min=0)), X, rows
 
     def _as_linear(self, fits: Fits, matrix: Matrix, X: Any, rows: Any, scored: Any) -> Fits:

@@ -126,6 +126,9 @@ class Workload(NamedTuple):
         if self.form.penalty == "l1" and (self.sparse or self.columns > self.rows):
             # NumPy steps on the few columns that move, which a compiled program cannot.
             return 0.0
+        if self.form.joint and self.sparse:
+            # The same goes for the entries whose classes tie.
+            return 0.0
         paths, costs = self.matrices * self.lanes, KERNEL_COSTS if self.kernel else LINEAR_COSTS
         together = min(paths, max(NUMPY_CELLS // self.cells, 1))
         each_step = STEP_SECONDS / together + LANE_SECONDS + self.cells * costs.row_seconds
@@ -136,7 +139,8 @@ class Workload(NamedTuple):
 
     def compiling(self) -> float:
         """About how many seconds the program takes to compile."""
-        return (KERNEL_COSTS if self.kernel or self.sparse else LINEAR_COSTS).compiling
+        long = self.kernel or self.sparse or self.wide or not self.form.is_plain
+        return (KERNEL_COSTS if long else LINEAR_COSTS).compiling
 
     def repays_blas_threads(self, backend: Backend, ascends: bool) -> bool:
         """Whether one batch has factorisations, or NumPy products, that several cores speed up."""
