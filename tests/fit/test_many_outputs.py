@@ -146,3 +146,12 @@ def test_a_sparse_y_can_be_preprocessed():
     plain = jaxsvm.cross_validate(X, LABELS)
     found = jaxsvm.cross_validate(X, sparse.csr_array(LABELS), preprocess=lambda X, _: X)
     np.testing.assert_allclose(found.decision, plain.decision, atol=0.02)
+
+
+def test_balanced_labels_keep_b_in_the_middle_at_a_tiny_C():
+    rng = np.random.default_rng(3)
+    y = rng.choice(3, 5000, p=[0.15, 0.3, 0.55])
+    X = np.float32(rng.normal(size=(y.size, 3)) + 2 * np.eye(3)[y])
+    weight = rng.uniform(0.5, 2, y.size)
+    model = jaxsvm.fit(X, np.eye(3)[y], 2e-6, class_weight="balanced", sample_weight=weight)
+    assert np.abs(model.intercept).max() < 0.1
