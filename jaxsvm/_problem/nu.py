@@ -28,6 +28,8 @@ TUBE_BISECTIONS = 14
 VANISHING = 100
 # Past this C, a few rows' scores decide the loss, and their errors no longer average out.
 NEARLY_HARD = 1000
+# A linear solver's ν stays this many roundings below the largest.
+SPARED_ROUNDINGS = 1.5
 
 
 @dataclass(frozen=True)
@@ -197,6 +199,18 @@ class NuProblem(Problem):
 @dataclass(frozen=True)
 class NuLinearProblem(NuProblem, LinearProblem):
     """A linear problem with a ν."""
+
+    def with_clearance(self, last: Certificate, active: Array) -> Self:
+        """The largest ν is a hair lower, so that rounding cannot ask a class for more than it has.
+
+        No β could meet such a mass, and the solver's margin would grow without end.
+        """
+        if self.loss.regression:
+            return self
+        signs = self.constraint.signs
+        totals = xp.stack([ops.exact_sum(self.weight * (self.labels == sign)) for sign in signs])
+        most = len(signs) * totals.min(axis=0) / ops.row_sum(self.weight)
+        return replace(self, nu=xp.minimum(self.nu, most * (1 - SPARED_ROUNDINGS * self.eps)))
 
     def certify(
         self, params: Array, dual: Array, best: Certificate, aim: Aim, active: Array, insist: Array

@@ -122,6 +122,18 @@ def test_at_the_largest_nu_the_margin_ends_at_the_furthest_row(kernel):
     assert abs(scores.max()) <= -1e-3 * scores.min()
 
 
+def test_the_largest_nu_is_solved_whichever_way_the_class_totals_round():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        y = rng.random(5000) < 0.3
+        X, weight = np.float32(rng.normal(size=(y.size, 3)) + y[:, None]), rng.uniform(0.5, 2, 5000)
+        model = jaxsvm.fit(X, y, nu=1.0, class_weight="balanced", sample_weight=weight)
+        # Every row is at its bound, so w joins the classes' weighted means.
+        means = [np.average(X[own], axis=0, weights=weight[own]) for own in (y, ~y)]
+        multiple = model.coef / (means[0] - means[1])
+        np.testing.assert_allclose(multiple, multiple.mean(), rtol=2e-3)
+
+
 @pytest.mark.parametrize(("kernel", "nu"), [("linear", 1.0), ("rbf", 1.0), ("rbf", 0.9)])
 def test_a_tube_closes_and_leaves_some_mass_unused(kernel, nu):
     X, target = data()
