@@ -21,6 +21,8 @@ SOLVED_CELLS = 2**21
 SCORE_NOISE = 0.25
 # A product with more eigenvectors would cost as much as one with X.
 MOST_SPECTRUM = 32
+# On sparser rows, the steps that eigenvectors save cost less than they do.
+FEWEST_ROW_ENTRIES = 128
 
 
 class Gram:
@@ -149,7 +151,8 @@ class SharedRows(_OfFeatures):
 
     def __init__(self, X: Any, present: Any) -> None:
         super().__init__(X, np.arange(X.shape[0])[None], squared_lengths(X))
-        self.spectrum = top_spectrum(self.multiply, present.astype(X.dtype), MOST_SPECTRUM)
+        if isinstance(X, np.ndarray) or X.nnz >= FEWEST_ROW_ENTRIES * X.shape[0]:
+            self.spectrum = top_spectrum(self.multiply, present.astype(X.dtype), MOST_SPECTRUM)
 
     def multiply(self, vectors: Any) -> Any:
         if isinstance(self.X, np.ndarray):

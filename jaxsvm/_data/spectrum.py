@@ -19,6 +19,12 @@ class Spectrum(NamedTuple):
 
     vectors: Array
     values: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, vectors: Array, values: Array) -> "Spectrum":
+        """With the vectors' squares, which every step reads."""
+        return cls(vectors, values, vectors * vectors)
 
     def project(self, rows: Array) -> Array:
         """value·(u·v) for each v in (lanes, n), as (lanes, rank)."""
@@ -54,4 +60,4 @@ def top_spectrum(multiply: Callable[[Array], Array], present: Array, most: int) 
     values, turn = roots(ops.einsum("in,jn->ij", factor, factor))
     # What is taken off stays in the remainder, which then bends about equally in every direction.
     values = xp.maximum(values - xp.maximum(values[0] / 2, LEAST_SHARE * values[-1]), 0)
-    return Spectrum(*map(xp.nan_to_num, (ops.einsum("ji,jn->in", turn, factor), values)))
+    return Spectrum.of(*map(xp.nan_to_num, (ops.einsum("ji,jn->in", turn, factor), values)))

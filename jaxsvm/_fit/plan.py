@@ -32,7 +32,7 @@ EVEN_KERNEL, ASCENT_FITS, ASCENT_CELLS = 0.7, 10, 2**15
 # NumPy also gains by it on many short lanes, for each of which an active set calls LAPACK.
 MANY_LANES, SHORT_LANE = 100, 512
 # What NumPy's ascent on sparse rows loses against compiled sweeps, on each row of a fit.
-ASCENT_ROW_SECONDS = 1.2e-6
+ASCENT_ROW_SECONDS = 8e-7
 # The most steps on XXᵀ. A lane that needs more is limited by its rounding.
 GRAM_STEPS = 500
 # The steps in which ascent has to halve its gap: usually, and when it has been asked for by name.

@@ -101,7 +101,7 @@ def project(
         def corrected() -> Array:
             # The free rows' part of the eigenvectors is nearly orthogonal, unless they are few.
             free = ops.row_sum(xp.sign(found.mobility))[:, None]
-            response = ops.einsum("ln,rn->lr", found.mobility, spectrum.vectors**2)
+            response = ops.einsum("ln,rn->lr", found.mobility, spectrum.squares)
             damping = 1 + spectrum.values * response * (1 + lag.shape[1] / (free + 1))
             return lag + (spectrum.project(found.dual - dual) - lag) / damping
 
