@@ -37,9 +37,9 @@ def _differences(A: Array, B: Array, feature: Any) -> Array:
     return ops.take(A.T, feature)[:, None] - ops.take(B.T, feature)
 
 
-def _negated_squared_distances(A: Array, B: Array, weight: Array) -> Array:
+def _by_subtraction(A: Array, B: Array, weight: Array, needed: Any, otherwise: Any) -> Array:
     def subtract(step: Array, total: Array) -> Array:
-        total = xp.where(step == 0, 0, total)
+        total = xp.where(step == 0, 0, total) if ops.compiled else total
         for offset in range(min(FEATURES_PER_PASS, weight.size)):
             feature = step * FEATURES_PER_PASS + offset
             present = xp.minimum(feature, weight.size - 1)
@@ -47,9 +47,18 @@ def _negated_squared_distances(A: Array, B: Array, weight: Array) -> Array:
             total = total - (feature == present) * weight[present] * difference * difference
         return total
 
-    far = ~(B[:, -2].max(initial=0) <= _norm_limit(B))
-    passes = ops.batch_max(xp.where(far, -(-weight.size // FEATURES_PER_PASS), 0))
-    return ops.fori_loop(0, passes, subtract, _by_product(A, B, weight))
+    passes = ops.batch_max(xp.where(needed, -(-weight.size // FEATURES_PER_PASS), 0))
+    return ops.fori_loop(0, passes, subtract, otherwise)
+
+
+def _negated_squared_distances(A: Array, B: Array, weight: Array) -> Array:
+    far, found = ~(B[:, -2] <= _norm_limit(B)), _by_product(A, B, weight)
+    if ops.compiled:
+        return _by_subtraction(A, B, weight, far.any(), found)
+    if far.any():
+        # NumPy can redo the far rows alone, which are usually few.
+        found[:, far] = _by_subtraction(A, B[far], weight, True, 0)
+    return found
 
 
 _differentiable = jax.custom_jvp(_negated_squared_distances)
