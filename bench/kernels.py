@@ -11,6 +11,7 @@ import numpy as np
 
 import jaxsvm
 from bench import datasets
+from bench.kernel_peers import ACCURACY
 from bench.measure import TimeLimit, in_child
 from bench.report import Row, Verdict, speed_verdict
 
@@ -25,14 +26,19 @@ SETS = (
     "letter",
     "cpusmall",
 )
-PREDICTED_ROWS, LARGE_ROWS, LARGE_BYTES, ACCURACY = 100_000, 100_000, 4e9, 1e-3
+PREDICTED_ROWS, LARGE_ROWS, LARGE_BYTES = 100_000, 100_000, 4e9
 SEARCH, FASTEST, COLD = "RBF grid, GridSearchCV", "RBF grid, fastest peer", "RBF grid, cold"
-SINGLE, PREDICT = "one RBF fit, warm", "predict 100,000 rows"
+SINGLE, LIBSVM, PREDICT = "one RBF fit, fastest peer", "one RBF fit, SVC", "predict 100,000 rows"
 
 
-def _race(target: str, peers: list[str], cap: float, *arguments: Any) -> Iterator[tuple[Any, ...]]:
+def _tolerance(peer: str, cap: float, file: Path, C: float, *, in_grid: bool) -> float:
+    found = in_child("bench.kernel_peers.find_tolerance", peer, cap, file, C, in_grid)
+    return [message for message in found if not isinstance(message, TimeLimit)][-1]
+
+
+def _race(target: str, peers: dict[str, tuple[Any, ...]], cap: float) -> Iterator[tuple[Any, ...]]:
     """Each peer's name, seconds and result. It is stopped, with no result, after the best time."""
-    for peer in peers:
+    for peer, arguments in peers.items():
         *_, last = in_child(f"bench.kernel_peers.{target}", peer, cap, *arguments)
         seconds, result = (cap, None) if isinstance(last, TimeLimit) else last
         print(f"  {target} {peer}: {seconds:.3g} s", file=sys.stderr, flush=True)
@@ -51,9 +57,14 @@ def _compare(name: str, file: Path, own: dict[str, Any], cap: float) -> Iterator
     def row(work: str, data: str, seconds: float, finish: tuple[Any, ...], note: str) -> Row:
         return Row(work, data, seconds, finish[0], finish[1], finish[2] is None, note)
 
-    peers = ["GridSearchCV", *intelex, *(f"{peer}, a fit per core" for peer in intelex)]
-    finishes = list(_race("run_grid", [*peers, "precomputed"], cap, file, GRID))
-    best, note = _fastest(finishes), f"gap {own['gap']:.0e}"
+    # One cell at the largest C, which is the hardest, sets the tolerance of a whole grid.
+    libraries = ["SVC", *intelex]
+    tols = {peer: _tolerance(peer, cap / FOLDS, file, GRID[-1], in_grid=True) for peer in libraries}
+    layouts = {"GridSearchCV": "SVC", "precomputed": "SVC"}
+    layouts |= {peer + way: peer for peer in intelex for way in (", a fit per core", "")}
+    peers = {layout: (file, GRID, tols[library]) for layout, library in layouts.items()}
+    finishes = list(_race("run_grid", peers, cap))
+    best, note = _fastest(finishes), f"gap {own['gap']:.0e}; peers at tol {tols}"
     if best[2] is not None:
         note += f"; mean scores differ by {np.abs(best[2] - own['scores']).max():.0e}"
     yield row(SEARCH, name, own["warm"], finishes[0], "")
@@ -61,10 +72,14 @@ def _compare(name: str, file: Path, own: dict[str, Any], cap: float) -> Iterator
     yield row(COLD, name, own["cold"], best, f"peak {own['peak_bytes'] / 1e6:,.0f} MB")
 
     for C, (seconds, predicted) in own["fits"].items():
-        (finish,) = _race("run_fit", ["SVC"], cap, file, C)
-        note = "" if finish[2] is None else _agreement(predicted, finish[2])
-        yield row(SINGLE, f"{name}, C={C:g}", seconds, finish, note)
-    finishes = list(_race("run_predict", [*intelex, "SVC"], cap, file, PREDICTED_ROWS))
+        tols = {peer: _tolerance(peer, cap, file, C, in_grid=False) for peer in libraries}
+        finishes = list(_race("run_fit", {peer: (file, C, tols[peer]) for peer in tols}, cap))
+        best = _fastest(finishes)
+        note = "" if best[2] is None else f"{_agreement(predicted, best[2])}; peers at tol {tols}"
+        yield row(LIBSVM, f"{name}, C={C:g}", seconds, finishes[0], "")
+        yield row(SINGLE, f"{name}, C={C:g}", seconds, best, note)
+    peers = dict.fromkeys(libraries[::-1], (file, PREDICTED_ROWS))
+    finishes = list(_race("run_predict", peers, cap))
     yield row(PREDICT, name, own["predict"], _fastest(finishes), "")
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 import jaxsvm
 from bench import datasets
-from bench.linear_peers import ACCURACY, SPARSE_DENSITY, Attempt
-from bench.measure import TimeLimit, in_child
+from bench.linear_peers import ACCURACY, Attempt
+from bench.measure import SPARSE_DENSITY, TimeLimit, in_child
 from bench.report import Row, Verdict, speed_verdict
 
 GRID, SINGLES, FOLDS = np.logspace(-3, 2, 10), np.array([0.01, 1, 100]), 5

@@ -6,9 +6,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.sparse import csr_array
 
 import jaxsvm
 from bench.measure import (
+    SPARSE_DENSITY,
     best_time,
     cold_time,
     peak_bytes,
@@ -43,10 +45,11 @@ def run(file: Path, Cs: np.ndarray, single_Cs: np.ndarray) -> Iterator[dict[str,
     peak = peak_bytes(grid)[0]
     allowance = 3 * X.nbytes + 12 * 4 * len(y) * result.info.gap.size
 
-    fits = {}
+    # One fit is so quick that the layout decides it, so jaxsvm gets the same one as LIBLINEAR.
+    fits, given = {}, csr_array(X) if np.count_nonzero(X) < SPARSE_DENSITY * X.size else X
     for C in single_Cs:
-        jaxsvm.fit(X, y, C)
-        seconds, model = best_time(lambda: jax.block_until_ready(jaxsvm.fit(X, y, C)))  # noqa: B023
+        jaxsvm.fit(given, y, C)
+        seconds, model = best_time(lambda C=C: jax.block_until_ready(jaxsvm.fit(given, y, C)))
         primal, dual = _bounds(X, y, 1, C, jax.tree.map(lambda leaf: leaf[None], model))
         fits[float(C)] = {"seconds": seconds, "error": float(1 - dual[0] / primal[0])}
 

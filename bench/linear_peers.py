@@ -16,15 +16,13 @@ import scipy.sparse
 from sklearn.metrics import accuracy_score, roc_auc_score
 from threadpoolctl import threadpool_limits
 
-from bench.measure import REPEAT_SECONDS, TimeLimit, best_time, timed
+from bench.measure import REPEAT_SECONDS, SPARSE_DENSITY, TimeLimit, best_time, timed
 
 ACCURACY = 1e-3
 TOLERANCES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
 UNLIMITED = 10**8
 # Allowed on top of a quick fit's time limit, for its repeats and for checking it.
 GRACE_SECONDS = 1.0
-# Below this share of non-zeros, peers that can are given a sparse matrix.
-SPARSE_DENSITY = 0.3
 CORES = os.cpu_count() or 1
 
 

@@ -14,6 +14,8 @@ from unittest import mock
 
 # Quick calls are repeated for about this long, and the best time counts.
 REPEAT_SECONDS, MOST_REPEATS = 0.3, 200
+# Below this share of non-zeros, solvers that can are given a sparse matrix.
+SPARSE_DENSITY = 0.3
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -13,30 +14,36 @@ from sklearn.svm import SVC
 import jaxsvm
 from bench.measure import (
     best_time,
-    cold_time,
     release_freed_memory,
     resident_bytes,
     timed,
 )
 from bench.report import Row, Verdict, speed_verdict
-from bench.tour_cases import FAMILIES, SIZES, Case, classes
+from bench.tour_cases import SIZES, Case, classes, kernel_models, linear_models, metrics_of_scores
+from bench.tour_models import experiments, family
 
+STOPS = linear_models, kernel_models, family, experiments, metrics_of_scores
 # A peer that is quicker than this leaves nothing for a user to notice.
 NOTICEABLE_SECONDS = 0.05
 NEW_SIZES, MOST_GROWTH_BYTES = "20 RBF fits and predictions of new sizes", 20e6
 
 
 def _measure(case: Case, size: str) -> Row:
+    def ours() -> None:
+        jax.block_until_ready(case.ours())
+
     jax.clear_caches()
-    cold = cold_time(lambda: jax.block_until_ready(case.ours()))[0]
-    warm = best_time(lambda: jax.block_until_ready(case.ours()))[0]
+    with mock.patch.dict(os.environ, JAXSVM_BACKEND=""):
+        cold = timed(ours)[0]
+        again = best_time(ours)[0]
+    ours()
+    warm = best_time(ours)[0]
     peer = best_time(case.theirs)[0]
     if size == "tiny":
         # The first search starts the peer's pool of processes.
         peer = min(peer, best_time(case.theirs)[0])
-    row = Row(
-        case.work, f"{case.interface}, {size}", warm, case.peer, peer, note=f"cold {cold:.2g} s"
-    )
+    note = f"cold {cold:.3g} s; second call {again:.3g} s"
+    row = Row(case.work, f"{case.interface}, {size}", warm, case.peer, peer, note=note)
     print(*row, sep="; ", file=sys.stderr, flush=True)
     return row
 
@@ -75,8 +82,8 @@ def run(
         # The command line's cache has to start empty.
         os.environ["XDG_CACHE_HOME"] = scratch
         for size in names or SIZES:
-            for family in FAMILIES:
-                rows += [_measure(case, size) for case in family(SIZES[size], Path(scratch))]
+            for stop in STOPS:
+                rows += [_measure(case, size) for case in stop(SIZES[size], Path(scratch))]
     work = "where the peer takes over 50 ms"
     noticeable = [
         row._replace(work=work, data=f"{row.work}, {row.data}")

@@ -176,6 +176,3 @@ def metrics_of_scores(size: Size, folder: Path) -> Iterator[Case]:
         method="percentile",
     )
     yield Case("bootstrap of an AUC", "plain", interval, "SciPy", peer)
-
-
-FAMILIES = linear_models, kernel_models, metrics_of_scores
