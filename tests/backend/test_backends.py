@@ -101,6 +101,7 @@ def test_shared_source_updates_no_array_in_place():
         assert not [node.lineno for node in nodes if isinstance(node, ast.AugAssign)], file
 
 
+@thorough
 @pytest.mark.usefixtures("unforced")
 def test_a_shape_that_keeps_coming_back_is_compiled_once(compilations):
     rows, labels = noisy(203, 7)
@@ -138,6 +139,7 @@ def test_compiled_results_agree_with_numpys(monkeypatch, name, kernel):
     np.testing.assert_allclose(np.exp(found.decision), np.exp(expected.decision), atol=0.01)
 
 
+@thorough
 @pytest.mark.parametrize("name", ["cpu", pytest.param("accelerator", marks=thorough)])
 def test_wide_folds_return_from_several_threads(monkeypatch, name):
     monkeypatch.setenv("JAXSVM_BACKEND", name)
@@ -163,6 +165,7 @@ def test_fits_in_several_threads_leave_blas_as_it_was():
 
 @pytest.mark.usefixtures("accelerator")
 class TestOnAnAccelerator:
+    @thorough
     def test_a_search_reports_its_values_as_given_and_compiles_little(self, compilations):
         rows = jax.device_put(noisy(333, 5)[0])
         labels = jax.device_put(noisy(333, 5)[1].astype(np.int32))
@@ -179,6 +182,7 @@ class TestOnAnAccelerator:
         rows, late = sp.hstack([stamps[:, None], noise]).tocsr(), stamps > 1.7e9 + 50
         assert np.mean(jaxsvm.fit(rows, late).predict(rows) == late) > 0.99
 
+    @thorough
     def test_far_targets_and_a_numpy_metric(self):
         targets = 1.7e9 + 10 * X[:, 0].astype(float)
         own = jaxsvm.metrics.Metric(r2_score, "values")

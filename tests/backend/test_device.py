@@ -1,4 +1,4 @@
-"""Checks of the default device, with the accelerator's layout forced if that is a CPU.
+"""Checks of a GPU or TPU. A CPU stands in for one if JAXSVM_BACKEND is "accelerator".
 
 They need only the core, pytest and scikit-learn.
 """
@@ -15,16 +15,14 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 import jaxsvm
+from jaxsvm._backend.choice import compiled_backend
 from tests import kernel_reference, reference
 
 CS = [0.01, 1, 100]
 
-
-@pytest.fixture(autouse=True, scope="module")
-def accelerator_layout():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAXSVM_BACKEND", "accelerator")
-        yield
+pytestmark = pytest.mark.skipif(
+    not compiled_backend().wide, reason="needs an accelerator, or JAXSVM_BACKEND=accelerator"
+)
 
 
 @pytest.mark.parametrize("solver", ["newton", "primal", "dual"])

@@ -21,6 +21,7 @@ import jaxsvm
 from jaxsvm._inputs.labels import Labels
 from jaxsvm.cli import main
 from tests.reference import noisy
+from tests.thorough import thorough
 
 ROOT = Path(__file__).parents[2]
 PAIRS = ROOT / "tests/fixtures/format1_rbf_pairs_calibrated.jaxsvm"
@@ -154,6 +155,7 @@ def test_a_test_file_of_one_class_has_no_auc(run):
     assert found["recall"]["estimate"] == found["accuracy"]["estimate"] > 0
 
 
+@thorough
 def test_many_calibrated_classes_from_a_model_saved_in_python(command):
     model, rows = jaxsvm.load(PAIRS), 2 * X_new[:, :3]
     truth = np.where(y_new == 1, model.predict(rows), model.classes[np.arange(100) % 4])

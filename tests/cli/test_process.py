@@ -10,6 +10,7 @@ import pytest
 
 import jaxsvm
 from jaxsvm.cli import _cache
+from tests.thorough import thorough
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses XDG folders and a pty")
 
@@ -44,6 +45,7 @@ def test_with_no_file_it_runs_on_the_breast_cancer_data_and_keeps_its_programs(s
     assert list(tmp_path.glob("jaxsvm/programs/jit_solve_batch-*"))
 
 
+@thorough
 def test_a_cache_that_a_killed_run_damaged_is_mended_in_silence(start, tmp_path):
     (scores := tmp_path / "scores.csv").write_text("y,guess\nno,no\nyes,no\nyes,yes\n")
     first = start("evaluate", scores).communicate()

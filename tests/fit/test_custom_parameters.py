@@ -94,6 +94,7 @@ def test_a_row_passes_through_the_embedding_once():
     assert len(seen) == 12
 
 
+@thorough
 def test_a_network_shares_a_grid_and_new_weights_compile_nothing(compilations):
     for factor in (1, 2):
         compilations.clear()

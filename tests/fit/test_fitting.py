@@ -148,7 +148,7 @@ def test_a_grid_keeps_the_shape_and_order_of_C():
     [
         ("numpy", 2),
         ("cpu", 2),
-        ("accelerator", 10),
+        pytest.param("accelerator", 10, marks=thorough),
         pytest.param("accelerator", 100, marks=thorough),
     ],
 )

@@ -40,7 +40,11 @@ KERNELS = {
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[thorough] * (name == "per feature")) for name in KERNELS]
+    "name",
+    [
+        pytest.param(name, marks=[thorough] * (name in ("per feature", "custom")))
+        for name in KERNELS
+    ],
 )
 def test_fits_match_libsvm(name):
     kernel, matrix = KERNELS[name]
@@ -183,6 +187,7 @@ def test_overflow_is_named_and_harms_no_other_fit():
         grid[2].predict([[1e4]])
 
 
+@thorough
 def test_jit_and_vmap_agree_and_keep_bad_lanes_apart():
     def scores(gamma):
         model = jaxsvm.fit(X, y, kernel=kernels.RBF(gamma))

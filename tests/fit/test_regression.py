@@ -8,7 +8,7 @@ from sklearn.svm import SVR
 import jaxsvm
 from jaxsvm import kernels
 from tests.kernel_reference import assert_certified, libsvm, objectives, wavy
-from tests.thorough import thorough
+from tests.thorough import SOLVER_CASES, thorough
 
 X, y = wavy()
 y = 30 * (y + X[:, 2]) + 100
@@ -16,7 +16,7 @@ wide, LOSS = X.astype(float), "epsilon_insensitive"
 weight = 1 + np.arange(y.size) % 3
 
 
-@pytest.mark.parametrize("solver", ["newton", "primal", "dual"])
+@pytest.mark.parametrize("solver", SOLVER_CASES)
 def test_linear_fits_reach_libsvms_optimum(solver):
     Cs, epsilons = [0.01, 1, 30], [0, 10]
     grid = jaxsvm.fit(X, y, Cs, loss=LOSS, epsilon=epsilons, sample_weight=weight, solver=solver)
@@ -85,6 +85,7 @@ def test_nested_searches_report_every_parameter():
     assert nested.mean("r2") > 0.5
 
 
+@thorough
 def test_traced_targets():
     def score(y):
         return jaxsvm.cross_validate(X, y, 10, loss=LOSS).scores["r2"]

@@ -90,6 +90,7 @@ def test_many_classes():
     assert np.mean(search.cv.decision[0, test].argmax(axis=1) == expected) > 0.99
 
 
+@thorough
 def test_a_traced_matrix_with_unused_places():
     def scores(X):
         model = jaxsvm.fit(X, y, 0.1)

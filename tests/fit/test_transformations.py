@@ -10,7 +10,7 @@ import pytest
 import jaxsvm
 from jaxsvm import Status
 from tests.reference import noisy
-from tests.thorough import thorough
+from tests.thorough import SOLVER_CASES, thorough
 
 X, y = noisy()
 CS = np.float32([0.01, 1, 30])
@@ -24,7 +24,7 @@ def assert_same_model(found, expected):
     np.testing.assert_array_equal(found.classes, expected.classes)
 
 
-@pytest.mark.parametrize("solver", ["newton", "primal", "dual"])
+@pytest.mark.parametrize("solver", SOLVER_CASES)
 def test_jit_and_vmap_over_C(solver):
     def fit(X, y, C):
         return jaxsvm.fit(X, y, C, solver=solver, scale="standard", tol=2e-5)
@@ -37,6 +37,7 @@ def test_jit_and_vmap_over_C(solver):
     np.testing.assert_allclose(stacked.intercept, grid.intercept, atol=0.01)
 
 
+@thorough
 def test_vmap_over_weights_shares_one_copy_of_X():
     weights = np.random.default_rng(0).integers(0, 3, (7, len(y))).astype(np.float32)
     fit = jax.jit(jax.vmap(lambda X, weight: jaxsvm.fit(X, y, sample_weight=weight), (None, 0)))
@@ -46,6 +47,7 @@ def test_vmap_over_weights_shares_one_copy_of_X():
     assert "7x200x6" not in fit.lower(X, weights).as_text()
 
 
+@thorough
 def test_concrete_float64_keeps_its_digits_beside_traced_arguments():
     moved = X.astype(np.float64) + 1e9
     stacked = jax.vmap(lambda weight: jaxsvm.fit(moved, y, sample_weight=weight))(np.ones((2, 200)))
@@ -53,6 +55,7 @@ def test_concrete_float64_keeps_its_digits_beside_traced_arguments():
     np.testing.assert_allclose(stacked.decision_function(moved)[1], expected, atol=0.01)
 
 
+@thorough
 def test_vmap_over_labels():
     labels = np.stack([y, 5 - 2 * y, (X[:, 0] > 0).astype(int)])
     stacked = jax.vmap(lambda y: jaxsvm.fit(X, y))(labels)
@@ -99,6 +102,7 @@ def assert_same_validation(found, expected):
         np.testing.assert_allclose(found.scores[name], scores, atol=3e-3)
 
 
+@thorough
 def test_jit_and_vmap_of_cross_validate():
     def validate(X, y, key):
         return jaxsvm.cross_validate(
@@ -113,6 +117,7 @@ def test_jit_and_vmap_of_cross_validate():
         assert_same_validation(found, validate(Xs[lane], ys[lane], keys[lane]))
 
 
+@thorough
 def test_traced_folds_need_their_number():
     folds = jaxsvm.kfold(1, y, 3)
     with pytest.raises(ValueError, match="fold_count"):
@@ -121,6 +126,7 @@ def test_traced_folds_need_their_number():
     assert_same_validation(found, jaxsvm.cross_validate(X, y, CS, folds=folds))
 
 
+@thorough
 def test_jit_of_grid_search():
     def search(C):
         return jaxsvm.grid_search(X, y, C, metric="roc_auc", folds=3)
@@ -130,6 +136,7 @@ def test_jit_of_grid_search():
     assert_same_model(found.model, expected.model)
 
 
+@thorough
 def test_new_numbers_compile_nothing(compiled, compilations):
     def work(seed):
         random = np.random.default_rng(seed)

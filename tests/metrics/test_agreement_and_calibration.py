@@ -154,7 +154,7 @@ def test_a_search_takes_them_by_name():
 
 @pytest.mark.parametrize("name", ["top_k_accuracy", "one_vs_rest_auc", "one_vs_rest_pr_auc"])
 def test_five_folds_of_five_rows_are_not_taken_for_five_classes(name):
-    with pytest.raises(ValueError, match="A model of two classes has no such columns"):
+    with pytest.raises(ValueError, match=r"needs a y with .* more than two classes"):
         jaxsvm.cross_validate(SCORES[:25], Y[:25] > 1, metrics=name)
 
 

@@ -121,6 +121,7 @@ def test_margins_are_the_least_over_a_rows_pairs():
     assert jaxsvm.support_vectors(model, X, y).mask[np.asarray(model.dual_coef).any(axis=0)].all()
 
 
+@thorough
 def test_traced_labels_need_their_classes():
     def search(y):
         found = jaxsvm.grid_search(X, y, [0.01, 1], kernel=RBF, classes=4, folds=2)

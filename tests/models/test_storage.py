@@ -218,7 +218,7 @@ def test_a_pickled_member_is_never_opened(path):
         ({"classes": ["b", "a", "c", "d"]}, {}, "out of order"),
         ({"grid": [2]}, {}, "bias, float32 of shape"),
         ({}, {"support_weights": np.ones((3, 1))}, "support_weights"),
-        ({}, {"status": np.full(6, 7)}, "status is out of range"),
+        ({}, {"status": np.full(6, len(jaxsvm.Status))}, "status is out of range"),
     ],
 )
 def test_newer_and_inconsistent_files(path, manifest, arrays, cause):

@@ -13,6 +13,7 @@ from jaxsvm import metrics, soft
 from jaxsvm.metrics._registry import BY_NAME
 from tests.metrics.cases import assert_close, wide
 from tests.soft import definitions
+from tests.thorough import thorough
 
 RANDOM = np.random.default_rng(5)
 Y = np.arange(20) % 3 == 0
@@ -62,6 +63,7 @@ def test_bad_values_name_their_cause(call, message):
         call()
 
 
+@thorough
 def test_stacked_transformations_agree():
     smooth = partial(soft.roc_auc, Y, temperature=0.5)
     definition = partial(definitions.roc_auc, Y, weight=ONES, temperature=0.5, step="polynomial")

@@ -30,6 +30,7 @@ def awkward(seed):
     return X[order], y[order], weight, 10 ** random.uniform(-2.5, 1.5)
 
 
+@thorough
 def test_awkward_problems_converge_with_a_true_gap():
     for seed in range(60):
         X, y, weight, gamma = awkward(seed)

@@ -50,6 +50,7 @@ def total(kernel):
     return jaxsvm.fit(X, Y, kernel=kernel).decision_function(TEST).sum()
 
 
+@thorough
 def test_a_network_s_weights_get_their_gradient_and_other_weights_compile_nothing(compilations):
     random = np.random.default_rng(1)
     for gamma in (0.4, 0.7):

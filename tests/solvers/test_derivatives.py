@@ -95,13 +95,16 @@ def reverse(*settings):
 LINEAR, RBF_REGRESSION = (False, "hinge", "standard"), (True, "epsilon_insensitive")
 
 
-@pytest.mark.parametrize("settings", [LINEAR, RBF_REGRESSION], ids=["linear", "rbf"])
+@pytest.mark.parametrize(
+    "settings", [LINEAR, pytest.param(RBF_REGRESSION, marks=thorough)], ids=["linear", "rbf"]
+)
 @pytest.mark.parametrize(("seed", "C"), [(0, 0.07), (1, 1.3), (2, 40)])
 def test_reverse_mode_at_the_defaults(settings, seed, C):
     p = given(seed, C=C)
     assert_jacobian(reverse(*settings)(p), lambda p: exact(p, *settings), p, 2e-2)
 
 
+@thorough
 @pytest.mark.parametrize(
     "settings", [(True, "hinge", "standard"), (False, "squared_epsilon_insensitive")], ids=str
 )
@@ -160,6 +163,7 @@ def test_a_row_of_no_weight_has_the_derivative_of_its_first_weight():
     np.testing.assert_allclose(found, expected, rtol=2e-2, atol=2e-2)
 
 
+@thorough
 @pytest.mark.parametrize(
     "options",
     [

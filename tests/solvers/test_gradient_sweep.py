@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 import jaxsvm
 from jaxsvm import kernels
 from tests.kernel_reference import solve_dual, wavy
-from tests.thorough import THOROUGH
+from tests.thorough import THOROUGH, thorough
 
 ROWS, TEST_ROWS, FEATURES = 100, 6, 5
 # Each of these compiles one program.
@@ -136,6 +136,7 @@ def exact_slopes(seed, kernel, loss):
         yield name, change, (up - down) / (2 * step)
 
 
+@thorough
 @pytest.mark.parametrize(("kernel", "loss"), PROGRAMS)
 def test_gradients_are_within_two_percent(kernel, loss):
     checked = 0

@@ -8,7 +8,7 @@ from sklearn.datasets import load_breast_cancer
 import jaxsvm
 from jaxsvm import Status
 from tests.reference import assert_certified, noisy, objective, solve_qp
-from tests.thorough import thorough
+from tests.thorough import SOLVER_CASES, thorough
 
 SOLVERS = ["newton", "primal", "dual"]
 CS = [1e-3, 1.0, 1e3]
@@ -99,6 +99,7 @@ def test_a_narrow_margin_is_not_called_inseparable():
     assert (model.predict(X) == y).all()
 
 
+@thorough
 @pytest.mark.parametrize(
     "optimizer",
     [optax.sgd(0.1), optax.sgd(0.1, momentum=0.9, nesterov=True), optax.adam(0.01), optax.lbfgs()],
@@ -109,13 +110,14 @@ def test_any_optax_optimizer(optimizer):
         assert_optimal(*noisy(), C, solver="primal", optimizer=optimizer)
 
 
+@thorough
 def test_the_optimizer_is_what_moves_the_model():
     with pytest.warns(jaxsvm.ConvergenceWarning, match="step limit"):
         model = jaxsvm.fit(*noisy(), optimizer=optax.set_to_zero(), max_steps=40)
     assert not model.coef.any()
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", SOLVER_CASES)
 def test_an_unfinished_fit_says_so_and_its_gap_still_holds(solver):
     X, y = noisy()
     with pytest.warns(jaxsvm.ConvergenceWarning, match="step limit.*max_steps"):
@@ -134,7 +136,7 @@ def test_a_tolerance_beyond_float32_ends_at_the_precision_limit():
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", SOLVER_CASES)
 def test_float64_reaches_a_tight_tolerance(solver):
     X, y = load_breast_cancer(return_X_y=True)
     for C in CS:
