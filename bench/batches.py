@@ -153,14 +153,13 @@ def _compare(case: tuple[str, str], folder: Path | None, cap: float) -> Row:
     print(*case, file=sys.stderr, flush=True)
     name, *_, (cold, seconds, found) = in_child("bench.batches.time_side", case, folder, True, cap)
     *_, peer = in_child("bench.batches.time_side", case, folder, False, cap)
-    note = f"first call {cold:.2f} s"
     if isinstance(peer, TimeLimit):
-        return Row(*case, seconds, name, cap, True, note)
+        return Row(*case, seconds, name, cap, True, cold=cold)
     if found.dtype.kind == "f":
-        note += f"; results differ by at most {abs(found - peer[2]).max():.4f}"
+        note = f"results differ by at most {abs(found - peer[2]).max():.4f}"
     else:
-        note += f"; {(found == peer[2]).mean():.1%} of the labels agree"
-    return Row(*case, seconds, name, peer[1], False, note)
+        note = f"{(found == peer[2]).mean():.1%} of the labels agree"
+    return Row(*case, seconds, name, peer[1], False, note, cold)
 
 
 def run(

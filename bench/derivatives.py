@@ -98,8 +98,8 @@ def _tuning(name: str, X: np.ndarray, y: np.ndarray) -> tuple[Row, float]:
     grid_seconds, grid = timed(lambda: search(np.logspace(-2, 3, 10), kernel=kernel))
     cold = timed(lambda: jaxsvm.tune(X, y, kernel="rbf"))[0]
     seconds, tuned = best_time(lambda: jaxsvm.tune(X, y, kernel="rbf"))
-    note = f"AUC {tuned.best_score:.4f} against {grid.best_score:.4f}; first call {cold:.1f} s"
-    row = Row(TUNING, name, seconds, "10 x 10 grid", grid_seconds, note=note)
+    note = f"AUC {tuned.best_score:.4f} against {grid.best_score:.4f}"
+    row = Row(TUNING, name, seconds, "10 x 10 grid", grid_seconds, note=note, cold=cold)
     return row, float(grid.best_score - tuned.best_score)
 
 

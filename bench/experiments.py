@@ -39,10 +39,10 @@ def _permutation_test(name: str, X: np.ndarray, y: np.ndarray, kernel: str) -> R
     )
     note = (
         f"score {ours.score:.3f} against {score:.3f}, null {ours.null.mean():.3f} against "
-        f"{null.mean():.3f}; first call {cold:.1f} s; peer scaled from {PEER_PERMUTATIONS} shuffles"
+        f"{null.mean():.3f}; peer scaled from {PEER_PERMUTATIONS} shuffles"
     )
     peer_seconds *= (PERMUTATIONS + 1) / (PEER_PERMUTATIONS + 1)
-    return Row(PERMUTATION, f"{name}, {kernel}", seconds, "SVC", peer_seconds, note=note)
+    return Row(PERMUTATION, f"{name}, {kernel}", seconds, "SVC", peer_seconds, note=note, cold=cold)
 
 
 def _learning_curve(name: str, X: np.ndarray, y: np.ndarray, kernel: str) -> Row:
@@ -53,8 +53,8 @@ def _learning_curve(name: str, X: np.ndarray, y: np.ndarray, kernel: str) -> Row
     peer = partial(model_selection.learning_curve, SVC(kernel=kernel), X, y, cv=FOLDS)
     peer_seconds, (_, _, scores) = timed(lambda: peer(train_sizes=SIZES, n_jobs=-1))
     error = abs(ours.test_scores["accuracy"].mean(axis=1) - scores.mean(axis=1)).max()
-    note = f"accuracy within {error:.4f}; first call {cold:.1f} s"
-    return Row(CURVE, f"{name}, {kernel}", seconds, "SVC", peer_seconds, note=note)
+    note = f"accuracy within {error:.4f}"
+    return Row(CURVE, f"{name}, {kernel}", seconds, "SVC", peer_seconds, note=note, cold=cold)
 
 
 def _rows(name: str, folder: Path | None) -> Iterator[Row]:

@@ -19,9 +19,11 @@ from bench import datasets
 from bench.measure import TimeLimit, best_time, in_child, timed
 from bench.report import Row, Verdict, speed_verdict
 
-GRID, FIT, TAGS, HASHED = "family: 10 values × 5 folds", "family: one fit", "100 tags", "sparse RBF"
+GRID, FIT, TAGS, HASHED = "other SVMs: a grid", "other SVMs: one fit", "100 tags", "sparse RBF"
+TEXT, EMBEDDINGS = "LinearSVC on TF-IDF", "LinearSVC on embeddings"
 # One fit is judged only if it takes the peer this long.
 FEWEST_SECONDS = 0.05
+WARMING_SECONDS, MOST_WARMING_CALLS = 8, 12
 HASHED_ROWS, TAG_COUNT = 2000, 100
 FOLDS = KFold(5, shuffle=True, random_state=0)
 Cs, NUS = np.logspace(-3, 1, 10), np.linspace(0.1, 0.55, 10)
@@ -48,22 +50,18 @@ CASES = [
     Case("ν-SVC", "spambase", svm.NuSVC(**CACHE), RBF, "nu"),
     Case("ν-SVR", "cpusmall", svm.NuSVR(**CACHE), RBF | {"loss": "epsilon_insensitive"}, "nu"),
     Case("one class", "magic_10k", svm.OneClassSVM(**CACHE), RBF | {"one_class": True}, "nu"),
-    Case("L1", "a9a", svm.LinearSVC(penalty="l1"), SQUARED | {"penalty": "l1"}),
     Case(
         "no intercept",
         "a9a",
         svm.LinearSVC(fit_intercept=False),
         SQUARED | {"fit_intercept": False},
     ),
-    Case(
-        "Crammer-Singer",
-        "letter",
-        svm.LinearSVC(multi_class="crammer_singer", fit_intercept=False),
-        {"multiclass": "crammer_singer", "fit_intercept": False},
-    ),
 ]
 # These have no grid.
+AGAINST_REST = SQUARED | {"multiclass": "one_vs_rest"}
 TEXT_CASES = {
+    TEXT: Case("50 classes", "debian_sections", svm.LinearSVC(), AGAINST_REST),
+    EMBEDDINGS: Case("50 classes", "debian_minilm", svm.LinearSVC(), AGAINST_REST),
     TAGS: Case(
         "many labels", "debian_tags", OneVsRestClassifier(svm.LinearSVC(), n_jobs=-1), SQUARED
     ),
@@ -77,6 +75,8 @@ def _load(case: Case, folder: Path | None) -> tuple[Any, np.ndarray]:
         inliers = y == np.bincount(y).argmax() if "one_class" in case.options else None
         return X.astype(float), y if inliers is None else np.where(inliers, 1, -1)
     assert folder is not None
+    if case.data in ("debian_sections", "debian_minilm"):
+        return datasets.debian(case.data, folder)
     table = datasets.debian_table(folder)
     if case.data == "debian_hashed":
         table = table[:HASHED_ROWS]
@@ -106,7 +106,8 @@ def time_own(work: str, number: int, folder: Path | None) -> Iterator[dict[str, 
 
     cold = timed(call)[0]
     # A call that is repeated gets compiled, if that repays.
-    call(), call()
+    for _ in range(min(int(WARMING_SECONDS / cold), MOST_WARMING_CALLS)):
+        call()
     seconds, result = best_time(call)
     found = result.cv.mean(result.metric) if work == GRID else result.predict(X)
     yield {"cold": cold, "seconds": seconds, "found": np.asarray(found)}
@@ -145,11 +146,10 @@ def _compare(work: str, number: int, folder: Path | None, cap: float) -> Row:
     print(f"{work}: {name}", file=sys.stderr, flush=True)
     (own,) = in_child("bench.family.time_own", work, number, folder)
     *_, peer = in_child("bench.family.time_peer", work, number, folder, cap)
-    stopped, note = isinstance(peer, TimeLimit), f"first call {own['cold']:.2f} s"
-    if not stopped:
-        note += f"; {_agreement(work, own['found'], peer['found'])}"
+    stopped = isinstance(peer, TimeLimit)
+    note = "" if stopped else _agreement(work, own["found"], peer["found"])
     seconds = cap if stopped else peer["seconds"]
-    return Row(work, name, own["seconds"], "scikit-learn", seconds, stopped, note)
+    return Row(work, name, own["seconds"], "scikit-learn", seconds, stopped, note, own["cold"])
 
 
 def run(
@@ -163,7 +163,7 @@ def run(
         if (folder or data == "breast_cancer") and (not names or data in names):
             rows.append(_compare(work, number, folder, cap))
     judged = [row for row in rows if row.peer_seconds > FEWEST_SECONDS]
-    targets = {GRID: 4, FIT: 2, TAGS: 4, HASHED: 1}
+    targets = {GRID: 4, FIT: 2, TEXT: 2, EMBEDDINGS: 5, TAGS: 4, HASHED: 1}
     return rows, [
         one for work, least in targets.items() for one in speed_verdict(judged, work, least=least)
     ]

@@ -40,9 +40,16 @@ def run(file: Path, Cs: np.ndarray, single_Cs: tuple[float, ...], rows: int) -> 
     fits, fit = {}, partial(jaxsvm.fit, X, y, **options)
     model, many = fit(1.0), X[np.arange(rows) % len(X)]
     for C in single_Cs:
-        seconds, fitted = best_time(lambda C=C: jax.block_until_ready(fit(C)))
-        fits[C] = seconds, np.asarray(fitted.predict(compared_rows(X)))
-    model.predict(X)
+
+        def finished(C: float = C) -> Any:
+            return jax.block_until_ready(fit(C))
+
+        first, (seconds, fitted) = cold_time(finished)[0], best_time(finished)
+        fits[C] = first, seconds, np.asarray(fitted.predict(compared_rows(X)))
+
+    def predict() -> Any:
+        return jax.block_until_ready(model.predict(many))
+
     yield {
         "cold": cold,
         "warm": warm,
@@ -50,7 +57,8 @@ def run(file: Path, Cs: np.ndarray, single_Cs: tuple[float, ...], rows: int) -> 
         "scores": np.asarray(result.mean(metric)),
         "peak_bytes": peak - imported,
         "fits": fits,
-        "predict": best_time(lambda: jax.block_until_ready(model.predict(many)))[0],
+        "first": cold_time(predict)[0],
+        "predict": best_time(predict)[0],
     }
 
 

@@ -68,19 +68,19 @@ def _compare(name: str, file: Path, own: dict[str, Any], cap: float) -> Iterator
     if best[2] is not None:
         note += f"; mean scores differ by {np.abs(best[2] - own['scores']).max():.0e}"
     yield row(SEARCH, name, own["warm"], finishes[0], "")
-    yield row(FASTEST, name, own["warm"], best, note)
+    yield row(FASTEST, name, own["warm"], best, note)._replace(cold=own["cold"])
     yield row(COLD, name, own["cold"], best, f"peak {own['peak_bytes'] / 1e6:,.0f} MB")
 
-    for C, (seconds, predicted) in own["fits"].items():
+    for C, (cold, seconds, predicted) in own["fits"].items():
         tols = {peer: _tolerance(peer, cap, file, C, in_grid=False) for peer in libraries}
         finishes = list(_race("run_fit", {peer: (file, C, tols[peer]) for peer in tols}, cap))
         best = _fastest(finishes)
         note = "" if best[2] is None else f"{_agreement(predicted, best[2])}; peers at tol {tols}"
         yield row(LIBSVM, f"{name}, C={C:g}", seconds, finishes[0], "")
-        yield row(SINGLE, f"{name}, C={C:g}", seconds, best, note)
+        yield row(SINGLE, f"{name}, C={C:g}", seconds, best, note)._replace(cold=cold)
     peers = dict.fromkeys(libraries[::-1], (file, PREDICTED_ROWS))
     finishes = list(_race("run_predict", peers, cap))
-    yield row(PREDICT, name, own["predict"], _fastest(finishes), "")
+    yield row(PREDICT, name, own["predict"], _fastest(finishes), "")._replace(cold=own["first"])
 
 
 def _agreement(own: np.ndarray, peer: np.ndarray) -> str:

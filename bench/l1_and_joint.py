@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -84,6 +84,11 @@ def time_peer(family: str, X: Any, y: np.ndarray, optimum: float, cap: float) ->
     yield timed(lambda: search.fit(X, y))[0], f"peer at tol {tol:g}"
 
 
+def _warm(call: Callable[[], Any]) -> float:
+    call()
+    return best_time(call)[0]
+
+
 def _measure(family: str, name: str, folder: Path | None, cap: float) -> Iterator[Row]:
     X, y = _load(family, name, folder)
     options: Any = FAMILIES[family].ours | {"fit_intercept": False}
@@ -95,19 +100,18 @@ def _measure(family: str, name: str, folder: Path | None, cap: float) -> Iterato
     def grid() -> Any:
         return jaxsvm.cross_validate(X, y, GRID, folds=folds, metrics="accuracy", **options)
 
-    # On text NumPy is the quicker, as it reads only the entries of X that a step needs.
-    on_numpy = X.shape[1] > X.shape[0]
-    with mock.patch.dict(os.environ, {"JAXSVM_BACKEND": "numpy"} if on_numpy else {}):
-        info = fit().info
-        grid()
-        ours = best_time(fit)[0], best_time(grid)[0]
+    with mock.patch.dict(os.environ, JAXSVM_BACKEND=""):
+        (first_fit, model), (first_grid, _) = timed(fit), timed(grid)
+    info, colds = model.info, (first_fit, first_grid)
+    # Text never compiles, as NumPy reads only the entries of X that a step needs.
+    ours = colds if X.shape[1] > X.shape[0] else tuple(map(_warm, (fit, grid)))
     lower = float(info.objective * (1 - info.gap / 2))
     peer = in_child("bench.l1_and_joint.time_peer", family, X, y, lower, cap)
     found = [message for message in peer if not isinstance(message, TimeLimit)]
     for at, work in enumerate(("fit", "grid")):
         seconds, note = found[at] if at < len(found) else (cap, "peer stopped")
         work = f"{family} {'short fit' if seconds < SHORTEST_FIT else work}"
-        yield Row(work, name, ours[at], "LIBLINEAR", seconds, at >= len(found), note)
+        yield Row(work, name, ours[at], "LIBLINEAR", seconds, at >= len(found), note, colds[at])
 
 
 def run(

@@ -24,7 +24,12 @@ MODULES = {
 }
 # A single fit gets this share of the cap on a grid.
 SINGLE_SHARE = 0.05
-WARM, COLD, DEFAULTS, SINGLE = "grid, warm", "grid, cold", "grid, peer's defaults", "one fit, warm"
+WARM, COLD, DEFAULTS, SINGLE = (
+    "linear grid",
+    "linear grid, cold",
+    "linear grid, defaults",
+    "one linear fit",
+)
 
 
 class Finish(NamedTuple):
@@ -95,7 +100,8 @@ def _compare(name: str, file: Path, own: dict[str, Any], cap: float) -> Iterator
     # With a fit on each core, LIBLINEAR's threads have nothing to add to LinearSVC.
     for peer in (peer for peer in peers if peer != "liblinear-multicore"):
         best = _faster(best, _run_grid(peer, file, cells, best.seconds, racing=best.matched))
-    yield row(WARM, name, own["warm"], best, f"error {own['error']:.0e}; {best.note}")
+    note = f"error {own['error']:.0e}; {best.note}"
+    yield row(WARM, name, own["warm"], best, note)._replace(cold=own["cold"])
     peak, call, allowed = (own[f"{part}_bytes"] / 1e6 for part in ("peak", "call", "allowed"))
     memory = f"peak {peak:,.0f} MB, of which the call {call:,.0f}; allowed {allowed:,.0f}"
     yield row(COLD, name, own["cold"], best, memory)
@@ -105,7 +111,7 @@ def _compare(name: str, file: Path, own: dict[str, Any], cap: float) -> Iterator
     for C, best in zip(SINGLES, _race_fits(peers, file, singles, cap * SINGLE_SHARE), strict=True):
         fit = own["fits"][C]
         note = f"error {fit['error']:.0e}; {best.note}"
-        yield row(SINGLE, f"{name}, C={C:g}", fit["seconds"], best, note)
+        yield row(SINGLE, f"{name}, C={C:g}", fit["seconds"], best, note)._replace(cold=fit["cold"])
 
 
 def run(

@@ -48,10 +48,14 @@ def run(file: Path, Cs: np.ndarray, single_Cs: np.ndarray) -> Iterator[dict[str,
     # One fit is so quick that the layout decides it, so jaxsvm gets the same one as LIBLINEAR.
     fits, given = {}, csr_array(X) if np.count_nonzero(X) < SPARSE_DENSITY * X.size else X
     for C in single_Cs:
-        jaxsvm.fit(given, y, C)
-        seconds, model = best_time(lambda C=C: jax.block_until_ready(jaxsvm.fit(given, y, C)))
+
+        def fit(C: float = C) -> Any:
+            return jax.block_until_ready(jaxsvm.fit(given, y, C))
+
+        first, (seconds, model) = cold_time(fit)[0], best_time(fit)
         primal, dual = _bounds(X, y, 1, C, jax.tree.map(lambda leaf: leaf[None], model))
-        fits[float(C)] = {"seconds": seconds, "error": float(1 - dual[0] / primal[0])}
+        error = float(1 - dual[0] / primal[0])
+        fits[float(C)] = {"cold": first, "seconds": seconds, "error": error}
 
     errors = []
     for fold in np.unique(folds):

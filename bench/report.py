@@ -16,6 +16,7 @@ class Row(NamedTuple):
         peer_seconds: Its time.
         lower_bound: Whether that peer was stopped before it reached the accuracy.
         note: Errors, settings and memory.
+        cold: The time of jaxsvm's first call, if that was measured.
     """
 
     work: str
@@ -25,6 +26,7 @@ class Row(NamedTuple):
     peer_seconds: float
     lower_bound: bool = False
     note: str = ""
+    cold: float | None = None
 
     @property
     def ratio(self) -> float:
@@ -78,6 +80,7 @@ def format_report(rows: list[Row], verdicts: list[Verdict]) -> str:
             row.work,
             row.data,
             _time(row.seconds),
+            "" if row.cold is None else _time(row.cold),
             row.peer,
             "> " * row.lower_bound + _time(row.peer_seconds),
             "> " * row.lower_bound + f"{_figure(row.ratio)}x",
@@ -89,7 +92,7 @@ def format_report(rows: list[Row], verdicts: list[Verdict]) -> str:
     return "\n\n".join(
         [
             _markdown(
-                ["work", "data", "jaxsvm", "fastest peer", "its time", "ratio", "notes"],
+                ["work", "data", "jaxsvm", "cold", "fastest peer", "its time", "ratio", "notes"],
                 comparisons,
             ),
             _markdown(["work", "target", "measured", "met"], targets),

@@ -42,8 +42,8 @@ def _small_fits() -> Iterator[Row]:
             pool(calls)
             times[peer] = best_time(lambda calls=calls: pool(calls))[0]
     peer = min(times, key=times.__getitem__)
-    note = f"cold {cold:.1f} s; gap {models.info.gap.max():.0e}"
-    yield Row(SMALL, "generated", seconds, peer, times[peer], note=note)
+    note = f"gap {models.info.gap.max():.0e}"
+    yield Row(SMALL, "generated", seconds, peer, times[peer], note=note, cold=cold)
 
 
 def _fit_each(peer: str, X: np.ndarray, y: np.ndarray) -> None:
@@ -66,8 +66,8 @@ def _load(name: str, folder: Path | None) -> tuple[Any, np.ndarray, np.ndarray]:
     return X, y > 0, np.asarray(jaxsvm.kfold(0, y, FOLDS))
 
 
-def run_own(name: str, folder: Path | None) -> Iterator[tuple[float, str, int]]:
-    """The grid's warm seconds, a note, and the process's peak memory."""
+def run_own(name: str, folder: Path | None) -> Iterator[tuple[float, float, str, int]]:
+    """The grid's cold and warm seconds, a note, and the process's peak memory."""
     X, y, folds = _load(name, folder)
 
     def grid() -> Any:
@@ -76,7 +76,7 @@ def run_own(name: str, folder: Path | None) -> Iterator[tuple[float, str, int]]:
 
     cold, (peak, result) = timed(lambda: peak_bytes(grid))
     quality = f"gap {result.info.gap.max():.0e}; best accuracy {result.mean('accuracy').max():.4f}"
-    yield best_time(grid)[0], f"cold {cold:.1f} s; peak {peak / 1e9:.1f} GB; {quality}", peak
+    yield cold, best_time(grid)[0], f"peak {peak / 1e9:.1f} GB; {quality}", peak
 
 
 def run_peer(name: str, folder: Path | None, cap: float) -> Iterator[Any]:
@@ -128,7 +128,7 @@ def run(
     rows, peaks = [] if names else list(_small_fits()), []
     for name in names or ["generated_text", *(["reuters_acq", "skin_nonskin"] if folder else [])]:
         print(name, file=sys.stderr, flush=True)
-        ((seconds, note, peak),) = in_child("bench.scale.run_own", name, folder)
+        ((cold, seconds, note, peak),) = in_child("bench.scale.run_own", name, folder)
         messages = in_child("bench.scale.run_peer", name, folder, cap)
         finished = [message for message in messages if not isinstance(message, TimeLimit)]
         tol, peer_seconds = finished[-1] if finished else (TOLERANCES[0], cap)
@@ -137,7 +137,7 @@ def run(
         work = NYSTROEM if name in datasets.PUBLIC else SPARSE
         peaks += [peak] * (work == SPARSE)
         peer = f"LinearSVC at tol {tol:g}"
-        rows.append(Row(work, name, seconds, peer, peer_seconds, not confirmed, note))
+        rows.append(Row(work, name, seconds, peer, peer_seconds, not confirmed, note, cold))
     most = max(peaks, default=0)
     return rows, [
         *speed_verdict(rows, SMALL, least=4),

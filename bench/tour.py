@@ -42,8 +42,8 @@ def _measure(case: Case, size: str) -> Row:
     if size == "tiny":
         # The first search starts the peer's pool of processes.
         peer = min(peer, best_time(case.theirs)[0])
-    note = f"cold {cold:.3g} s; second call {again:.3g} s"
-    row = Row(case.work, f"{case.interface}, {size}", warm, case.peer, peer, note=note)
+    note = f"second call {again:.3g} s"
+    row = Row(case.work, f"{case.interface}, {size}", warm, case.peer, peer, note=note, cold=cold)
     print(*row, sep="; ", file=sys.stderr, flush=True)
     return row
 
