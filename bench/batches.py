@@ -20,9 +20,9 @@ from bench.report import Row, Verdict, speed_verdict
 
 SECTIONS, CLASSES, EPISODES = "50 classes", "many classes of 5 to 10 rows", "1,000 episodes"
 PERMUTATIONS, RBF_GRID = "200 permutations × 5 folds", "RBF, 50 C × 10 folds"
-REST_GRID = "one against the rest, 10 C × 5 folds"
+REST_GRID = "10 classes against the rest, 10 C × 5 folds"
 TARGETS = {SECTIONS: 4, CLASSES: 2, EPISODES: 5, PERMUTATIONS: 10, RBF_GRID: 2.5, REST_GRID: 20}
-COMPARED_ROWS = 200
+COMPARED_ROWS, GRID_CLASSES = 200, 10
 
 
 class Race(NamedTuple):
@@ -100,6 +100,8 @@ def _rbf_grid(name: str, folder: Path | None) -> Race:
 
 def _rest_grid(folder: Path) -> Race:
     X, y = datasets.debian("debian_minilm", folder)
+    # Both sides' time is proportional to the classes, so the later ones are merged into one.
+    y = np.minimum(np.unique(y, return_inverse=True)[1], GRID_CLASSES - 1)
     C, folds = np.logspace(-3, 2, 10), np.arange(y.size) % 5
     terms: Any = {"loss": "squared_hinge", "multiclass": "one_vs_rest", "metrics": ["accuracy"]}
     search = GridSearchCV(LinearSVC(), {"C": C}, cv=PredefinedSplit(folds), refit=False, n_jobs=-1)

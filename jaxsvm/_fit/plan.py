@@ -26,6 +26,8 @@ MANY_MACHINES = 10
 LINEAR_BLOCK_ROWS = 64
 # With fewer features, few support vectors are free and XXᵀ is badly conditioned.
 LINEAR_ASCENT_FEATURES = 128
+# Along more values of C, Newton's method gains more from starting at the last one than ascent does.
+MOST_SHARED_STEPS = 6
 # On a CPU the active set is the quicker on most real data. Ascent is tried where K is this even,
 # and enough fits of enough rows repay storing it. See `evenness`.
 EVEN_KERNEL, ASCENT_FITS, ASCENT_CELLS = 0.7, 10, 2**15
@@ -111,7 +113,8 @@ def choose_route(
     if many and work.pair_rows and _can_tile(work, scaled):
         return Route(NUMPY, True, True)
     shares_X = many and kernel is None and not (work.pair_rows or scaled or work.wide)
-    if shares_X and not work.sparse and work.columns > LINEAR_ASCENT_FEATURES:
+    suits_ascent = work.columns > LINEAR_ASCENT_FEATURES and work.steps <= MOST_SHARED_STEPS
+    if shares_X and not work.sparse and suits_ascent:
         return Route(NUMPY, True)
     program = work._replace(kernel=None), type(kernel), settings
     saving = work.saving()
