@@ -169,8 +169,7 @@ class TestOnAnAccelerator:
     def test_a_search_reports_its_values_as_given_and_compiles_little(self, compilations):
         rows = jax.device_put(noisy(333, 5)[0])
         labels = jax.device_put(noisy(333, 5)[1].astype(np.int32))
-        options = {"metric": "roc_auc", "scale": "standard"}
-        search = jaxsvm.grid_search(rows, labels, C=[0.1, 1e-9], **options)
+        search = jaxsvm.grid_search(rows, labels, C=[0.1, 1e-9], scale="standard")
         assert search.best_params == {"C": 0.1}
         assert len(compilations) < 15
 
