@@ -46,10 +46,14 @@ PUBLIC = {
 FOR_KERNELS = {
     "svmguide1": PublicSet("svmguide1.gz"),
     "mnist_digits": PUBLIC["mnist_5k"],
-    "magic_10k": PUBLIC["magic"]._replace(rows=10_000),
-    "a9a_10k": PUBLIC["a9a"]._replace(rows=10_000),
     "letter": PublicSet("letter.dat.gz"),
     "cpusmall": PublicSet("cpusmall.gz"),
+    # On these samples the peers finish a grid within a minute.
+    "magic_10k": PUBLIC["magic"]._replace(rows=10_000),
+    "a9a_4k": PUBLIC["a9a"]._replace(rows=4000),
+    "higgs_4k": PUBLIC["higgs"]._replace(rows=4000),
+    "letter_8k": PublicSet("letter.dat.gz", rows=8000),
+    "cpusmall_4k": PublicSet("cpusmall.gz", rows=4000),
 }
 DEBIAN_ROWS = 16_000
 GENERATED = {"generated_500k": (500_000, 50), "generated_50k": (50_000, 50)}
@@ -99,7 +103,7 @@ def load(name: str, folder: Path | None) -> Data:
         if source.rows:
             chosen = np.random.default_rng(0).permutation(len(y))[: source.rows]
             X, y = X[chosen], y[chosen]
-    y = y.astype(np.float64) if name == "cpusmall" else np.unique(y, return_inverse=True)[1]
+    y = y.astype(np.float64) if "cpusmall" in name else np.unique(y, return_inverse=True)[1]
     return np.ascontiguousarray(X, np.float32), y
 
 

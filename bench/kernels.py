@@ -19,12 +19,12 @@ GRID, SINGLES, FOLDS = np.logspace(-2, 3, 10), (1.0, 100.0), 5
 SETS = (
     "svmguide1",
     "spambase",
-    "higgs",
+    "higgs_4k",
     "mnist_digits",
     "magic_10k",
-    "a9a_10k",
-    "letter",
-    "cpusmall",
+    "a9a_4k",
+    "letter_8k",
+    "cpusmall_4k",
 )
 PREDICTED_ROWS, LARGE_ROWS, LARGE_BYTES = 100_000, 100_000, 4e9
 SEARCH, FASTEST, COLD = "RBF grid, GridSearchCV", "RBF grid, fastest peer", "RBF grid, cold"

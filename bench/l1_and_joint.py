@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -21,8 +22,8 @@ from bench.report import Row, Verdict, speed_verdict
 GRID, FOLDS = np.logspace(-3, 1.5, 10), 5
 # LIBLINEAR gets the loosest tolerance that puts it this near the optimum at C = 1.
 TOLERANCES, MATCHED_ERROR = (1, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4), 1e-3
-# One fit has a target only if it takes the peer this long.
-SHORTEST_FIT = 0.05
+# One fit has a target only if it takes the peer the first of these seconds.
+SHORTEST_FIT, LONGEST_FIT = 0.05, 2
 
 
 class Family(NamedTuple):
@@ -101,14 +102,17 @@ def _measure(family: str, name: str, folder: Path | None, cap: float) -> Iterato
         return jaxsvm.cross_validate(X, y, GRID, folds=folds, metrics="accuracy", **options)
 
     with mock.patch.dict(os.environ, JAXSVM_BACKEND=""):
-        (first_fit, model), (first_grid, _) = timed(fit), timed(grid)
-    info, colds = model.info, (first_fit, first_grid)
+        first, model = timed(fit)
+        # A grid is 50 fits, so it is left out where one takes long.
+        calls = (fit, grid) if first < LONGEST_FIT else (fit,)
+        info, colds = model.info, [first, *(timed(call)[0] for call in calls[1:])]
     # Text never compiles, as NumPy reads only the entries of X that a step needs.
-    ours = colds if X.shape[1] > X.shape[0] else tuple(map(_warm, (fit, grid)))
+    ours = colds if X.shape[1] > X.shape[0] else [*map(_warm, calls)]
     lower = float(info.objective * (1 - info.gap / 2))
     peer = in_child("bench.l1_and_joint.time_peer", family, X, y, lower, cap)
-    found = [message for message in peer if not isinstance(message, TimeLimit)]
-    for at, work in enumerate(("fit", "grid")):
+    finished = (message for message in peer if not isinstance(message, TimeLimit))
+    found = [*islice(finished, len(calls))]
+    for at, work in enumerate(("fit", "grid")[: len(calls)]):
         seconds, note = found[at] if at < len(found) else (cap, "peer stopped")
         work = f"{family} {'short fit' if seconds < SHORTEST_FIT else work}"
         yield Row(work, name, ours[at], "LIBLINEAR", seconds, at >= len(found), note, colds[at])
