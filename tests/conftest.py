@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import jax
@@ -7,12 +8,14 @@ import pytest
 from jaxsvm._backend import compiling
 from jaxsvm._data.dataset import as_dense_matrix
 from jaxsvm.cli._readers import read_file
-from tests.thorough import THOROUGH, thorough
+from tests.thorough import EVERYTHING, EXHAUSTIVE, THOROUGH, thorough
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("thorough") and not THOROUGH:
         pytest.skip("slow: set JAXSVM_THOROUGH=1")
+    if not EVERYTHING and any(re.search(pattern, item.nodeid) for pattern in EXHAUSTIVE):
+        pytest.skip("slow: set JAXSVM_THOROUGH=all")
 
 
 @pytest.fixture(

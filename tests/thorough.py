@@ -1,10 +1,35 @@
-"""A mark for tests that take longer than every run can afford."""
+"""Which tests take longer than every run can afford."""
 
 import os
 
 import pytest
 
 THOROUGH = bool(os.environ.get("JAXSVM_THOROUGH"))
+EVERYTHING = os.environ.get("JAXSVM_THOROUGH") == "all"
 thorough = pytest.mark.thorough
 # Each solver but the default one compiles a program of its own.
 SOLVER_CASES = ["newton", *(pytest.param(name, marks=thorough) for name in ("primal", "dual"))]
+
+# These repeat a check on one more compiled program. They would take CI past its time, so they run
+# only under JAXSVM_THOROUGH=all. Each is a regular expression for part of a test's id.
+EXHAUSTIVE = (
+    r"test_ascent_alone_certifies_a_grid\[(cpu|accelerator)-(squared|epsilon)",
+    r"test_a_fit_that_starts_from_a_guess\[(accelerator|cpu-regressor|cpu-one_class)",
+    r"test_a_grid_of_nu_with_weights_is_optimal\[(cpu-one_class|cpu-regressor-rbf)",
+    r"test_a_grid_of_nu_with_weights_is_optimal\[(cpu|accelerator)-\w+-wide",
+    r"test_gradients_in_everything\[((regressor|one_class|no_intercept)-rbf|classifier-linear)",
+    r"test_gradients_are_within_two_percent\[(custom|laplacian|poly|rbf-squared)",
+    r"test_the_hessian_in_float32\[rbf",
+    r"test_grad_of_grad_in_everything\[(rbf_nu_regression|nu|squared)\]",
+    r"test_crammer_singer.py::test_\w+_match_finite_differences\[5-",
+    r"test_a_path_has_the_optimum_and_a_proof_that_can_be_recomputed\[(cpu|accelerator)-\w+-False",
+    r"test_l1.py::test_gradients_match_finite_differences\[\w*epsilon",
+    r"test_compiled_fits_and_their_derivatives_are_as_on_a_dense_X\[(Laplacian|Polynomial)",
+    r"test_tune_finds_the_columns_that_matter\[False",
+    r"test_jit_and_an_accelerator_agree\[(influence|learning_curve)",
+    r"test_a_grid_of_models_leaves_a_jit_whole",
+    r"test_cross_validation_under_jit_vmap_and_jvp",
+    r"test_forward_mode_in_float64\[\(True, 'hinge'",
+    r"test_an_accelerators_layout_gives_the_same_results",
+    r"test_at_least_98_in_100_fits_converge",
+)

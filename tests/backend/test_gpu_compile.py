@@ -1,10 +1,12 @@
 """Every entry point compiles for an old and a new GPU, within the memory that it budgeted.
 
-These tests need no GPU, but `pip install "jax[cuda13]"`, pytest and scikit-learn.
+These tests need no GPU, but `pip install "jax[cuda13]"`, pytest and scikit-learn. The cards take
+the jobs in turn, unless JAXSVM_THOROUGH is "all".
 """
 
 import math
 from importlib.metadata import distributions
+from itertools import cycle, product
 from types import SimpleNamespace
 
 import jax
@@ -21,6 +23,7 @@ from bench.large_jobs import LargeJob
 from jaxsvm import FitInfo, metrics
 from jaxsvm._backend import memory
 from jaxsvm._backend.choice import ops
+from tests.thorough import EVERYTHING
 
 pytestmark = pytest.mark.skipif(
     not any(
@@ -88,8 +91,9 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("card", CARDS)
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(
+    ("job", "card"), list(product(JOBS, CARDS) if EVERYTHING else zip(JOBS, cycle(CARDS)))
+)
 def test_a_job_compiles_within_its_budget(job, card):
     shape = JOBS[job]
     with as_if_on(card):

@@ -2,7 +2,7 @@
 
 A slice runs by default. The whole, with its counts:
 
-    JAXSVM_THOROUGH=1 python -m pytest -s tests/sweep
+    JAXSVM_THOROUGH=all python -m pytest -s tests/sweep
 """
 
 from functools import cache, partial
@@ -19,7 +19,7 @@ import jaxsvm
 from jaxsvm import kernels
 from tests.sweep.random_problems import Combination, draw, sparse_pattern
 from tests.sweep.random_proofs import Proof, prove
-from tests.thorough import THOROUGH, thorough
+from tests.thorough import EVERYTHING, THOROUGH, thorough
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsvm.ConvergenceWarning")
 
@@ -109,10 +109,11 @@ def runs_on_numpy(combination):
 
 
 # Every combination that can runs on NumPy. Each is compiled too, for a CPU and an accelerator in
-# turn, and the quick ones for both.
+# turn, and the quick ones for both. CI has time to compile a third of the others.
 CASES = [(one, "numpy") for one in QUICK + (OTHERS + FAMILY) * THOROUGH if runs_on_numpy(one)]
 CASES += [(one, backend) for one in QUICK * THOROUGH for backend in ("cpu", "accelerator")]
-CASES += zip((OTHERS + FAMILY[:3]) * THOROUGH, cycle(["cpu", "accelerator"]), strict=False)
+COMPILED = list(zip(OTHERS + FAMILY[:3], cycle(["cpu", "accelerator"]), strict=False))
+CASES += COMPILED[:: 1 if EVERYTHING else 3] * THOROUGH
 
 
 def cauchy(x, z, gamma):
