@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxsvm._backend.arrays import is_staged, is_traced, to_host
+from jaxsvm._backend.arrays import is_staged, is_traced, on_host, to_host
 from jaxsvm._backend.choice import compiled_backend, forced_backend, using
+from jaxsvm._backend.devices import default_device
 from jaxsvm._backend.host import NUMPY
 from jaxsvm._backend.xla import CPU, Backend
 
@@ -17,6 +18,13 @@ T = TypeVar("T")
 
 # Hoisting copies every nested loop once for each level around it, and gains nothing on a CPU.
 CPU_OPTIONS = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
+# A solver has over a hundred products. Generating and timing kernels for each takes minutes.
+GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
+# Beside an accelerator, NumPy keeps calls on this few numbers, where compiling would save this
+# little. Launching their steps would take as long as NumPy's whole call.
+FEW_CELLS, LITTLE_SAVING = 2**17, 0.2
+# From this many numbers on, an accelerator sorts and gathers sooner than its host.
+MANY_CELLS = 2**18
 # A program is compiled once NumPy has lost this share of the time that compiling takes.
 PATIENCE = 0.5
 MOST_REMEMBERED_PROGRAMS = 10_000
@@ -34,6 +42,14 @@ def may_use_numpy(arrays: Any) -> bool:
     return not is_traced(arrays) and (forced is NUMPY if forced else compiled_backend() is CPU)
 
 
+def _is_small_on_host(arrays: Any, saving: float) -> bool:
+    """Whether a plain call, whose first array is its data, is not worth sending to a device."""
+    leaves = jax.tree.leaves(arrays)
+    if forced_backend() or not leaves or is_traced(leaves) or not on_host(leaves[0]):
+        return False
+    return saving <= LITTLE_SAVING and sum(map(np.size, leaves)) <= FEW_CELLS
+
+
 def choose_backend(
     arrays: Any, program: Any, saving: float, compiling: float, *, portable: bool = True
 ) -> Backend:
@@ -47,7 +63,7 @@ def choose_backend(
         portable: False if this call needs something that only JAX has.
     """
     if not (portable and may_use_numpy(arrays)):
-        return compiled_backend()
+        return NUMPY if portable and _is_small_on_host(arrays, saving) else compiled_backend()
     if forced_backend():
         return NUMPY
     if len(_lost_seconds) >= MOST_REMEMBERED_PROGRAMS:
@@ -60,23 +76,23 @@ def choose_backend(
 
 @cache
 def _jitted(
-    function: Callable[..., T], static: tuple[str, ...], backend: Backend, outermost: bool
+    function: Callable[..., T], static: tuple[str, ...], backend: Backend, platform: str | None
 ) -> Callable[..., T]:
     @wraps(function)
     def traced(*arguments: Any, **keywords: Any) -> T:
         with using(backend):
             return function(*arguments, **keywords)
 
-    # Only an outermost `jit` may have options.
-    options = CPU_OPTIONS if outermost else None
-    return jax.jit(traced, static_argnames=static, compiler_options=options)
+    options: Any = CPU_OPTIONS if backend is CPU else GPU_OPTIONS if platform == "gpu" else None
+    return jax.jit(traced, static_argnames=static, compiler_options=options if platform else None)
 
 
 def run(backend: Backend, function: Callable[..., T], *arrays: Any, **static: Any) -> T:
     """Call a function that is written with `xp` and `ops`. Its keywords are static."""
     if backend.compiled:
-        outermost = backend is CPU and not is_traced(arrays) and not is_staged()
-        return _jitted(function, tuple(static), backend, outermost)(*arrays, **static)
+        # Only an outermost `jit` may have options.
+        platform = None if is_traced(arrays) or is_staged() else default_device().platform
+        return _jitted(function, tuple(static), backend, platform)(*arrays, **static)
     with using(backend), np.errstate(all="ignore"):
         return function(*jax.tree.map(to_host, arrays), **static)
 
@@ -89,3 +105,15 @@ def run_small(
     program, saving = (function, shapes, *static.values()), SAVING_PER_CELL * cells
     backend = choose_backend(arrays, program, saving, SMALL_COMPILATION, portable=portable)
     return run(backend, function, *arrays, **static)
+
+
+def is_for_device(array: Any) -> bool:
+    """Whether an accelerator should sort or gather an array. It would round a wider one."""
+    return array.size >= MANY_CELLS and array.dtype.itemsize <= 4 and compiled_backend().wide
+
+
+def run_where_quicker(function: Callable[..., T], *arrays: Any, **static: Any) -> T:
+    """Call a function that takes NumPy's arrays or JAX's, on an accelerator if that repays."""
+    if is_traced(arrays) or not is_for_device(arrays[0]) or is_staged():
+        return function(*arrays, **static)
+    return run(compiled_backend(), function, *arrays, **static)

@@ -19,7 +19,7 @@ from jaxsvm._backend.arrays import (
     to_host,
 )
 from jaxsvm._backend.choice import follows_arrays, ops, xp
-from jaxsvm._backend.compiling import run_small
+from jaxsvm._backend.compiling import run_small, run_where_quicker
 from jaxsvm._inputs.checks import as_labels, require, whole_number
 from jaxsvm._inputs.keys import Key, key_words, scramble
 from jaxsvm._inputs.keywords import checks_keywords
@@ -41,14 +41,20 @@ def as_vector(name: str, values: ArrayLike) -> Any:
     return values
 
 
-def deal(key: Key, y: Any, stratify: bool, stream: int = 0) -> Any:
-    """Each row's position after a shuffle that keeps every class together."""
-    noise = scramble(at_run_time(key_words(key), y), y.size, stream)
+def _deal(strata: Any, words: Any, stratify: bool, stream: int) -> Any:
+    noise = scramble(at_run_time(words, strata), strata.size, stream)
     order = namespace(noise).argsort(noise)
     if stratify:
-        strata = pick(y if is_traced(y) else to_codes(y)[0], order)
+        strata = pick(strata, order)
         order = pick(order, namespace(strata).argsort(strata, stable=True))
     return invert(order)
+
+
+def deal(key: Key, y: Any, stratify: bool, stream: int = 0) -> Any:
+    """Each row's position after a shuffle that keeps every class together."""
+    if not is_traced(y):
+        y = to_codes(y)[0] if stratify else np.zeros(y.size, np.int8)
+    return to_host(run_where_quicker(_deal, y, key_words(key), stratify=stratify, stream=stream))
 
 
 def first_of_group(codes: Any) -> Any:

@@ -19,9 +19,7 @@ from jaxsvm._models import tables
 from jaxsvm._models.model import Model
 from jaxsvm._models.prediction import combine_scores
 from jaxsvm._problem.status import FitInfo, combine_fits, has_model
-from jaxsvm._selection.held_out import (
-    Splits,
-)
+from jaxsvm._selection.held_out import Splits
 from jaxsvm._selection.svm_metrics import Decisions, score_decisions
 from jaxsvm.metrics._registry import Metric
 
@@ -122,17 +120,19 @@ def solve_splits(job: Job, splits: Splits, plain: bool = False) -> tuple[Decisio
 def summarise_splits(
     job: Job, splits: Splits, metrics: Mapping[str, Metric], found: Decisions, info: FitInfo
 ) -> CrossValidation:
-    """Results on the host, from the held-out scores."""
+    """Results, from the held-out scores."""
     usable, decision = has_model(info), found.followed(job)
     xp = namespace(decision, usable, splits.place)
     mask = usable.reshape(usable.shape + (1,) * (decision.ndim - usable.ndim))
-    # Equal log-probabilities are a harmless stand-in for every kind of metric.
-    filler = -float(np.log(job.class_count)) if job.multiclass else 0
-    finite = jax.tree.map(lambda scores: xp.where(mask, scores, filler), found)
-    scores = score_decisions(job, splits, metrics, finite, usable)
-    decision = xp.where(mask, decision, xp.nan)
+    if is_traced(usable) or not usable.all():
+        # Equal log-probabilities are a harmless stand-in for every kind of metric.
+        filler = -float(np.log(job.class_count)) if job.multiclass else 0
+        found = jax.tree.map(lambda scores: xp.where(mask, scores, filler), found)
+        decision = xp.where(mask, decision, xp.nan)
+    scores = score_decisions(job, splits, metrics, found, usable)
     if job.multiclass or job.outputs:
-        decision = xp.moveaxis(splits.scatter(xp.moveaxis(decision, -1, 0)), 0, -1)
+        decision = splits.scatter(xp.moveaxis(decision, -1, 0))
+        decision = namespace(decision).moveaxis(decision, 0, -1)
     else:
         decision = splits.scatter(decision)
     return CrossValidation(scores, decision, splits.folds, info)

@@ -1,6 +1,7 @@
 """Any kind of split in one form: the rows that it leaves out, and those that it tests."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from jaxsvm._backend.arrays import (
     stack_trees,
     to_host,
 )
+from jaxsvm._backend.compiling import run_where_quicker
 from jaxsvm._data.dataset import NO_ROW
 from jaxsvm._data.splits import first_of_group, grouped_folds, kfold
 from jaxsvm._inputs.checks import Validity, as_numbers, require
@@ -78,11 +80,15 @@ class Splits(NamedTuple):
 
     def scatter(self, held_out: Any) -> Any:
         """Predictions (..., splits, h) in row order, with NaN where a row is never held out."""
-        xp = namespace(held_out, self.place)
-        flat = xp.asarray(held_out).reshape(*held_out.shape[:-2], -1)
-        dtype = flat.dtype if jnp.issubdtype(flat.dtype, jnp.floating) else float_dtype()
-        taken = xp.take(flat, xp.maximum(self.place, 0), axis=-1)
-        return xp.where(self.place >= 0, taken, xp.nan).astype(dtype)
+        return run_where_quicker(_scatter, held_out, self.place)
+
+
+def _scatter(held_out: Any, place: Any) -> Any:
+    xp = namespace(held_out, place)
+    flat = xp.asarray(held_out).reshape(*held_out.shape[:-2], -1)
+    dtype = flat.dtype if jnp.issubdtype(flat.dtype, jnp.floating) else float_dtype()
+    taken = xp.take(flat, xp.maximum(place, 0), axis=-1)
+    return xp.where(place >= 0, taken, xp.nan).astype(dtype)
 
 
 def on_rows(values: Any, rows: Any) -> Any:
@@ -241,7 +247,8 @@ def make_splits(
     # The metrics take an axis of one row for a mistaken column.
     width = max(max(sizes) if sizes else rows, 2)
     xp = namespace(numbered)
-    listed = [_list_rows(one, count, width) for one in numbered.reshape(-1, rows)]
+    listing = partial(run_where_quicker, _list_rows, count=count, width=width)
+    listed = jax.tree.map(to_host, [*map(listing, numbered.reshape(-1, rows))])
     places = [
         xp.where(p >= 0, p + repeat * count * width, -1) for repeat, (_, p) in enumerate(listed)
     ]

@@ -9,12 +9,10 @@ import numpy as np
 from jax import Array
 
 from jaxsvm._backend.arrays import is_traced, namespace, pick, to_device, to_host
-from jaxsvm._backend.choice import compiled_backend
+from jaxsvm._backend.compiling import is_for_device
 from jaxsvm._inputs.checks import list_values, warn_caller
 from jaxsvm._selection.held_out import Splits
 from jaxsvm.metrics._registry import Metric, built_in, is_multilabel
-
-DEVICE_SCORES = 2**18
 
 
 class UndefinedMetricWarning(UserWarning):
@@ -57,8 +55,7 @@ def _score_each_fold(
 
 def _placed(predicted: Any) -> Any:
     """Many scores go back to an accelerator, which sorts them sooner than the host."""
-    large = predicted.size >= DEVICE_SCORES and predicted.dtype.itemsize <= 4
-    return to_device(predicted) if large and compiled_backend().wide else predicted
+    return to_device(predicted) if is_for_device(predicted) else predicted
 
 
 def _score_all_folds(metric: Metric, truth: Any, predicted: Any, weight: Any) -> Any:

@@ -4,6 +4,7 @@ They need only the core, pytest and scikit-learn.
 """
 
 import re
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -15,14 +16,19 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 import jaxsvm
-from jaxsvm._backend.choice import compiled_backend
+from jaxsvm._backend import choice, compiling
 from tests import kernel_reference, reference
 
 CS = [0.01, 1, 100]
 
 pytestmark = pytest.mark.skipif(
-    not compiled_backend().wide, reason="needs an accelerator, or JAXSVM_BACKEND=accelerator"
+    not choice.compiled_backend().wide, reason="needs an accelerator, or JAXSVM_BACKEND=accelerator"
 )
+
+
+@pytest.fixture(autouse=True)
+def _send_even_small_calls(monkeypatch):
+    monkeypatch.setenv("JAXSVM_BACKEND", "accelerator")
 
 
 @pytest.mark.parametrize("solver", ["newton", "primal", "dual"])
@@ -79,6 +85,27 @@ def test_an_exact_auc_with_ties():
     scores = np.round(random.normal(size=y.size) + y, 3).astype(np.float32)
     found = jax.jit(jaxsvm.metrics.roc_auc)(y, scores)
     assert found == pytest.approx(roc_auc_score(y, scores), abs=1e-6)
+
+
+def test_the_device_draws_and_lists_many_folds_as_the_host_does(monkeypatch):
+    X, y = reference.noisy(300_000, 2)
+    on_device = jaxsvm.cross_validate(X, y, folds=3, key=7)
+    monkeypatch.setattr(compiling, "MANY_CELLS", np.inf)
+    on_host = jaxsvm.cross_validate(X, y, folds=3, key=7)
+    np.testing.assert_array_equal(on_device.folds, on_host.folds)
+    np.testing.assert_allclose(on_device.decision, on_host.decision, atol=0.05)
+
+
+def test_small_calls_on_host_arrays_compile_no_solver(monkeypatch, compilations):
+    monkeypatch.delenv("JAXSVM_BACKEND")
+    monkeypatch.setattr(choice, "default_device", lambda: SimpleNamespace(platform="gpu"))
+    X, y = kernel_reference.blobs()
+    search = jaxsvm.grid_search(X, y, CS, kernel="rbf", scale="standard")
+    assert np.mean(np.asarray(search.model.predict(X)) == SVC().fit(X, y).predict(X)) > 0.9
+    assert not compilations
+    assert search.model.bias.devices() == {jax.devices()[0]}
+    jaxsvm.fit(*reference.noisy(20_000, 10))
+    assert compilations
 
 
 def _search_kernels(X, y):
