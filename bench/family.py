@@ -45,10 +45,12 @@ class Case(NamedTuple):
 
 
 RBF, SQUARED, CACHE = {"kernel": "rbf"}, {"loss": "squared_hinge"}, {"cache_size": 2000}
+# A search would otherwise try ten values of C too.
+REGRESSION = {"loss": "epsilon_insensitive", "C": 1.0}
 CASES = [
     Case("ν-SVC", "breast_cancer", svm.NuSVC(**CACHE), RBF, "nu"),
     Case("ν-SVC", "spambase", svm.NuSVC(**CACHE), RBF, "nu"),
-    Case("ν-SVR", "cpusmall", svm.NuSVR(**CACHE), RBF | {"loss": "epsilon_insensitive"}, "nu"),
+    Case("ν-SVR", "cpusmall", svm.NuSVR(**CACHE), RBF | REGRESSION, "nu"),
     Case("one class", "magic_10k", svm.OneClassSVM(**CACHE), RBF | {"one_class": True}, "nu"),
     Case(
         "no intercept",
@@ -134,6 +136,7 @@ def time_peer(work: str, number: int, folder: Path | None, cap: float) -> Iterat
 
 
 def _agreement(work: str, own: np.ndarray, peer: np.ndarray) -> str:
+    assert own.shape == peer.shape, "The two sides did different work"
     if work == GRID:
         return f"mean scores differ by at most {abs(own - peer).max():.4f}"
     if own.dtype.kind == "f":
