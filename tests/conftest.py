@@ -11,6 +11,13 @@ from jaxsvm.cli._readers import read_file
 from tests.thorough import EVERYTHING, EXHAUSTIVE, THOROUGH, thorough
 
 
+def pytest_configure():
+    # Compiling is most of the quick tests' time. This reaches the workers of `-n`, which import
+    # JAX later. The thorough sweep covers optimised code.
+    if not THOROUGH:
+        os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("thorough") and not THOROUGH:
         pytest.skip("slow: set JAXSVM_THOROUGH=1")

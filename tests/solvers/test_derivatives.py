@@ -114,7 +114,9 @@ def test_forward_mode_in_float64(settings, x64):
     assert_jacobian(jacobian, lambda p: exact(p, *settings), p, 1e-3)
 
 
-@pytest.mark.parametrize("settings", [LINEAR, RBF_REGRESSION], ids=["linear", "rbf"])
+@pytest.mark.parametrize(
+    "settings", [LINEAR, pytest.param(RBF_REGRESSION, marks=thorough)], ids=["linear", "rbf"]
+)
 def test_duplicates_share_the_derivative_of_one_row_of_twice_the_weight(settings):
     p, half = given(4), ROWS // 2
     for name in ("X", "target", "weight"):
