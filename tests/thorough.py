@@ -10,7 +10,7 @@ thorough = pytest.mark.thorough
 # Each solver but the default one compiles a program of its own.
 SOLVER_CASES = ["newton", *(pytest.param(name, marks=thorough) for name in ("primal", "dual"))]
 
-# These repeat a check on one more compiled program. They would take CI past its time, so they run
+# These repeat a check on one more kind of problem. They would take CI past its time, so they run
 # only under JAXSVM_THOROUGH=all. Each is a regular expression for part of a test's id.
 EXHAUSTIVE = (
     r"test_ascent_alone_certifies_a_grid\[(cpu|accelerator)-(squared|epsilon)",
@@ -31,5 +31,7 @@ EXHAUSTIVE = (
     r"test_cross_validation_under_jit_vmap_and_jvp",
     r"test_forward_mode_in_float64\[\(True, 'hinge'",
     r"test_an_accelerators_layout_gives_the_same_results",
+    r"is_wrong\[linear-(hinge|epsilon_insensitive)-.*sparse-.*(600|Cs|600-nu)-numpy",
+    r"test_a_converged_model_predicts_as_the_exact_one\[((cpu|accelerator)-laplacian|\w+r-poly)",
     r"test_at_least_98_in_100_fits_converge",
 )

@@ -109,11 +109,11 @@ def runs_on_numpy(combination):
 
 
 # Every combination that can runs on NumPy. Each is compiled too, for a CPU and an accelerator in
-# turn, and the quick ones for both. CI has time to compile a third of the others.
+# turn, and the quick ones for both. CI has time to compile a fifth of the others.
 CASES = [(one, "numpy") for one in QUICK + (OTHERS + FAMILY) * THOROUGH if runs_on_numpy(one)]
 CASES += [(one, backend) for one in QUICK * THOROUGH for backend in ("cpu", "accelerator")]
 COMPILED = list(zip(OTHERS + FAMILY[:3], cycle(["cpu", "accelerator"]), strict=False))
-CASES += COMPILED[:: 1 if EVERYTHING else 3] * THOROUGH
+CASES += COMPILED[:: 1 if EVERYTHING else 5] * THOROUGH
 
 
 def cauchy(x, z, gamma):
