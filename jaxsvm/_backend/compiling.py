@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 # Hoisting copies every nested loop once for each level around it, and gains nothing on a CPU.
 CPU_OPTIONS = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
-# A solver has over a hundred products. Generating and timing kernels for each takes minutes.
+# A solver has over a hundred products. cuBLAS spares generating and timing kernels for each.
 GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
 # Beside an accelerator, NumPy keeps calls on this few numbers, where compiling would save this
 # little. Launching their steps would take as long as NumPy's whole call.
