@@ -164,6 +164,8 @@ class NumPyBackend(Backend):
         product = a.reshape(*kept[:batch], -1, size) @ b.reshape(*kept[:batch], size, -1)
         return product.reshape(kept + b.shape[batch + summed :]).transpose(order)
 
+    rough_einsum = einsum
+
     def inner(self, a: Any, b: Any) -> Any:
         return np.einsum("...n,...n->...", a, b) if a.flags.fnc else np.vecdot(a, b)
 

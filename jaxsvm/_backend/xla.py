@@ -22,8 +22,6 @@ SHORT_SUM = 128
 # A longer inner product is handed to other threads, which costs more than it does.
 SHORT_PRODUCT = 2048
 PREFIX_BLOCK = 32
-# Matrix units reach their speed only on rows that are a multiple of this long.
-ALIGNED_COLUMNS = 8
 # A product over more rows than this gathers more rounding than a certificate allows for.
 CAREFUL_ROWS = 32
 # Six terms of exp(x) - 1 hold float32's digits this far from zero.
@@ -151,13 +149,11 @@ class Backend:
         """A product at full precision: GPUs default to TF32 and TPUs to bfloat16."""
         return jnp.einsum(subscripts, a, b, precision=lax.Precision.HIGHEST)
 
-    def rough_gram(self, X: Array, weight: Array) -> Array:
-        """Σ weight·xxᵀ, to about 16 bits on an accelerator's matrix units, for what only guides."""
-        if not (self.wide and X.dtype == jnp.float32 and has_bfloat16_units(default_device())):
-            return self.einsum("ni,nj->ij", X * weight[:, None], X)
-        side, bits = X.shape[1], lax.DotAlgorithmPreset.BF16_BF16_F32_X3
-        X = jnp.pad(X, ((0, 0), (0, -side % ALIGNED_COLUMNS)))
-        return jnp.einsum("ni,nj->ij", X * weight[:, None], X, precision=bits)[:side, :side]
+    def rough_einsum(self, subscripts: str, a: Array, b: Array) -> Array:
+        """`einsum` to about 16 bits on an accelerator's matrix units, for what only guides."""
+        if a.dtype != jnp.float32 or not has_bfloat16_units(default_device()):
+            return self.einsum(subscripts, a, b)
+        return jnp.einsum(subscripts, a, b, precision=lax.DotAlgorithmPreset.BF16_BF16_F32_X3)
 
     def inner(self, a: Array, b: Array) -> Array:
         """Σ a·b over the last axis. XLA compiles a product quicker than a multiply and a sum."""

@@ -114,12 +114,10 @@ class DenseFeatures:
 
     def _add_own_gram(self, gram: Array, weight: Array) -> Array:
         if (size := self.gram_block) is None:
-            if ops.wide:
-                return gram + ops.rough_gram(self.X, weight)
-            # A CPU multiplies a small X sooner in this layout.
-            return gram + ops.einsum("in,nj->ij", self.X.T * weight, self.X)
+            return gram + ops.rough_einsum("in,nj->ij", self.X.T * weight, self.X)
 
         def add_block(gram: Array, rows: Array, weight: Array) -> Array:
-            return gram + ops.rough_gram(ops.take(self.X, rows), weight)
+            x = ops.take(self.X, rows)
+            return gram + ops.rough_einsum("ni,nj->ij", x * weight[:, None], x)
 
         return ops.fold_rows(weight, size, add_block, gram)

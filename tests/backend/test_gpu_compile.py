@@ -106,7 +106,7 @@ def test_a_job_compiles_within_its_budget(job, card):
 @pytest.mark.parametrize(("card", "rough"), [("T4", False), ("H100", True)])
 def test_only_newer_cards_multiply_in_bfloat16(card, rough):
     with as_if_on(card):
-        program = compile_for(card, lambda X: ops.rough_gram(X, X[:, 0]), (4096, 256))
+        program = compile_for(card, lambda X: ops.rough_einsum("ni,nj->ij", X, X), (4096, 256))
     assert ("bf16" in program.as_text()) == rough
 
 
