@@ -49,6 +49,8 @@ class _Costs(NamedTuple):
 LINEAR_COSTS, KERNEL_COSTS = _Costs(22, 1.2e-8, 3.0), _Costs(12, 1e-7, 5.0)
 # What NumPy loses in each step and on each lane of it, and the steps of a fit from the last C.
 STEP_SECONDS, LANE_SECONDS, WARM_STEPS = 2.5e-4, 5e-5, 7
+# From this many scores on, Crammer-Singer stays on NumPy. On letter it takes a third of the time.
+MANY_JOINT_CELLS = 2**18
 # What conjugate gradients lose in a step against compiled sweeps, on each number and column of X.
 SPARSE_ENTRY_SECONDS, SPARSE_COLUMN_SECONDS = 1e-8, 1e-7
 
@@ -126,7 +128,7 @@ class Workload(NamedTuple):
         if self.form.penalty == "l1" and (self.sparse or self.columns > self.rows):
             # NumPy steps on the few columns that move, which a compiled program cannot.
             return 0.0
-        if self.form.joint and self.sparse:
+        if self.form.joint and (self.sparse or self.cells >= MANY_JOINT_CELLS):
             # The same goes for the entries whose classes tie.
             return 0.0
         paths, costs = self.matrices * self.lanes, KERNEL_COSTS if self.kernel else LINEAR_COSTS
