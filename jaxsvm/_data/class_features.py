@@ -37,23 +37,27 @@ def _dense_tie_product(X: Array, tied: Array, weight: Array, params: Array) -> A
     return ops.fold_rows(weight, ops.gram_rows, add, xp.zeros_like(params))
 
 
-def _sparse_tie_product(X: Any, tied: Any, weight: Any) -> Any:
+def _sparse_tie_product(X: Any, tied: Any, weight: Any, intercept: bool) -> tuple[Any, Any]:
     """A row is copied for each of its tied classes, into the columns of that lane and class."""
     from scipy.sparse import csr_array
 
     (lane, label, row), (lanes, classes, rows) = tied.nonzero(), tied.shape
-    own, group = X[row], lane * rows + row
-    columns = own.indices + ((lane * classes + label) * X.shape[1]).repeat(np.diff(own.indptr))
-    shape = row.size, lanes * classes * X.shape[1]
-    entries = csr_array((own.data.astype(weight.dtype), columns, own.indptr), shape)
-    count, weight = np.bincount(group)[group], weight[lane, row]
+    own, group, width = X[row], lane * rows + row, X.shape[1]
+    lengths, used = np.diff(own.indptr), np.zeros(classes * width, bool)
+    used[places := own.indices + (label * width).repeat(lengths)] = True
+    reached, rank = np.flatnonzero(used), np.empty(used.size, own.indices.dtype)
+    rank[reached] = np.arange(reached.size)
+    columns = rank[places] + (lane * reached.size).astype(rank.dtype).repeat(lengths)
+    values = own.data.astype(weight.dtype) * (intercept | (own.indices < width - 1))
+    entries = csr_array((values, columns, own.indptr), (row.size, lanes * reached.size))
+    transposed, count, weight = entries.T, np.bincount(group)[group], weight[lane, row]
 
     def multiply(params: Any) -> Any:
         scores = entries @ params.ravel()
         mean = (np.bincount(group, scores)[group] / count).astype(scores.dtype)
-        return (entries.T @ (weight * (scores - mean))).reshape(params.shape)
+        return (transposed @ (weight * (scores - mean))).reshape(params.shape)
 
-    return multiply
+    return reached, multiply
 
 
 @jax.tree_util.register_dataclass
@@ -119,28 +123,41 @@ class ClassFeatures:
         """`among` for flat vectors."""
         return among(self.split(mask), self.split(values)).reshape(values.shape)
 
+    def _unwrapped(self) -> tuple[Any, bool]:
+        """X itself, and whether b may move."""
+        intercept = not isinstance(self.shared, ThroughOrigin)
+        return self.shared if intercept else self.shared.features, intercept
+
     def tie_operator(self, tied: Array, weight: Array) -> Callable[[Array], Array]:
         """The product with Σ weight·J ⊗ xxᵀ, where J is `among` a row's `tied` classes.
 
-        Where it can, a CPU reads only the rows in which classes tie.
+        On a dense X, a CPU reads only the rows in which classes tie.
         """
-        tied, intercept = tied.astype(weight.dtype), not isinstance(self.shared, ThroughOrigin)
-        features = self.shared if intercept else self.shared.features
-        terms = self.split(tied), self.split(weight * tied).max(axis=1)
+        tied, (features, intercept) = tied.astype(weight.dtype), self._unwrapped()
         in_one_place = isinstance(features, DenseFeatures) and features.shards is WHOLE
-        if in_one_place and not ops.wide and len(features.X) > FEWEST_LISTED_ROWS:
-            multiply = partial(ops.map_lanes, partial(_dense_tie_product, features.X), *terms)
-        elif isinstance(features, ScipyFeatures) and tied.mean() <= MOST_TIED_SHARE:
-            multiply = _sparse_tie_product(features.X, *terms)
-        else:
+        if not in_one_place or ops.wide or len(features.X) <= FEWEST_LISTED_ROWS:
             return lambda params: self.pull(weight * self.centred(tied, self.scores(params)))
+        terms = self.split(tied), self.split(weight * tied).max(axis=1)
 
-        if intercept:
-            return lambda params: multiply(self.split(params)).reshape(params.shape)
-        # Every step in b is zero already.
-        return lambda params: ops.set(multiply(self.split(params)), (..., -1), 0).reshape(
-            params.shape
-        )
+        def multiply(params: Array) -> Array:
+            bent = ops.map_lanes(
+                partial(_dense_tie_product, features.X), *terms, self.split(params)
+            )
+            # With no intercept, every step in b is zero already.
+            return (bent if intercept else ops.set(bent, (..., -1), 0)).reshape(params.shape)
+
+        return multiply
+
+    def sparse_tie_operator(self, tied: Array, weight: Array) -> tuple[Any, Any] | None:
+        """The weights that tied rows reach, and `tie_operator` on those alone.
+
+        It is None unless SciPy holds X and few classes tie.
+        """
+        features, intercept = self._unwrapped()
+        if not isinstance(features, ScipyFeatures) or tied.mean() > MOST_TIED_SHARE:
+            return None
+        terms = self.split(tied), self.split(weight * tied).max(axis=1)
+        return _sparse_tie_product(features.X, *terms, intercept)
 
     def lift(self, params: Array) -> Array:
         """`RowSpace.lift` for every class."""

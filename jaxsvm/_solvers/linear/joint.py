@@ -5,6 +5,7 @@ A row adds to the Hessian only where several of its classes tie, and then couple
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from jax import Array
@@ -50,6 +51,23 @@ def _tie_gram(problem: JointProblem, free: Array) -> Array:
     return gram.reshape(lanes, classes * side, -1)
 
 
+def _solve_where_reached(
+    reached: Array,
+    bend: Callable[[Array], Array],
+    penalty: Array,
+    diagonal: Array,
+    centred: Callable[[Array], Array],
+    gradient: Array,
+    trust: Array,
+) -> tuple[Array, Array]:
+    """Iterate only on the weights that tied rows have `reached`. The rest have just the penalty."""
+    own, scale, slope = (values.take(reached, 1) for values in (penalty, diagonal, gradient))
+    step, effort = conjugate_gradients(
+        lambda v: own * v + bend(v), lambda v: v / scale, slope, trust
+    )
+    return centred(ops.set(-gradient / penalty, (..., reached), step)), effort
+
+
 def hessian_inverse(
     problem: JointProblem,
     free: Array,
@@ -72,13 +90,18 @@ def hessian_inverse(
 
     penalty = factors + scale[:, None] * lent
     stiffness = xp.where(free, scale[:, None] * problem.stiffness, 0)
-    totals, bend = ops.row_sum(features.split(stiffness)), features.tie_operator(free, stiffness)
+    totals = ops.row_sum(features.split(stiffness))
     diagonal = (totals[..., None] * features.split(features.mean_square)).reshape(factors.shape)
     diagonal = penalty + DIAGONAL_SHARE * diagonal
+    if sparse := features.sparse_tie_operator(free, stiffness):
+        solve = partial(_solve_where_reached, *sparse, penalty, diagonal, centred)
+    else:
+        bend = features.tie_operator(free, stiffness)
+        terms = lambda step: penalty * step + bend(step), lambda v: centred(centred(v) / diagonal)
+        solve = partial(conjugate_gradients, *terms)
 
     def iterative(gradient: Array, trust: Array) -> tuple[Array, Array]:
-        terms = lambda step: penalty * step + bend(step), lambda v: centred(centred(v) / diagonal)
-        direction, effort = conjugate_gradients(*terms, gradient, trust)
+        direction, effort = solve(gradient, trust)
         return direction, -(-effort // EFFORT_DISCOUNT)
 
     return iterative
