@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxsvm
 from bench import datasets
-from bench.measure import TimeLimit, best_time, in_child, timed
+from bench.measure import TimeLimit, best_time, cold_time, in_child, timed
 from bench.report import Row, Verdict, speed_verdict
 from jaxsvm.kernels import RBF
 
@@ -72,20 +72,24 @@ def _against_jaxopt(row: Row, gradient: Any, point: Any, data: Any, cap: float) 
     return row
 
 
+def _finished(program: Any, *arguments: Any) -> Any:
+    return jax.block_until_ready(program(*arguments))
+
+
 def _gradients(name: str, data: list[np.ndarray], cap: float) -> Iterator[Row]:
     # As in five-fold cross-validation, a quarter as many rows are held out.
     data = [*data[:2], *(values[: ROWS // 4] for values in data[2:])]
+    jax.clear_caches()
     for linear in (True, False):
         point = np.float32([1, 1 if linear else 1 / data[0].shape[1]])
         loss = partial(_our_loss, linear)
         seconds = []
         for program in (jax.jit(loss), jax.jit(jax.value_and_grad(loss))):
-            result = jax.block_until_ready(program(point, *data))
-            seconds.append(
-                best_time(lambda p=program, at=point: jax.block_until_ready(p(at, *data)))[0]
-            )
+            call = partial(_finished, program, point, *data)
+            cold, result = timed(call)
+            seconds.append(best_time(call)[0])
         label = f"{name}, {'linear' if linear else 'RBF'}"
-        row = Row(OVERHEAD, label, seconds[1], "the value alone", seconds[0])
+        row = Row(OVERHEAD, label, seconds[1], "the value alone", seconds[0], cold=cold)
         yield row
     yield _against_jaxopt(row, np.asarray(result[1]), point, data, cap)
 
@@ -96,7 +100,8 @@ def _tuning(name: str, X: np.ndarray, y: np.ndarray) -> tuple[Row, float]:
     # A smaller grid compiles the same program.
     search(np.logspace(-2, 3, 10), kernel=RBF(kernel.gamma[:2]))
     grid_seconds, grid = timed(lambda: search(np.logspace(-2, 3, 10), kernel=kernel))
-    cold = timed(lambda: jaxsvm.tune(X, y, kernel="rbf"))[0]
+    jax.clear_caches()
+    cold = cold_time(lambda: jaxsvm.tune(X, y, kernel="rbf"))[0]
     seconds, tuned = best_time(lambda: jaxsvm.tune(X, y, kernel="rbf"))
     note = f"AUC {tuned.best_score:.4f} against {grid.best_score:.4f}"
     row = Row(TUNING, name, seconds, "10 x 10 grid", grid_seconds, note=note, cold=cold)

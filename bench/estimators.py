@@ -128,15 +128,12 @@ def _run_kernel_estimators(
             seconds, core = own[work]
             added[f"{work}, {name}"] = seconds / core - 1
             note = f"{seconds / core - 1:+.0%} on the core"
-            if work == "fit":
-                note += f"; first fit {own['cold']:.1f} s"
-            elif not stopped:
+            if work == "predict" and not stopped:
                 note += f"; {_agreement(own['predicted'], peer['predicted'])}"
             if not (stopped and work == "predict"):
                 theirs = cap if stopped else peer[work]
-                rows.append(
-                    Row(f"estimator's {work}", name, seconds, "scikit-learn", theirs, stopped, note)
-                )
+                row = Row(f"estimator's {work}", name, seconds, "scikit-learn", theirs, stopped)
+                rows.append(row._replace(note=note, cold=own["cold"] if work == "fit" else None))
     if not added:
         return [], []
     worst = max(added, key=added.__getitem__)
@@ -169,7 +166,7 @@ def time_linear_svc(name: str, folder: Path) -> Iterator[Row]:
 
     cold = cold_time(lambda: estimators.LinearSVC().fit(X, y))[0]
     own, peer = fit(estimators.LinearSVC()), fit(svm.LinearSVC(random_state=0))
-    yield row("at the defaults", own, peer, f"first fit {cold:.1f} s")
+    yield row("at the defaults", own, peer, "both at tol=0.0001")._replace(cold=cold)
 
     optimum = _liblinear_objectives(svm.LinearSVC(dual=True, tol=1e-4).fit(X, y), X, y)
     matched = [peer]

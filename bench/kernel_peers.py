@@ -11,8 +11,6 @@ from sklearn import svm
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
-import jaxsvm
-from bench.kernel_own import compared_rows
 from bench.measure import REPEAT_SECONDS, TimeLimit, best_time, timed
 
 CACHE_MB, CORES = 2000, os.cpu_count() or 1
@@ -45,6 +43,9 @@ def find_tolerance(peer: str, cap: float, file: Path, C: float, in_grid: bool) -
 
     The fit is to the first two classes, and `in_grid` without the first fold.
     """
+    # The other children start sooner without it.
+    import jaxsvm
+
     X, y, folds, model = _load(peer, file)
     rows = ((y < 2) | (y.dtype.kind == "f")) & ((folds > 0) | (not in_grid))
     X, y, loss = X[rows], y[rows], "epsilon_insensitive" if y.dtype.kind == "f" else "hinge"
@@ -107,7 +108,7 @@ def run_fit(peer: str, cap: float, file: Path, C: float, tol: float) -> Iterator
     seconds, fitted = best_time(lambda: model.set_params(C=C).fit(X, y))
     yield TimeLimit(cap + GRACE_SECONDS)
     fitted.break_ties = True
-    yield seconds, fitted.predict(compared_rows(X))
+    yield seconds, fitted.predict(np.load(file)["new"])
 
 
 def run_predict(peer: str, cap: float, file: Path, rows: int) -> Iterator[Any]:

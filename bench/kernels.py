@@ -11,6 +11,7 @@ import numpy as np
 
 import jaxsvm
 from bench import datasets
+from bench.kernel_own import compared_rows
 from bench.kernel_peers import ACCURACY
 from bench.measure import TimeLimit, in_child
 from bench.report import Row, Verdict, speed_verdict
@@ -101,7 +102,8 @@ def run(
         folds = np.asarray(jaxsvm.kfold(0, y, FOLDS, stratify=y.dtype.kind != "f"))
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, "data.npz")
-            np.savez(file, X=X, y=y, folds=folds, gamma=1 / (X.shape[1] * X.var(dtype=float)))
+            gamma = 1 / (X.shape[1] * X.var(dtype=float))
+            np.savez(file, X=X, y=y, folds=folds, gamma=gamma, new=compared_rows(X))
             (own,) = in_child("bench.kernel_own.run", file, GRID, SINGLES, PREDICTED_ROWS)
             rows.extend(_compare(name, file, own, cap))
         gaps.append(own["gap"])

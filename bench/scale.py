@@ -16,7 +16,7 @@ from sklearn.svm import SVC, LinearSVC
 
 import jaxsvm
 from bench import datasets
-from bench.measure import TimeLimit, best_time, in_child, peak_bytes, timed
+from bench.measure import TimeLimit, best_time, cold_time, in_child, peak_bytes, timed
 from bench.report import Row, Verdict, speed_verdict
 from jaxsvm.cli._readers import read_file
 
@@ -74,7 +74,7 @@ def run_own(name: str, folder: Path | None) -> Iterator[tuple[float, float, str,
         features = X if sp.issparse(X) else jaxsvm.nystroem(0, X, "rbf", COMPONENTS)(X)
         return jax.block_until_ready(jaxsvm.cross_validate(features, y, GRID, folds=folds))
 
-    cold, (peak, result) = timed(lambda: peak_bytes(grid))
+    cold, (peak, result) = cold_time(lambda: peak_bytes(grid))
     quality = f"gap {result.info.gap.max():.0e}; best accuracy {result.mean('accuracy').max():.4f}"
     yield cold, best_time(grid)[0], f"peak {peak / 1e9:.1f} GB; {quality}", peak
 

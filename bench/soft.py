@@ -97,9 +97,9 @@ def _against_rax() -> Iterator[Row]:
         if same:
             for a, b in zip(found, expected, strict=True):
                 np.testing.assert_allclose(a, b, atol=AGREEMENT * np.abs(b).max(), err_msg=name)
-        note = f"first call {cold:.2f} s; {'the same' if same else 'another'} function"
+        note = f"{'the same' if same else 'another'} function"
         data = f"{name}, {PEER_ROWS:,}"
-        yield Row(work, data, seconds, f"rax {loss.__name__}", peer_seconds, note=note)
+        yield Row(work, data, seconds, f"rax {loss.__name__}", peer_seconds, note=note, cold=cold)
 
 
 def run(
@@ -110,10 +110,8 @@ def run(
     for name, (work, _) in AT_A_MILLION.items():
         print(work, name, file=sys.stderr, flush=True)
         ((cold, seconds, exact, used),) = in_child("bench.soft.measure_at_a_million", name)
-        note = f"first call {cold:.2f} s; {used / 1e6:.0f} MB"
-        rows.append(
-            Row(work, f"{name}, {MANY_ROWS:,}", seconds, "exact AUC in jit", exact, note=note)
-        )
+        data, note = f"{name}, {MANY_ROWS:,}", f"{used / 1e6:.0f} MB"
+        rows.append(Row(work, data, seconds, "exact AUC in jit", exact, note=note, cold=cold))
         most = max(most, used) if work == LARGE else most
     slowest = min((row for row in rows if row.work == LARGE), key=lambda row: row.ratio)
     rows += _against_rax()
