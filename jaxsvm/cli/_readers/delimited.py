@@ -202,14 +202,14 @@ def first_lines(text: bytes) -> list[str]:
     return lines
 
 
-def _parse(text: bytes | memoryview, separator: str, width: int) -> list[Any]:
+def _parse(text: bytes | memoryview, separator: str, width: int, quotes: bool = True) -> list[Any]:
     arrow, reader = import_extra("pyarrow", "cli"), import_extra("pyarrow.csv", "cli")
     names, block = list(map(str, range(width))), max(BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN * width)
     return reader.read_csv(
         arrow.BufferReader(text),
         reader.ReadOptions(column_names=names, block_size=block),
         reader.ParseOptions(
-            delimiter=separator, newlines_in_values=True, ignore_empty_lines=width > 1
+            delimiter=separator, newlines_in_values=quotes, ignore_empty_lines=width > 1
         ),
         reader.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, "string")),
     ).columns
@@ -219,10 +219,11 @@ def _read(text: bytes, separator: str, width: int, spare: int, skip: int, end: i
     """The columns, from after `skip` lines up to a byte. Rows may end in `spare` empty cells."""
     arrow, file = import_extra("pyarrow.compute", "cli"), io.BytesIO(text)
     start = sum(len(file.readline()) for _ in range(skip))
+    quotes = text.find(b'"', start) >= 0
     with contextlib.suppress(ValueError):
-        columns = _parse(memoryview(text)[start:end], separator, width + spare)
+        columns = _parse(memoryview(text)[start:end], separator, width + spare, quotes)
         # Arrow lets a stray quotation mark swallow cells and rows, so Python checks such a file.
-        doubts = [(cells, '["\n]') for cells in columns] if text.find(b'"', start) >= 0 else []
+        doubts = [(cells, '["\n]') for cells in columns] if quotes else []
         doubts += [(cells, r"\S") for cells in columns[width:]]
         if not any(arrow.any(arrow.match_substring_regex(*one)).as_py() for one in doubts):
             return columns[:width]
