@@ -68,7 +68,7 @@ def solve_joint(X, y, C, weight=1.0, intercept=True):
     (n, side), classes = rows.shape, y.max() + 1
     own = y[:, None] == np.arange(classes)
     own_score = sp.hstack([sp.csr_matrix(rows * member[:, None]) for member in own.T])
-    lead = sp.block_diag([rows] * classes) - sp.vstack([own_score] * classes)
+    lead = sp.block_diag([sp.coo_array(rows)] * classes) - sp.vstack([own_score] * classes)
     A = sp.hstack([lead, -sp.vstack([sp.eye(n)] * classes)])
     curvature = np.append(np.tile(np.append(unit**-2.0, 0), classes), np.zeros(n))
     linear = np.append(np.zeros(classes * side), C * weight * np.ones(n))

@@ -77,7 +77,10 @@ class RowSpace(DenseFeatures):
         """(w, b) in the features of X."""
         if self.bases is not None:
             return self._lift_by_bases(params)
-        wanted, squares = ops.set(params, (..., -1), 0), xp.append(self.unit**2, xp.inf)
+        wanted, squares = (
+            ops.set(params, (..., -1), 0),
+            xp.append(self.unit**2, xp.asarray(xp.inf, self.unit.dtype)),
+        )
         rounding = ops.einsum("ld,nd->ln", abs(wanted), abs(self.X)).max(axis=-1, keepdims=True)
         scores = self.scores(wanted)
 

@@ -42,7 +42,10 @@ def test_groups_stay_whole_and_are_no_feature(command):
 
 def test_splits_in_time_order(run):
     expected = cross_val_score(svm.SVC(kernel="linear"), X, y, cv=TimeSeriesSplit(3, gap=4))
-    order, days = RANDOM.permutation(120), np.datetime64("2024-01-01") + np.arange(120)
+    order, days = (
+        RANDOM.permutation(120),
+        np.datetime64("2024-01-01") + np.arange(120).astype("timedelta64[D]"),
+    )
     run.write("shuffled.csv", days[order].astype(str), X[order], y[order])
     for given in ("rows.csv --time-order", "shuffled.csv --time 1 --plot time.png"):
         result = run.json(f"cv {given} --folds 3 --gap 4 -C 1 --scale none --tol 1e-5")
