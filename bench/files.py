@@ -93,6 +93,7 @@ def _library(path: Path) -> tuple[str, Callable[[], Any]]:
         return "numpy.load", lambda: dict(np.load(path))
     if path.suffix == ".libsvm":
         return "load_svmlight_file", lambda: load_svmlight_file(str(path))
+    duckdb.execute("SET enable_progress_bar = false")
     read = duckdb.read_parquet if path.suffix == ".parquet" else duckdb.read_csv
     return "DuckDB", lambda: read(str(path)).fetchnumpy()
 
