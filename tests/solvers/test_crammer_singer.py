@@ -47,6 +47,21 @@ def test_a_path_has_the_optimum_and_a_proof_that_can_be_recomputed(backend, inte
     assert intercept or not np.any(model.intercept)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+def test_folds_of_text_in_which_few_classes_tie(intercept):
+    random, y = np.random.default_rng(0), np.arange(96) % 12
+    words = random.random((96, 600)) < 0.004
+    words[:, :12] = (y[:, None] == np.arange(12)) ^ (random.random((96, 12)) < 0.1)
+    X, folds = np.float32(words), np.arange(96) // 48
+    options = {"multiclass": "crammer_singer", "fit_intercept": intercept, "metrics": "accuracy"}
+    cv = jaxsvm.cross_validate(sp.csr_array(X), y, 0.1, folds=folds, **options)
+    for fold in (0, 1):
+        train = folds != fold
+        used = X[train].any(axis=0)
+        exact = solve_joint(X[train][:, used], y[train], 0.1, intercept=intercept)
+        np.testing.assert_allclose(np.ravel(cv.info.objective)[fold], exact.objective, rtol=1e-4)
+
+
 def test_raw_features_are_certified_at_any_C():
     X, y = load_wine(return_X_y=True)
     for C in (1e-3, 1, 1e3):
