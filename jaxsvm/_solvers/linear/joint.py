@@ -94,7 +94,8 @@ def hessian_inverse(
     diagonal = (totals[..., None] * features.split(features.mean_square)).reshape(factors.shape)
     diagonal = penalty + DIAGONAL_SHARE * diagonal
     if sparse := features.sparse_tie_operator(free, stiffness):
-        solve = partial(_solve_where_reached, *sparse, penalty, diagonal, centred)
+        reached, bend = sparse
+        solve = partial(_solve_where_reached, reached, bend, penalty, diagonal, centred)
     else:
         bend = features.tie_operator(free, stiffness)
         terms = lambda step: penalty * step + bend(step), lambda v: centred(centred(v) / diagonal)
