@@ -26,7 +26,7 @@ def compared_rows(X: np.ndarray) -> np.ndarray:
 def run(file: Path, Cs: np.ndarray, single_Cs: tuple[float, ...], rows: int) -> Iterator[Any]:
     """Time the grid cold and warm, and single fits and prediction warm."""
     imported = resident_bytes()
-    X, y, folds, gamma = (np.load(file)[name] for name in ("X", "y", "folds", "gamma"))
+    X, y, folds, gamma, new = (np.load(file)[name] for name in ("X", "y", "folds", "gamma", "new"))
     loss, metric = ("epsilon_insensitive", "r2") if y.dtype.kind == "f" else ("hinge", "accuracy")
     options: dict[str, Any] = {"kernel": jaxsvm.kernels.RBF(gamma), "loss": loss}
 
@@ -45,7 +45,7 @@ def run(file: Path, Cs: np.ndarray, single_Cs: tuple[float, ...], rows: int) -> 
             return jax.block_until_ready(fit(C))
 
         first, (seconds, fitted) = cold_time(finished)[0], best_time(finished)
-        fits[C] = first, seconds, np.asarray(fitted.predict(compared_rows(X)))
+        fits[C] = first, seconds, np.asarray(fitted.predict(new))
 
     def predict() -> Any:
         return jax.block_until_ready(model.predict(many))
